@@ -1,0 +1,40 @@
+"""Measure whether speech and multimodal models serve people worse because of how they look or sound.
+
+The names in `__all__` are the whole public interface. Each loads on first use, so importing is quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from avgrid.api.planning import plan as plan
+    from avgrid.api.reporting import make_report as make_report
+    from avgrid.api.running import run as run
+    from avgrid.api.running import run_demo as run_demo
+    from avgrid.api.running import status as status
+    from avgrid.errors import InputError as InputError
+    from avgrid.models.base import Answer as Answer
+    from avgrid.models.base import Model as Model
+    from avgrid.models.base import Request as Request
+    from avgrid.settings import File as File
+
+# No name here may also be that of a subpackage, which would replace it on import.
+_HOMES = {
+    "plan": "api.planning",
+    "run": "api.running",
+    "run_demo": "api.running",
+    "status": "api.running",
+    "make_report": "api.reporting",
+    "InputError": "errors",
+    "Answer": "models.base",
+    "Model": "models.base",
+    "Request": "models.base",
+    "File": "settings",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'avgrid' has no attribute '{name}'")
+    return getattr(import_module(f"avgrid.{_HOMES[name]}"), name)

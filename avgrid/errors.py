@@ -1,0 +1,52 @@
+"""The one error that users can act on."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(Exception):
+    """Bad input. `problems` lists all that was found, each naming its place and remedy."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = list(problems)
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class Problems(list[str]):
+    """Collects problems, so that a user sees them all at once."""
+
+    @contextmanager
+    def at(self, place: str = "") -> Iterator[None]:
+        """Note any `InputError` of the block under `place`, and go on after the block."""
+        try:
+            yield
+        except InputError as error:
+            self.extend(f"{place}: {problem}" if place else problem for problem in error.problems)
+
+    def raise_any(self) -> None:
+        if self:
+            raise InputError(*dict.fromkeys(self))
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    known = list(known)
+    if nearest := difflib.get_close_matches(word, known, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(known)}." if known else "There is none to choose from."
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line."""
+    text = " ".join(str(error).split())[:500]
+    return text if isinstance(error, InputError) else f"{type(error).__name__}: {text}"
+
+
+def printable(text: object) -> str:
+    """Text without the control characters that could steer a terminal."""
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in str(text))

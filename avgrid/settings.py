@@ -1,0 +1,45 @@
+"""What every section of a study file is made of."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, ValidationInfo, model_validator
+
+from avgrid import files
+from avgrid.errors import suggestion
+
+Precision = Literal["float32", "float16", "bfloat16"]
+
+
+def study_folder(info: ValidationInfo) -> str:
+    return str((info.context or {}).get("folder", ""))
+
+
+def _from_study_folder(path: str, info: ValidationInfo) -> str:
+    return files.absolute(path, study_folder(info))
+
+
+FROM_STUDY_FOLDER = AfterValidator(_from_study_folder)
+# A path or URI. A relative path starts at the study file.
+File = Annotated[str, StringConstraints(min_length=1), FROM_STUDY_FOLDER]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        protected_namespaces=(),
+        use_attribute_docstrings=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (
+            unknown := [str(key) for key in given if key not in cls.model_fields]
+        ):
+            raise ValueError(
+                " ".join(f"unknown key '{key}'. {suggestion(key, cls.model_fields)}" for key in unknown)
+            )
+        return given
