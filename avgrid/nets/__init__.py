@@ -1,0 +1,1 @@
+"""The networks, written to load the released checkpoints. Imports torch and numpy only."""

@@ -1,0 +1,113 @@
+"""The video half of AV-HuBERT (Shi et al., 2022): Whisper-Flamingo's lip encoder."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+WIDTH = 1024
+_HEADS = 16
+
+
+class _ResidualBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.bn1, self.relu1 = nn.BatchNorm2d(outputs), nn.PReLU(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.bn2, self.relu2 = nn.BatchNorm2d(outputs), nn.PReLU(outputs)
+        self.downsample: nn.Module = nn.Identity()
+        if stride > 1:
+            self.downsample = nn.Sequential(
+                nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
+            )
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.relu1(self.bn1(self.conv1(x)))
+        return self.relu2(self.bn2(self.conv2(y)) + self.downsample(x))
+
+
+class _ResNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.frontend3D = nn.Sequential(
+            nn.Conv3d(1, 64, (5, 7, 7), (1, 2, 2), (2, 3, 3), bias=False),
+            nn.BatchNorm3d(64),
+            nn.PReLU(64),
+            nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1)),
+        )
+        self.trunk = nn.Sequential()
+        for stage, (inputs, outputs) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
+            blocks = nn.Sequential(_ResidualBlock(inputs, outputs), _ResidualBlock(outputs, outputs))
+            self.trunk.add_module(f"layer{stage}", blocks)
+
+    def forward(self, video: Tensor) -> Tensor:
+        frames = self.frontend3D(video).transpose(1, 2).flatten(0, 1)
+        return self.trunk(frames).mean(dim=(2, 3)).unflatten(0, (len(video), -1))
+
+
+class _PositionalConv(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(WIDTH))
+        self.weight_g = nn.Parameter(torch.ones(1, 1, 128))
+        self.weight_v = nn.Parameter(torch.ones(WIDTH, WIDTH // 16, 128))
+
+    def forward(self, x: Tensor) -> Tensor:
+        norm = torch.linalg.vector_norm(self.weight_v, dim=(0, 1), keepdim=True, dtype=torch.float32)
+        weight = self.weight_v * (self.weight_g / norm).to(x.dtype)
+        # An even kernel gives one output too many.
+        y = F.conv1d(x.transpose(1, 2), weight, self.bias, padding=64, groups=16)[..., :-1]
+        return F.gelu(y).transpose(1, 2)
+
+
+class _SelfAttention(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = (
+            p(x).unflatten(2, (_HEADS, -1)).transpose(1, 2) for p in (self.q_proj, self.k_proj, self.v_proj)
+        )
+        return self.out_proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+
+
+class _Layer(nn.Module):
+    def __init__(self, mlp_width: int) -> None:
+        super().__init__()
+        self.self_attn, self.self_attn_layer_norm = _SelfAttention(), nn.LayerNorm(WIDTH)
+        self.fc1, self.fc2 = nn.Linear(WIDTH, mlp_width), nn.Linear(mlp_width, WIDTH)
+        self.final_layer_norm = nn.LayerNorm(WIDTH)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.self_attn(self.self_attn_layer_norm(x))
+        return x + self.fc2(F.gelu(self.fc1(self.final_layer_norm(x))))
+
+
+class _Transformer(nn.Module):
+    def __init__(self, layers: int, mlp_width: int) -> None:
+        super().__init__()
+        self.pos_conv = nn.Sequential(_PositionalConv())
+        self.layers = nn.Sequential(*(_Layer(mlp_width) for _ in range(layers)))
+        self.layer_norm = nn.LayerNorm(WIDTH)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layer_norm(self.layers(x + self.pos_conv(x)))
+
+
+class LipEncoder(nn.Module):
+    def __init__(self, layers: int, mlp_width: int) -> None:
+        super().__init__()
+        self.feature_extractor_video = nn.ModuleDict({"resnet": _ResNet(), "proj": nn.Linear(512, WIDTH)})
+        self.layer_norm = nn.LayerNorm(2 * WIDTH)
+        self.post_extract_proj = nn.Linear(2 * WIDTH, WIDTH)
+        self.encoder = _Transformer(layers, mlp_width)
+
+    def forward(self, crops: Tensor) -> Tensor:
+        """Grey uint8 mouth crops of B × T × 96 × 96 to features of B × T × 1024."""
+        video = ((crops[:, None, :, 4:92, 4:92] / 255 - 0.421) / 0.165).to(self.layer_norm.weight.dtype)
+        x = self.feature_extractor_video["proj"](self.feature_extractor_video["resnet"](video))
+        # The zeros stand for AV-HuBERT's audio branch, and take part in the norm.
+        x = self.layer_norm(torch.cat([torch.zeros_like(x), x], dim=-1))
+        return self.encoder(self.post_extract_proj(x))

@@ -1,0 +1,98 @@
+"""Wav2Lip's generator (Prajwal et al., 2020), in three parts so that a grid can share the first two."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from avgrid.nets.weights import load_strictly
+
+
+class _Unit(nn.Module):
+    def __init__(self, conv: nn.Conv2d | nn.ConvTranspose2d, residual: bool = False) -> None:
+        super().__init__()
+        self.conv_block = nn.Sequential(conv, nn.BatchNorm2d(conv.out_channels))
+        self.residual = residual
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.conv_block(x)
+        return (y.add_(x) if self.residual else y).relu_()
+
+
+def _with_residuals(conv: nn.Conv2d | nn.ConvTranspose2d, count: int) -> nn.Sequential:
+    width = conv.out_channels
+    residuals = (_Unit(nn.Conv2d(width, width, 3, 1, 1), residual=True) for _ in range(count))
+    return nn.Sequential(_Unit(conv), *residuals)
+
+
+def _down(inputs: int, outputs: int, residuals: int, stride: int | tuple[int, int] = 2) -> nn.Sequential:
+    return _with_residuals(nn.Conv2d(inputs, outputs, 3, stride, 1), residuals)
+
+
+def _up(inputs: int, outputs: int) -> nn.Sequential:
+    return _with_residuals(nn.ConvTranspose2d(inputs, outputs, 3, 2, 1, 1), 2)
+
+
+def _bottleneck(inputs: int) -> nn.Sequential:
+    return nn.Sequential(_Unit(nn.Conv2d(inputs, 512, 3)), _Unit(nn.Conv2d(512, 512, 1)))
+
+
+class Wav2Lip(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.face_encoder_blocks = nn.ModuleList(
+            [
+                _with_residuals(nn.Conv2d(6, 16, 7, 1, 3), 0),
+                _down(16, 32, 2),
+                _down(32, 64, 3),
+                _down(64, 128, 2),
+                _down(128, 256, 2),
+                _down(256, 512, 1),
+                _bottleneck(512),
+            ]
+        )
+        self.audio_encoder = nn.Sequential(
+            *_down(1, 32, 2, stride=1),
+            *_down(32, 64, 2, stride=(3, 1)),
+            *_down(64, 128, 2, stride=3),
+            *_down(128, 256, 1, stride=(3, 2)),
+            *_bottleneck(256),
+        )
+        self.face_decoder_blocks = nn.ModuleList(
+            [
+                _with_residuals(nn.Conv2d(512, 512, 1), 0),
+                _with_residuals(nn.ConvTranspose2d(1024, 512, 3), 1),
+                _up(1024, 512),
+                _up(768, 384),
+                _up(512, 256),
+                _up(320, 128),
+                _up(160, 64),
+            ]
+        )
+        self.output_block = nn.Sequential(_Unit(nn.Conv2d(80, 32, 3, 1, 1)), nn.Conv2d(32, 3, 1))
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Tensor]) -> Self:
+        with torch.device("meta"):
+            net = cls()
+        return load_strictly(net, state)
+
+    def encode_face(self, faces: Tensor) -> list[Tensor]:
+        """Every block's output, for faces of B × 6 × 96 × 96: masked, then whole; BGR in [0, 1]."""
+        features = []
+        for block in self.face_encoder_blocks:
+            faces = block(faces)
+            features.append(faces)
+        return features
+
+    def encode_audio(self, windows: Tensor) -> Tensor:
+        """Mel windows of frames × 1 × 80 × 16 to embeddings of frames × 512 × 1 × 1."""
+        return self.audio_encoder(windows)
+
+    def decode(self, audio: Tensor, face: Sequence[Tensor]) -> Tensor:
+        """Frames × 3 × 96 × 96, BGR in (0, 1). One encoded face serves all the frames."""
+        x = audio
+        for block, skip in zip(self.face_decoder_blocks, reversed(face), strict=True):
+            x = torch.cat([block(x), skip.expand(len(x), -1, -1, -1)], dim=1)
+        return self.output_block(x).sigmoid()
