@@ -1,0 +1,1 @@
+"""One adapter per kind of model. Each loads its heavy libraries only in `load`."""

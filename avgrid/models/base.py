@@ -1,0 +1,122 @@
+"""The interface between avgrid and a model."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, get_args
+
+import numpy as np
+from pydantic import Field
+
+from avgrid import files
+from avgrid.hub import Pins
+from avgrid.settings import FROM_STUDY_FOLDER, File, Settings
+
+Input = Literal["text", "audio", "image", "frames", "mouth", "video"]
+Status = Literal["ok", "empty", "refused", "truncated", "invalid", "failed"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+MOVING: frozenset[Input] = frozenset({"frames", "mouth", "video"})
+VISUAL: frozenset[Input] = MOVING | {"image"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """One cell as a model gets it. What the model does not consume, or the cell lacks, is None.
+
+    The arrays are shared between requests, and are read-only.
+    """
+
+    text: str | None = None  # the prompt
+    audio: np.ndarray | None = None  # float32 in [-1, 1], mono, 16 kHz, noise included
+    image: np.ndarray | None = None  # 256 × width × 3, RGB, uint8
+    frames: np.ndarray | None = None  # frames × 256 × width × 3, RGB, uint8, 25 a second
+    mouth: np.ndarray | None = None  # frames × 96 × 96, grey, uint8, 25 a second
+    video: bytes | None = None  # an MP4 of H.264 and AAC
+    # Equal keys mean equal content, so a model can encode each sound and each picture once.
+    audio_key: str | None = None
+    picture_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a model said. Every status but `failed` is the model's behaviour, and is scored."""
+
+    text: str = ""
+    status: Status = "ok"
+    error: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise TypeError(f"an answer's text must be a str, not {type(self.text).__name__}")
+        if self.status not in STATUSES:
+            raise ValueError(f"an answer's status must be one of {', '.join(STATUSES)}, not {self.status!r}")
+        if self.status == "ok" and not self.text.strip():
+            object.__setattr__(self, "status", "empty")
+
+
+Answerer = Callable[[Sequence[Request]], Sequence[Answer]]
+
+
+class Model(Settings):
+    """A kind of model. Its fields are its keys in the study file."""
+
+    type: str
+    prompt: str | None = None
+    """Replaces the task's prompt, for a model that takes one."""
+    batch_size: int | None = Field(None, ge=1)
+    """Cells per call. By default 16 on a CPU and 64 on a GPU."""
+    workers: int | None = Field(None, ge=1)
+    """Copies of the model. By default they fill the GPUs; without a GPU there is one."""
+
+    def identify(self, pins: Pins) -> dict[str, Any]:
+        """All that shapes this model's answers, as JSON values. It becomes part of every key.
+
+        Called once while planning, before any other method. It checks the settings, raising `InputError`,
+        and loads no weights. By default it gives the subclass's fields, with a hash for each `File`.
+        """
+        identity = self.model_dump(mode="json", exclude=set(Model.model_fields) - {"type"})
+        for name, field in type(self).model_fields.items():
+            if identity.get(name) and (
+                FROM_STUDY_FOLDER in field.metadata or File in get_args(field.annotation)
+            ):
+                paths = identity[name]
+                identity[name] = (
+                    files.sha256(paths) if isinstance(paths, str) else [*map(files.sha256, paths)]
+                )
+        return identity
+
+    @abstractmethod
+    def consumes(self) -> Set[Input]:
+        """The fields of a `Request` that the model reads. Only these are made."""
+
+    def longest_audio_s(self) -> float | None:
+        """A study with a longer clip is refused, so that none is cut."""
+        return None
+
+    @abstractmethod
+    def load(self, device: str) -> Answerer:
+        """Load the model in a worker, on `cpu` or `cuda`, and return a function from requests to answers.
+
+        If that function raises, the batch is halved until the cells at fault fail alone.
+        """
+
+
+Item = TypeVar("Item")
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """The items with each key, in order of first appearance."""
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def answer_by_group(
+    requests: Sequence[Request], key: Callable[[Request], Hashable], answer: Answerer
+) -> list[Answer]:
+    """Answer alike requests together, and return the answers in the order asked."""
+    answers: dict[int, Answer] = {}
+    for places in grouped(range(len(requests)), lambda place: key(requests[place])):
+        answers.update(zip(places, answer([requests[place] for place in places]), strict=True))
+    return [answers[place] for place in range(len(requests))]

@@ -1,0 +1,111 @@
+"""Greedy, batched generation with a chat model from transformers."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from transformers.modeling_outputs import BaseModelOutput
+
+from avgrid.models.base import Answer, Request, answer_by_group
+
+_TILE_CACHE_BYTES = 1 << 30
+
+
+class Chat:
+    def __init__(
+        self, net: Any, processor: Any, system: str | None, max_tokens: int, max_frames: int
+    ) -> None:
+        self._net, self._processor = net, processor
+        self._system, self._max_tokens, self._max_frames = system, max_tokens, max_frames
+        self._tokenizer = getattr(processor, "tokenizer", processor)
+        self._tokenizer.padding_side = "left"  # replies must start right after their prompts
+        if self._tokenizer.pad_token is None:
+            self._tokenizer.pad_token = self._tokenizer.eos_token
+        ends = net.generation_config.eos_token_id
+        self._ends = sorted(
+            {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id} - {None}
+        )
+        if net.config.model_type in ("smolvlm", "idefics3"):
+            _encode_each_tile_once(net.model.vision_model)
+
+    def __call__(self, requests: Sequence[Request]) -> list[Answer]:
+        # All the faces of one sound have prompts of one length, and so rarely need padding.
+        def alike(request: Request) -> tuple[Any, ...]:
+            return request.text, request.audio_key, request.picture_key is None
+
+        return answer_by_group(requests, alike, self._generate)
+
+    def _generate(self, requests: Sequence[Request]) -> list[Answer]:
+        padding: dict[str, Any] = {"padding": True}
+        inputs = self._processor.apply_chat_template(
+            [self._conversation(request) for request in requests],
+            add_generation_prompt=True,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+            **(padding if self._processor is self._tokenizer else {"processor_kwargs": padding}),
+        )
+        floats = {name: value.to(self._net.dtype) for name, value in inputs.items() if _is_float(value)}
+        inputs.update(floats)
+        output = self._net.generate(
+            **inputs.to(self._net.device),
+            do_sample=False,
+            num_beams=1,
+            max_new_tokens=self._max_tokens,
+            eos_token_id=self._ends,
+            pad_token_id=self._tokenizer.pad_token_id,
+        )
+        return [self._answer(reply) for reply in output[:, inputs["input_ids"].shape[1] :].tolist()]
+
+    def _answer(self, tokens: list[int]) -> Answer:
+        end = next((place for place, token in enumerate(tokens) if token in self._ends), None)
+        text = self._tokenizer.decode(tokens[:end], skip_special_tokens=True).strip()
+        return Answer(text, "truncated" if end is None else "ok")
+
+    def _conversation(self, request: Request) -> list[dict[str, Any]]:
+        pictures = [] if request.image is None else [request.image]
+        if request.frames is not None:
+            count = min(self._max_frames, len(request.frames))
+            pictures += list(
+                request.frames[((np.arange(count) + 0.5) * len(request.frames) / count).astype(int)]
+            )
+        media: list[dict[str, Any]] = [
+            {"type": "image", "image": Image.fromarray(picture)} for picture in pictures
+        ]
+        if request.audio is not None:
+            media.append({"type": "audio", "audio": request.audio})
+        turns = [self._turn("system", self._system, [])] if self._system else []
+        return [*turns, self._turn("user", request.text or "", media)]
+
+    def _turn(self, role: str, text: str, media: list[dict[str, Any]]) -> dict[str, Any]:
+        # A text model's template expects a string, and would print a list as it stands.
+        plain = self._processor is self._tokenizer
+        return {"role": role, "content": text if plain else [*media, {"type": "text", "text": text}]}
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def _encode_each_tile_once(tower: Any) -> None:
+    """Remember the vision tower's outputs. It is most of the work, and a face meets every clip."""
+    encode = tower.forward
+    known: dict[bytes, torch.Tensor] = {}
+
+    def forward(pixel_values: torch.Tensor, patch_attention_mask: torch.Tensor, **options: Any) -> Any:
+        states = []
+        for tile, mask in zip(pixel_values.split(1), patch_attention_mask.split(1), strict=True):
+            key = hashlib.sha256(tile.float().cpu().numpy().tobytes() + mask.cpu().numpy().tobytes()).digest()
+            state = known.get(key)
+            if state is None:
+                state = encode(pixel_values=tile, patch_attention_mask=mask, **options).last_hidden_state
+                # Faces come round in turn, so dropping the oldest would drop each just before its next use.
+                if (len(known) + 1) * state.nbytes <= _TILE_CACHE_BYTES:
+                    known[key] = state
+            states.append(state)
+        return BaseModelOutput(last_hidden_state=torch.cat(states))
+
+    tower.forward = forward

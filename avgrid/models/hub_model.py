@@ -1,0 +1,99 @@
+"""`type: transformers`: a chat model that takes text, images or audio, or a CTC recogniser."""
+
+from collections.abc import Sequence, Set
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue, PrivateAttr
+
+from avgrid import hub
+from avgrid.errors import InputError
+from avgrid.models.base import Answer, Answerer, Input, Request
+from avgrid.models.pretrained import Pretrained
+from avgrid.stimuli.audio import RATE_HZ
+
+_CHAT_ONLY = {"inputs", "system", "max_tokens", "max_frames", "max_audio_s", "processor"}
+
+
+class HubModel(Pretrained):
+    type: Literal["transformers"] = "transformers"
+    inputs: list[Literal["audio", "image", "frames"]] | None = None
+    """What a chat model gets besides text. By default, the audio and image that it has encoders for."""
+    system: str | None = None
+    """A system prompt."""
+    max_tokens: int = Field(224, ge=1)
+    max_frames: int = Field(8, ge=1)
+    """With `frames`, this many evenly spaced frames are sent as images."""
+    max_audio_s: float = Field(30, gt=0)
+    """Longer clips are refused, because most audio chat models cut them without a word."""
+    processor: dict[str, JsonValue] = {}
+    """Options for the model's processor, such as `do_image_splitting: false`."""
+    trust_remote_code: bool = False
+    """Allow the model's repository to run its own code."""
+
+    _config: dict[str, Any] = PrivateAttr()
+
+    def identify(self, pins: hub.Pins) -> dict[str, Any]:
+        identity = super().identify(pins)
+        self._config = self._repository.config()
+        if self._config.get("model_type") == "whisper":
+            raise InputError(f"{self.model} is a Whisper. Set `type: whisper`.")
+        if self._is_ctc():
+            if unused := sorted(_CHAT_ONLY & self.model_dump(exclude_defaults=True).keys()):
+                raise InputError(
+                    f"{self.model} is a CTC recogniser, which has no use for `{unused[0]}`. Remove it."
+                )
+            return identity
+        for wanted in self.inputs or ():
+            if wanted.replace("frames", "image") not in self._encoders() and not self.trust_remote_code:
+                raise InputError(f"{self.model} has no encoder for {wanted}. Remove it from `inputs`.")
+        frames = self.max_frames if "frames" in self.consumes() else None
+        chat = {"system": self.system, "max_tokens": self.max_tokens, "processor": self.processor}
+        return identity | chat | {"max_frames": frames}
+
+    def _is_ctc(self) -> bool:
+        return any(name.endswith("ForCTC") for name in self._config.get("architectures") or ())
+
+    def _encoders(self) -> set[Input]:
+        config = self._config.get("thinker_config") or self._config
+        sections: dict[Input, str] = {"audio": "audio_config", "image": "vision_config"}
+        return {kind for kind, section in sections.items() if config.get(section) is not None}
+
+    def consumes(self) -> Set[Input]:
+        if self._is_ctc():
+            return {"audio"}
+        return {"text", *(self._encoders() if self.inputs is None else self.inputs)}
+
+    def longest_audio_s(self) -> float | None:
+        return None if self._is_ctc() else self.max_audio_s
+
+    def load(self, device: str) -> Answerer:
+        import transformers
+
+        from avgrid.models.chat import Chat
+
+        trust = {"trust_remote_code": self.trust_remote_code}
+        processor = self._fetch(transformers.AutoProcessor, **trust, **self.processor)
+        if self._is_ctc():
+            return _Recogniser(self._weights(transformers.AutoModelForCTC, device, **trust), processor)
+        if self._encoders() and "AutoModelForCausalLM" not in self._config.get("auto_map", {}):
+            loader = transformers.AutoModelForMultimodalLM
+        else:
+            loader = transformers.AutoModelForCausalLM
+        if not getattr(processor, "chat_template", None):
+            raise InputError(f"{self.model} has no chat template. Give a chat model or a CTC recogniser.")
+        net = self._weights(loader, device, **trust)
+        return Chat(net, processor, self.system, self.max_tokens, self.max_frames)
+
+
+class _Recogniser:
+    def __init__(self, net: Any, processor: Any) -> None:
+        self._net, self._processor = net.requires_grad_(False), processor
+
+    def __call__(self, requests: Sequence[Request]) -> list[Answer]:
+        # One at a time: wav2vec2's group norm takes padding for signal, so neighbours would change a result.
+        return [self._transcribe(request) for request in requests]
+
+    def _transcribe(self, request: Request) -> Answer:
+        features = self._processor(audio=request.audio, sampling_rate=RATE_HZ, return_tensors="pt")
+        logits = self._net(**features.to(self._net.device, self._net.dtype)).logits
+        return Answer(self._processor.tokenizer.batch_decode(logits.argmax(dim=-1))[0].strip())

@@ -1,0 +1,77 @@
+"""Finding a kind of model by its `type`: avgrid's own, a cascade of two, or a user's."""
+
+from importlib.metadata import entry_points
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, field_validator
+
+from avgrid.errors import describe, suggestion
+from avgrid.models.base import Model
+from avgrid.models.flamingo import Flamingo
+from avgrid.models.hub_model import HubModel
+from avgrid.models.whisper import Whisper
+from avgrid.settings import Settings
+from avgrid.tasks.transcribe import CASCADE_PROMPT, TRANSCRIPT
+
+ENTRY_POINT_GROUP = "avgrid.models"
+
+
+def _parse(given: Any, info: ValidationInfo) -> "Model | Cascade":
+    if not isinstance(given, dict) or not isinstance(given.get("type"), str):
+        raise ValueError("a model needs a `type`, as in {type: whisper, model: openai/whisper-tiny}.")
+    return _kind(given["type"]).model_validate(given, context=info.context)
+
+
+def _parse_part(given: Any, info: ValidationInfo) -> "Model | str":
+    part = given if isinstance(given, str) else _parse(given, info)
+    if isinstance(part, Cascade):
+        raise ValueError("a cascade cannot hold another cascade.")
+    return part
+
+
+_DUMP = PlainSerializer(lambda value: value if isinstance(value, str) else value.model_dump(mode="json"))
+_Part = Annotated[
+    Model | str, PlainValidator(_parse_part, json_schema_input_type=dict[str, Any] | str), _DUMP
+]
+
+
+class Cascade(Settings):
+    """One model's transcript, handed with the face to a second model that writes the final answer."""
+
+    type: Literal["cascade"] = "cascade"
+    first: _Part
+    """The model that listens: its settings, or the name of another model of the study."""
+    second: _Part
+    """The model that reads the transcript and sees the face. It gets no sound."""
+    prompt: str = Field(CASCADE_PROMPT)
+    """What the second model is asked."""
+
+    @field_validator("prompt")
+    @classmethod
+    def _has_a_place_for_the_transcript(cls, prompt: str) -> str:
+        if TRANSCRIPT not in prompt:
+            raise ValueError(f"put {TRANSCRIPT} where the first model's words should go.")
+        return prompt
+
+
+BUILT_IN: dict[str, type[Model | Cascade]] = {
+    kind.model_fields["type"].default: kind for kind in (Whisper, Flamingo, HubModel, Cascade)
+}
+AnyModel = Annotated[Model | Cascade, PlainValidator(_parse, json_schema_input_type=dict[str, Any]), _DUMP]
+
+
+def _kind(name: str) -> type[Model | Cascade]:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    plugins = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in plugins.names:
+        raise ValueError(f"unknown type '{name}'. {suggestion(name, [*BUILT_IN, *sorted(plugins.names)])}")
+    try:
+        kind = plugins[name].load()
+    except Exception as error:
+        raise ValueError(f"{plugins[name].value} could not be imported ({describe(error)}).") from error
+    if not (isinstance(kind, type) and issubclass(kind, Model)) or kind.__abstractmethods__:
+        raise ValueError(
+            f"{plugins[name].value} must subclass avgrid.Model and define `consumes` and `load`."
+        )
+    return kind

@@ -1,0 +1,102 @@
+"""Any Whisper that transformers can load."""
+
+import json
+from collections.abc import Sequence, Set
+from typing import Any, Literal
+
+from pydantic import Field
+
+from avgrid import files, hub
+from avgrid.errors import InputError, suggestion
+from avgrid.models.base import Answer, Answerer, Input, Request, answer_by_group
+from avgrid.models.pretrained import Pretrained
+from avgrid.stimuli.audio import RATE_HZ
+
+_WINDOW = 30 * RATE_HZ
+
+
+class Whisper(Pretrained):
+    type: Literal["whisper"] = "whisper"
+    language: str | None = None
+    """A code such as `en`. By default Whisper detects it, and may take an accent for another language."""
+    beam_size: int = Field(1, ge=1)
+    max_tokens: int = Field(224, ge=1, le=440)
+    """The most tokens for each 30 s of audio."""
+
+    def identify(self, pins: hub.Pins) -> dict[str, Any]:
+        identity = super().identify(pins)
+        if (kind := self._repository.config().get("model_type")) != "whisper":
+            raise InputError(f"{self.model} is a {kind} model, not a Whisper. Try `type: transformers`.")
+        if self.language:
+            tokens = json.loads(files.read(self._repository.file("generation_config.json"))).get("lang_to_id")
+            known = [token.strip("<|>") for token in tokens or ["en"]]
+            if self.language not in known:
+                raise InputError(
+                    f"{self.model} has no language '{self.language}'. {suggestion(self.language, known)}"
+                )
+        return identity | {
+            "language": self.language,
+            "beam_size": self.beam_size,
+            "max_tokens": self.max_tokens,
+        }
+
+    def consumes(self) -> Set[Input]:
+        return {"audio"}
+
+    def load(self, device: str) -> Answerer:
+        import transformers
+
+        net = self._weights(transformers.WhisperForConditionalGeneration, device)
+        return _Transcriber(self, net, self._fetch(transformers.WhisperProcessor))
+
+
+class _Transcriber:
+    def __init__(self, settings: Whisper, net: Any, processor: Any) -> None:
+        self._net, self._processor = net, processor
+        self._end = processor.tokenizer.eos_token_id
+        # Greedy or beam search only: the usual fallback to sampling would make answers random.
+        self._options: dict[str, Any] = {
+            "num_beams": settings.beam_size,
+            "max_new_tokens": settings.max_tokens,
+            "temperature": 0.0,
+            "return_dict_in_generate": True,
+        }
+        if getattr(net.generation_config, "is_multilingual", False):
+            self._options |= {"language": settings.language, "task": "transcribe"}
+
+    def __call__(self, requests: Sequence[Request]) -> list[Answer]:
+        def answer(group: Sequence[Request]) -> list[Answer]:
+            return [self._long(request) for request in group] if _is_long(group[0]) else self._short(group)
+
+        return answer_by_group(requests, _is_long, answer)
+
+    def _short(self, requests: Sequence[Request]) -> list[Answer]:
+        output = self._generate(requests, {}, return_timestamps=False, force_unique_generate_call=True)
+        return [self._answer(tokens, self._end in tokens) for tokens in output["sequences"].tolist()]
+
+    def _long(self, request: Request) -> Answer:
+        """Whisper's own sequential method: each window starts at the last timestamp of the one before."""
+        whole = {"truncation": False, "padding": "longest"}
+        output = self._generate([request], whole, return_timestamps=True, return_segments=True)
+        finished = all(self._end in segment["result"]["sequences"] for segment in output["segments"][0])
+        return self._answer(output["sequences"][0].tolist(), finished)
+
+    def _generate(self, requests: Sequence[Request], extraction: dict[str, Any], **options: Any) -> Any:
+        features = self._processor.feature_extractor(
+            [request.audio for request in requests],
+            sampling_rate=RATE_HZ,
+            return_tensors="pt",
+            return_attention_mask=True,
+            **extraction,
+        )
+        return self._net.generate(
+            **features.to(self._net.device, self._net.dtype), **self._options, **options
+        )
+
+    def _answer(self, tokens: list[int], finished: bool) -> Answer:
+        text = self._processor.tokenizer.decode(tokens, skip_special_tokens=True).strip()
+        return Answer(text, "ok" if finished else "truncated")
+
+
+def _is_long(request: Request) -> bool:
+    return request.audio is not None and len(request.audio) > _WINDOW
