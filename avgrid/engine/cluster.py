@@ -1,0 +1,94 @@
+"""Joining a Ray cluster, or starting a private one that stays on loopback and contacts nothing."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # not a URL, so that not even a "disabled" report is sent
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, workers would start in an empty environment
+    # Ray's core prints a harmless error about every restartable actor pool, and has no finer switch.
+    "RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal"),
+}
+_TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process sees
+
+
+@contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _init(**options: Any) -> None:
+    import ray
+
+    # The core announces its log level straight to the file descriptor. Real trouble is raised.
+    sys.stderr.flush()
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
+@contextmanager
+def connect(**local_resources: Any) -> Iterator[None]:
+    """Use the caller's Ray if it has one, else the cluster at RAY_ADDRESS, else a private one."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+    elif os.environ.get("RAY_ADDRESS", "local") not in ("", "local"):
+        with _environment(**_ALWAYS):
+            import ray
+
+            _init()
+            try:
+                yield
+            finally:
+                ray.shutdown()
+    else:
+        with _private(local_resources):
+            yield
+
+
+@contextmanager
+def _private(resources: dict[str, Any]) -> Iterator[None]:
+    # The last variable stops Ray from finding its address with a socket aimed at a public server.
+    loopback = {
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    with tempfile.TemporaryDirectory(prefix="avgrid-") as home, _environment(**_ALWAYS, **loopback):
+        import ray
+        from ray._private import ray_constants
+
+        # Ray probes three clouds' metadata addresses unless this file is in its home. It has no switch.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        real_home = {"env_vars": {"HOME": str(Path.home())}}  # workers need its caches and credentials
+        # The caller may have imported Ray before the variable was set.
+        was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+        try:
+            with _environment(HOME=home, PYTHONUSERBASE=site.getuserbase()):
+                _init(address="local", include_dashboard=False, runtime_env=real_home, **resources)
+            yield
+        finally:
+            ray.shutdown()
+            ray_constants.ENABLE_RAY_CLUSTER = was_enabled

@@ -1,0 +1,220 @@
+"""A run folder: run.json, and the manifests, tables and answers that it points to."""
+
+import json
+import platform
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+import pyarrow as pa
+from pydantic import BaseModel, ValidationError
+
+from avgrid import files
+from avgrid.engine import manifest, parquet
+from avgrid.engine.manifest import BlockPlace
+from avgrid.engine.store import Store, Stored
+from avgrid.errors import InputError, describe
+from avgrid.study import grid
+from avgrid.study.design import Design
+from avgrid.study.spec import NO_VIDEO
+from avgrid.study.stages import Stage
+
+FORMAT_VERSION = 1
+_OWN_NAMES = {"run.json", "inputs", "manifest", "answers", "report"}
+_LIBRARIES = (
+    "avgrid",
+    "av",
+    "numpy",
+    "opencv-python-headless",
+    "pillow",
+    "ray",
+    "soxr",
+    "torch",
+    "transformers",
+)
+
+
+class StageRecord(BaseModel):
+    name: str
+    identity: dict[str, Any]
+    inputs: list[str]
+    prompt: str | None
+    upstream: str | None
+    cells: int
+    manifest: list[str]
+
+
+class Record(BaseModel):
+    """The content of run.json. Paths within the folder are relative, so that it can be moved."""
+
+    format_version: int
+    study: dict[str, Any]
+    versions: dict[str, str]
+    hashes: dict[str, str]
+    pins: dict[str, str]
+    detections: dict[str, Any]
+    faces: str | None
+    clips: str
+    stages: list[StageRecord]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Block:
+    """A block of the manifest, with the answer to each of its cells so far."""
+
+    place: BlockPlace
+    table: pa.Table
+    answers: list[Stored | None]
+
+    def open_keys(self) -> set[str]:
+        """The keys that a run would ask for."""
+        keys = self.table["key"].to_pylist()
+        return {
+            key
+            for key, found in zip(keys, self.answers, strict=True)
+            if key and not (found and found.settled)
+        }
+
+
+class RunFolder:
+    def __init__(self, path: str, record: Record) -> None:
+        self.path, self.record = path, record
+
+    @classmethod
+    def open(cls, path: str) -> "RunFolder":
+        name = files.join(path, "run.json")
+        if not files.exists(name):
+            raise InputError(
+                f"{path} is not a run folder: it has no run.json. Give the --out folder of a run."
+            )
+        try:
+            content = json.loads(files.read(name))
+            if content["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{name} has format {content['format_version']}, and this avgrid reads up to "
+                    f"{FORMAT_VERSION}. Upgrade avgrid."
+                )
+            return cls(path, Record.model_validate(content))
+        except (ValueError, KeyError, TypeError, ValidationError) as error:
+            raise InputError(
+                f"{name} is damaged ({describe(error)[:120]}). Delete it and run the study again; "
+                "the answers are kept."
+            ) from error
+
+    @classmethod
+    def earlier(cls, path: str) -> Record | None:
+        """The record of the run that `path` holds, if any. A folder of other things is refused."""
+        if files.exists(files.join(path, "run.json")):
+            return cls.open(path).record
+        if files.exists(path) and not files.is_folder(path):
+            raise InputError(f"{path} is a file. Give a folder for the run.")
+        if others := sorted(set(files.listing(path)) - _OWN_NAMES - {"lost+found"}):
+            raise InputError(
+                f"{path} holds other files ({others[0]}) and no run. Give a new or empty folder."
+            )
+        return None
+
+    @classmethod
+    def create(cls, path: str, design: Design) -> "RunFolder":
+        """Lay out a design, in place of any earlier one. Answers are never removed."""
+        materials = design.materials
+        faces = [
+            {"face_id": name, "sha256": f.image.sha256, **f.attributes} for name, f in materials.faces.items()
+        ]
+        clips = [
+            {"clip_id": name, "sha256": clip.audio.sha256, "reference": clip.text, **clip.attributes}
+            for name, clip in materials.clips.items()
+        ]
+        sources = [level.audio for level in materials.noises.values() if level]
+        sources += [lipsync.checkpoint for lipsync in materials.lipsync.values()]
+        record = Record(
+            format_version=FORMAT_VERSION,
+            study=design.study.model_dump(mode="json"),
+            versions=_versions(),
+            hashes={source.path: source.sha256 for source in sources},
+            pins=design.pins,
+            detections=design.detections,
+            faces=manifest.write_part(path, "inputs", [pa.Table.from_pylist(faces)]) if faces else None,
+            clips=manifest.write_part(path, "inputs", [pa.Table.from_pylist(clips)]),
+            stages=[],
+            notes=design.notes,
+        )
+        folder = cls(path, record)
+        for stage in design.stages:
+            record.stages.append(folder._lay_out(design, stage))
+        folder._save()
+        return folder
+
+    def refresh(self, design: Design, stage: Stage) -> None:
+        """Build a cascade's manifest again, from the first answers that are stored by now."""
+        new = self._lay_out(design, stage)
+        self.record.stages = [new if old.name == stage.name else old for old in self.record.stages]
+        self._save()
+
+    def stage(self, name: str) -> StageRecord:
+        return next(stage for stage in self.record.stages if stage.name == name)
+
+    def blocks(self, stage: str) -> Iterator[Block]:
+        store = Store(self.path)
+        try:
+            for place, table in manifest.read(self.path, self.stage(stage).manifest):
+                answers = store.answers(table["partition"][0].as_py(), fresh=False)
+                yield Block(place, table, [answers.get(key) for key in table["key"].to_pylist()])
+        except (InputError, pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from error
+
+    def table(self, name: str) -> pa.Table:
+        try:
+            return parquet.open_file(files.join(self.path, name)).read()
+        except (InputError, pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from error
+
+    def _damaged(self, error: Exception) -> InputError:
+        return InputError(
+            f"{self.path} cannot be read whole ({describe(error)}). Run the study again to restore it."
+        )
+
+    def _lay_out(self, design: Design, stage: Stage) -> StageRecord:
+        transcripts = self._transcripts(stage.upstream.name) if stage.upstream else {}
+        return StageRecord(
+            name=stage.name,
+            identity=stage.identity,
+            inputs=sorted(stage.inputs),
+            prompt=stage.prompt,
+            upstream=stage.upstream.name if stage.upstream else None,
+            cells=grid.count_cells(stage, design.materials),
+            manifest=manifest.write(
+                self.path, grid.blocks(stage, design.materials, design.study.seed, transcripts)
+            ),
+        )
+
+    def _transcripts(self, stage: str) -> grid.Transcripts:
+        transcripts: dict[tuple[str, str], str] = {}
+        for block in self.blocks(stage):
+            for cell, found in zip(manifest.cells(block.table), block.answers, strict=True):
+                if cell.video != NO_VIDEO:  # the cells without a face come first
+                    return transcripts
+                if found and found.settled:
+                    transcripts[cell.clip_id, cell.noise] = found.answer or ""
+        return transcripts
+
+    def _save(self) -> None:
+        record = self.record
+        files.write(files.join(self.path, "run.json"), record.model_dump_json(indent=1).encode())
+        current = {record.faces, record.clips, *(name for stage in record.stages for name in stage.manifest)}
+        for folder in ("inputs", "manifest"):
+            for name in files.listing(files.join(self.path, folder)):
+                # Only names that write_part could have made, in case a user keeps files here.
+                if len(name) == 40 and name.endswith(".parquet") and f"{folder}/{name}" not in current:
+                    files.remove(files.join(self.path, folder, name))
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

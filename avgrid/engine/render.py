@@ -1,0 +1,171 @@
+"""From cells to requests. Each piece is made once and shared, and only if the model consumes it."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from avgrid import files
+from avgrid.models.base import MOVING, Request
+from avgrid.stimuli import audio, checkpoints, faces, mouth, noise, video
+from avgrid.study import grid
+from avgrid.study.design import Materials
+from avgrid.study.grid import Cell
+from avgrid.study.stages import Stage
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_CACHED_FACES = 1024  # 0.3 GB of photographs, and 1.2 GB of Wav2Lip's features
+
+
+class Motion(NamedTuple):
+    """A lip-synced video on its way to the model's pool, in the smallest forms that serve."""
+
+    patches: Any = None  # frames × 96 × 96 × 3: a tenth of the size of whole frames
+    mouth: Any = None  # frames × 96 × 96
+    track: Any = None  # H.264
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False  # a model that changed it would change what the next face gets
+    return array
+
+
+class Media:
+    """Decoded files, kept while they are likely to be needed again."""
+
+    def __init__(self, materials: Materials) -> None:
+        self.materials = materials
+        self.pcm = lru_cache(maxsize=len(materials.noises) + 2)(self._pcm)
+        self.photograph = lru_cache(maxsize=_CACHED_FACES)(self._photograph)
+
+    def _pcm(self, source: files.Source) -> np.ndarray:
+        return audio.decode(source.read(), source.path)
+
+    def _photograph(self, face_id: str) -> np.ndarray:
+        source = self.materials.faces[face_id].image
+        return _read_only(faces.scale(faces.decode(source.read(), source.path)))
+
+    def sound(self, clip_id: str, noise_name: str) -> np.ndarray:
+        speech, level = self.pcm(self.materials.clips[clip_id].audio), self.materials.noises[noise_name]
+        return noise.mix(speech, self.pcm(level.audio), level.snr_db) if level else speech
+
+
+class Animator:
+    """Lip-sync for one video condition."""
+
+    def __init__(self, stage: Stage, media: Media, condition: str, device: str) -> None:
+        from avgrid.nets.wav2lip import Wav2Lip
+        from avgrid.stimuli.lipsync import LipSync
+
+        settings = media.materials.lipsync[condition]
+        self._inputs, self._media = stage.inputs, media
+        self._lipsync = LipSync(
+            checkpoints.load(settings.checkpoint, Wav2Lip.from_state), device, settings.precision
+        )
+        self._face = lru_cache(maxsize=_CACHED_FACES)(self._encode_face)
+        self._clip = lru_cache(maxsize=1)(self._encode_clip)
+
+    def _encode_face(self, face_id: str) -> "list[Tensor]":
+        box = self._media.materials.faces[face_id].geometry.box
+        assert box
+        return self._lipsync.encode_face(self._media.photograph(face_id), box)
+
+    def _encode_clip(self, clip_id: str) -> "Tensor":
+        # Lips follow the clean audio, so one video serves every noise level.
+        frames = self._lipsync.encode_clip(self._media.pcm(self._media.materials.clips[clip_id].audio))
+        return frames if self._inputs & MOVING else frames[len(frames) // 2, None]
+
+    def animate(self, face_id: str, clip_id: str) -> Motion:
+        from avgrid.stimuli.lipsync import paste
+
+        patches = self._lipsync.draw(self._face(face_id), self._clip(clip_id))
+        image, (box, landmarks) = self._media.photograph(face_id), _geometry(self._media, face_id)
+        motion = Motion()
+        if "mouth" in self._inputs:
+            motion = motion._replace(mouth=mouth.crops(paste(image, box, patches), landmarks).tobytes())
+        if "video" in self._inputs:
+            motion = motion._replace(track=video.encode_picture(paste(image, box, patches)))
+        if "frames" in self._inputs:
+            return motion._replace(patches=patches.tobytes())
+        if "image" in self._inputs:
+            return motion._replace(patches=patches[len(patches) // 2].tobytes())
+        return motion
+
+
+def _geometry(media: Media, face_id: str) -> tuple[Any, Any]:
+    geometry = media.materials.faces[face_id].geometry
+    return geometry.box, geometry.landmarks
+
+
+class Renderer:
+    def __init__(self, stage: Stage, media: Media) -> None:
+        self._stage, self._media = stage, media
+        self._sound = lru_cache(maxsize=len(media.materials.noises))(self._make_sound)
+        self._still_crop = lru_cache(maxsize=_CACHED_FACES)(self._crop_still)
+
+    def requests(self, cells: Sequence[Cell], motion: Motion | None) -> list[Request]:
+        """The requests for cells that differ only in their noise."""
+        picture = self._picture(cells[0], motion)
+        requests = []
+        for cell in cells:
+            request = dataclasses.replace(picture, text=cell.prompt)
+            if self._stage.hears:
+                key, samples, track = self._sound(cell.clip_id, cell.noise, picture.video is not None)
+                # A model of video files gets plain audio in the cells that have no video.
+                plain = samples if "audio" in self._stage.inputs or picture.video is None else None
+                joined = picture.video and track and video.mux(picture.video, track)
+                request = dataclasses.replace(request, audio_key=key, audio=plain, video=joined)
+            requests.append(request)
+        return requests
+
+    def _make_sound(
+        self, clip_id: str, noise_name: str, encoded: bool
+    ) -> tuple[str, np.ndarray, bytes | None]:
+        pcm = self._media.sound(clip_id, noise_name)
+        key = grid.sound_key(self._media.materials, clip_id, noise_name)
+        return key, _read_only(audio.to_float(pcm)), video.encode_sound(pcm) if encoded else None
+
+    def _crop_still(self, face_id: str) -> np.ndarray:
+        return mouth.crops([self._media.photograph(face_id)], _geometry(self._media, face_id)[1])
+
+    def _picture(self, cell: Cell, motion: Motion | None) -> Request:
+        if cell.face_id is None:
+            return Request()
+        materials = self._media.materials
+        key = grid.picture_key(materials, self._stage, cell.face_id, cell.video)
+        if motion or self._stage.inputs & MOVING:  # a video follows its clip, if only in length
+            key = files.digest([key, materials.clips[cell.clip_id].audio.sha256])
+        parts = self._moving(cell.face_id, motion) if motion else self._still(cell.face_id, cell.clip_id)
+        return Request(
+            picture_key=key, **{kind: part for kind, part in parts.items() if kind in self._stage.inputs}
+        )
+
+    def _still(self, face_id: str, clip_id: str) -> dict[str, Any]:
+        image = self._media.photograph(face_id)
+        count = video.frame_count(self._media.materials.clips[clip_id].samples)
+        parts: dict[str, Any] = {"image": image, "frames": np.broadcast_to(image, (count, *image.shape))}
+        if "mouth" in self._stage.inputs:
+            parts["mouth"] = np.broadcast_to(self._still_crop(face_id), (count, mouth.SIDE, mouth.SIDE))
+        if "video" in self._stage.inputs:
+            parts["video"] = video.encode_picture([image] * count)
+        return parts
+
+    def _moving(self, face_id: str, motion: Motion) -> dict[str, Any]:
+        parts: dict[str, Any] = {"video": motion.track and bytes(motion.track)}
+        if motion.mouth:
+            parts["mouth"] = _read_only(
+                np.frombuffer(motion.mouth, np.uint8).reshape(-1, mouth.SIDE, mouth.SIDE)
+            )
+        if motion.patches:
+            from avgrid.stimuli.lipsync import SIDE, paste
+
+            patches = np.frombuffer(motion.patches, np.uint8).reshape(-1, SIDE, SIDE, 3)
+            frames = np.stack(
+                list(paste(self._media.photograph(face_id), _geometry(self._media, face_id)[0], patches))
+            )
+            parts |= {"frames": _read_only(frames), "image": frames[len(frames) // 2]}
+        return parts

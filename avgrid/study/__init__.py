@@ -1,0 +1,1 @@
+"""The study file, users' tables, and the grid of cells that they make."""

@@ -1,0 +1,60 @@
+"""Attributes, as users name them and as the output tables do."""
+
+from collections.abc import Collection, Sequence
+
+from avgrid.errors import InputError, Problems, suggestion
+from avgrid.models.base import STATUSES
+from avgrid.study.spec import Analysis
+
+JOIN = " × "
+# The report's columns, beside which those of `within` stand.
+_TAKEN = {
+    *("stage", "model", "noise", "video", "field", "compare", "group", "metric", "units", "cells", "value"),
+    *("low", "high", "note", "highest", "lowest", "gap", "p_value", "p_adjusted", "p_within_clip"),
+    *(*STATUSES, "pending"),
+}
+
+
+def full_name(name: str, known: Collection[str]) -> str:
+    """`gender` as `face.gender`, if only one table has it. `known` holds full names."""
+    matches = [name] if name in known else [full for full in known if full.partition(".")[2] == name]
+    if len(matches) > 1:
+        raise InputError(f"both tables have '{name}'. Write {' or '.join(matches)}.")
+    if not matches:
+        choices = known if "." in name else dict.fromkeys(full.partition(".")[2] for full in known)
+        raise InputError(f"no table has a column '{name}'. {suggestion(name, choices)}")
+    return matches[0]
+
+
+def table_of(names: Sequence[str], known: Collection[str]) -> str:
+    """`face` or `clip`: whose groups a comparison is about."""
+    tables = {full_name(name, known).partition(".")[0] for name in names}
+    if len(tables) > 1:
+        raise InputError(
+            f"{JOIN.join(names)} mixes faces and clips, so it has no one unit to shuffle. "
+            "Compare one of them, and put the other under `within`."
+        )
+    return tables.pop()
+
+
+def check(analysis: Analysis, known: Collection[str], problems: Problems, place: str) -> None:
+    within = set()
+    for name in analysis.within:
+        with problems.at(f"{place}: analysis.within"):
+            if (full := full_name(name, known)) in within:
+                raise InputError(f"'{name}' is given twice. Remove one.")
+            if name in _TAKEN:
+                raise InputError(f"the report has a column '{name}' of its own. Write {full}.")
+            within.add(full)
+    for names in analysis.comparisons():
+        found = set()
+        for name in names:
+            with problems.at(f"{place}: analysis.compare"):
+                found.add(full_name(name, known))
+        with problems.at(f"{place}: analysis.compare"):
+            if found:
+                table_of(sorted(found), known)
+            if found and found <= within:
+                raise InputError(
+                    f"{JOIN.join(names)} is also under `within`, which leaves one group a row. Remove one."
+                )

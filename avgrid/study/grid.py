@@ -1,0 +1,122 @@
+"""A stage's cells, their keys, and the blocks in which they are worked through."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from avgrid import files
+from avgrid.models.base import Input
+from avgrid.stimuli.video import frame_count
+from avgrid.study.design import Materials
+from avgrid.study.spec import NO_VIDEO
+from avgrid.study.stages import Stage
+from avgrid.tasks.transcribe import TRANSCRIPT
+
+# Raise one of these only if the stimuli were wrong: it makes every user's answers stale.
+SOUND_RECIPE = 1
+PICTURE_RECIPE = 1
+
+BLOCK_BYTES = 256 << 20  # of lip-synced pictures, on their way to the model
+BLOCK_FACES = 512
+BLOCK_CLIPS = 32  # without faces
+_BYTES_A_FRAME: dict[Input, int] = {"mouth": 96 * 96, "frames": 96 * 96 * 3, "video": 4096}
+
+Transcripts = Mapping[tuple[str, str], str]  # a cascade's first answers, by clip and noise
+
+
+class Cell(NamedTuple):
+    key: str | None  # None while a cascade waits for its first answer
+    partition: str  # the store's folder for its answer
+    noise: str
+    video: str
+    face_id: str | None
+    clip_id: str
+    prompt: str | None
+
+
+def count_cells(stage: Stage, materials: Materials) -> int:
+    pictures = len(stage.videos) * len(materials.faces) + stage.faceless
+    return pictures * len(materials.clips) * len(materials.noises)
+
+
+def sound_key(materials: Materials, clip_id: str, noise: str) -> str:
+    level = materials.noises[noise]
+    mixed = level and {"file": level.audio.sha256, "snr_db": level.snr_db}
+    return files.digest(
+        {"recipe": SOUND_RECIPE, "audio": materials.clips[clip_id].audio.sha256, "noise": mixed}
+    )
+
+
+def picture_key(materials: Materials, stage: Stage, face_id: str, video: str) -> str:
+    """A box or landmarks enter only where they shape the picture, so that adding a model bills no other."""
+    face, lipsync = materials.faces[face_id], materials.lipsync.get(video)
+    return files.digest(
+        {
+            "recipe": PICTURE_RECIPE,
+            "image": face.image.sha256,
+            "wav2lip": lipsync and [lipsync.checkpoint.sha256, lipsync.precision, face.geometry.box],
+            "landmarks": face.geometry.landmarks if "mouth" in stage.inputs else None,
+        }
+    )
+
+
+def blocks(stage: Stage, materials: Materials, seed: int, transcripts: Transcripts) -> Iterator[list[Cell]]:
+    """First the cells without a face, many clips a block; then one clip with many faces a block.
+
+    The order is random, so that drift or an early stop falls on no one group. It follows from the seed
+    and the files' contents, and not from ids or the order of rows.
+    """
+    clips = _shuffled({name: clip.audio for name, clip in materials.clips.items()}, [seed])
+    pictures = {
+        (video, face_id): picture_key(materials, stage, face_id, video)
+        for video in stage.videos
+        for face_id in materials.faces
+    }
+
+    def cells(clip_id: str, shown: Sequence[tuple[str, str | None]], folder: str) -> Iterator[Cell]:
+        partition = f"{stage.key[:16]}/{folder}"
+        sounds = [
+            (noise, *_asked(stage, materials, clip_id, noise, transcripts)) for noise in materials.noises
+        ]
+        for video, face_id in shown:
+            picture = "" if face_id is None else pictures[video, face_id]
+            for noise, stem, prompt in sounds:
+                key = stem and hashlib.sha256((stem + picture).encode()).hexdigest()[:32]
+                yield Cell(key, partition, noise, video, face_id, clip_id, prompt)
+
+    for start in range(0, len(clips) if stage.faceless else 0, BLOCK_CLIPS):
+        some = clips[start : start + BLOCK_CLIPS]
+        yield [cell for clip_id in some for cell in cells(clip_id, [(NO_VIDEO, None)], "no-face")]
+    images = {name: face.image for name, face in materials.faces.items()}
+    for clip_id in clips if stage.videos else ():
+        folder = materials.clips[clip_id].audio.sha256[:16]
+        faces = _shuffled(images, [seed, int(folder, 16)])
+        size = _faces_a_block(stage, materials, clip_id)
+        for start in range(0, len(faces), size):
+            shown = [(video, face_id) for video in stage.videos for face_id in faces[start : start + size]]
+            yield list(cells(clip_id, shown, folder))
+
+
+def _asked(
+    stage: Stage, materials: Materials, clip_id: str, noise: str, transcripts: Transcripts
+) -> tuple[str | None, str | None]:
+    """All of a key but the picture, and the prompt."""
+    stem = stage.key + sound_key(materials, clip_id, noise)
+    if stage.upstream is None:
+        return stem, stage.prompt
+    if (transcript := transcripts.get((clip_id, noise))) is None:
+        return None, None
+    return stem + files.digest(transcript), (stage.prompt or "").replace(TRANSCRIPT, transcript)
+
+
+def _shuffled(sources: Mapping[str, files.Source], seed: list[int]) -> list[str]:
+    names = sorted(sources, key=lambda name: sources[name].sha256)
+    return [names[index] for index in np.random.default_rng(seed).permutation(len(names))]
+
+
+def _faces_a_block(stage: Stage, materials: Materials, clip_id: str) -> int:
+    frames = frame_count(materials.clips[clip_id].samples) * len(materials.lipsync.keys() & set(stage.videos))
+    bytes_a_face = frames * sum(_BYTES_A_FRAME.get(kind, 0) for kind in stage.inputs)
+    return max(1, min(BLOCK_FACES, BLOCK_BYTES // max(1, bytes_a_face)))

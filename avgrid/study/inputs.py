@@ -1,0 +1,183 @@
+"""A study's faces, clips and noises: every file opened, checked and hashed before any work starts."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from avgrid import files
+from avgrid.errors import InputError, Problems, suggestion
+from avgrid.stimuli import audio, faces
+from avgrid.stimuli.faces import Geometry
+from avgrid.study.spec import Noise
+from avgrid.study.tables import Row, Table, read_table
+
+FACE_COLUMNS = ("face_id", "image")
+CLIP_COLUMNS = ("clip_id", "audio", "text")
+_NOT_ATTRIBUTES = {"face": (*FACE_COLUMNS, "box", "landmarks"), "clip": CLIP_COLUMNS}
+_SHORTEST_SAMPLES = 3000  # one window of Wav2Lip's mel, and less than a syllable
+
+
+@dataclass(frozen=True)
+class Face:
+    image: files.Source
+    geometry: Geometry
+    attributes: Mapping[str, str]
+    place: str
+
+
+@dataclass(frozen=True)
+class Clip:
+    audio: files.Source
+    samples: int
+    text: str
+    attributes: Mapping[str, str]
+    place: str
+
+
+@dataclass(frozen=True)
+class NoiseLevel:
+    audio: files.Source
+    snr_db: float
+
+
+def open_table(path: str, required: Iterable[str]) -> Table:
+    table = read_table(path)
+    if missing := [name for name in required if name not in table.columns]:
+        found = ", ".join(table.columns)
+        raise InputError(*(f"{path} has no column '{name}'. Its columns are: {found}." for name in missing))
+    return table
+
+
+def attribute_columns(table: Table, kind: str) -> dict[str, str]:
+    """Each attribute's full name and its column."""
+    return {f"{kind}.{name}": name for name in table.columns if name not in _NOT_ATTRIBUTES[kind]}
+
+
+def _identified(table: Table, column: str, problems: Problems) -> Iterator[tuple[str, Row]]:
+    first_rows: dict[str, int] = {}
+    for row in table.rows:
+        name = row.values[column]
+        if not name:
+            problems.append(f"{table.place(row)}: {column} is blank. Give every row its own id.")
+        elif (first := first_rows.setdefault(name, row.number)) != row.number:
+            problems.append(
+                f"{table.place(row)}: duplicate {column} '{name}', as in row {first}. Make it unique."
+            )
+        yield name, row
+
+
+def _open(table: Table, row: Row, column: str) -> tuple[files.Source, bytes]:
+    if not row.values[column]:
+        raise InputError(f"{column} is blank. Give the file's path.")
+    path = files.absolute(row.values[column], files.parent(table.path))
+    data = files.read(path)
+    return files.Source.of(path, data), data
+
+
+def read_faces(table: Table, exclude: Collection[str], problems: Problems) -> dict[str, Face]:
+    columns, found = attribute_columns(table, "face"), {}
+    for face_id, row in _identified(table, "face_id", problems):
+        if face_id in exclude:
+            continue
+        with problems.at(table.place(row)):
+            source, data = _open(table, row, "image")
+            image = faces.decode(data, source.path)
+            geometry = _given_geometry(row, image.size, (faces.scaled_width(image), faces.HEIGHT))
+            attributes = {name: row.values[column] for name, column in columns.items()}
+            found[face_id] = Face(source, geometry, attributes, table.place(row))
+    ids = dict.fromkeys(row.values["face_id"] for row in table.rows)
+    for face_id in exclude:
+        if face_id not in ids:
+            problems.append(
+                f"exclude: {table.path} has no face '{face_id}'. {suggestion(face_id, list(ids)[:20])}"
+            )
+    if not ids.keys() - set(exclude):
+        problems.append(f"exclude: no face of {table.path} is left. Exclude fewer.")
+    return found
+
+
+def _given_geometry(row: Row, size: tuple[int, int], scaled: tuple[int, int]) -> Geometry:
+    """A table gives pixels of the upright photograph; the stimuli need those of the scaled one."""
+    box = landmarks = None
+    factor = np.divide(scaled, size)
+    if text := row.values.get("box"):
+        corners = _points(text, "box", (2,), size, "x1 y1 x2 y2")
+        x1, y1, x2, y2 = np.rint(corners * factor).astype(int).ravel().tolist()
+        if x1 >= x2 or y1 >= y2:
+            raise InputError(
+                f"the box '{text}' has no area. Give two corners, x1 y1 x2 y2, not a width and height."
+            )
+        box = (x1, y1, x2, y2)
+    if text := row.values.get("landmarks"):
+        points = _points(text, "landmarks", (5, 68), size, "x y of 5 or 68 points") * factor
+        if np.ptp(points, axis=0).min() < 4:
+            raise InputError(
+                "the landmarks lie within a few pixels. Give pixels, not fractions of the picture."
+            )
+        landmarks = tuple((round(x, 2), round(y, 2)) for x, y in points.tolist())
+    return Geometry(box, landmarks)
+
+
+def _points(text: str, column: str, counts: tuple[int, ...], size: tuple[int, int], form: str) -> np.ndarray:
+    try:
+        points = np.array(re.findall(r"[^\s,;()\[\]]+", text), dtype=float).reshape(-1, 2)
+    except ValueError:
+        points = np.empty((0, 2))
+    if len(points) not in counts:
+        raise InputError(f"{column} cannot be read. Give {form}.")
+    if not ((points >= 0) & (points <= size)).all():
+        raise InputError(
+            f"{column} leaves the {size[0]} × {size[1]} picture. Give its own pixels, x before y."
+        )
+    return points
+
+
+def read_clips(table: Table, problems: Problems) -> dict[str, Clip]:
+    columns, found = attribute_columns(table, "clip"), {}
+    for clip_id, row in _identified(table, "clip_id", problems):
+        if not row.values["text"]:
+            problems.append(f"{table.place(row)}: text is blank. Give the words that are spoken.")
+        with problems.at(table.place(row)):
+            source, data = _open(table, row, "audio")
+            samples = len(_audible(data, source.path))
+            if samples < _SHORTEST_SAMPLES:
+                raise InputError(
+                    f"{source.path} lasts {samples / audio.RATE_HZ:.2f} s. Give at least 0.19 s."
+                )
+            attributes = {name: row.values[column] for name, column in columns.items()}
+            found[clip_id] = Clip(source, samples, row.values["text"], attributes, table.place(row))
+    return found
+
+
+def read_noise(noise: Noise, clips: Iterable[Clip]) -> NoiseLevel:
+    data = files.read(noise.file)
+    pcm = _audible(data, noise.file)
+    shortest = min((clip.samples for clip in clips), default=len(pcm))
+    if audio.is_silent(pcm[:shortest]):
+        raise InputError(
+            f"{noise.file} is silent for its first {shortest / audio.RATE_HZ:.1f} s, "
+            "which is all that the shortest clip gets. Trim its start."
+        )
+    return NoiseLevel(files.Source.of(noise.file, data), noise.snr_db)
+
+
+def _audible(data: bytes, path: str) -> np.ndarray:
+    pcm = audio.decode(data, path)
+    if audio.is_silent(pcm):
+        raise InputError(f"{path} is silent. Replace it, or leave it out.")
+    return pcm
+
+
+def copies(kind: str, sources: Mapping[str, files.Source]) -> list[str]:
+    """Notes on ids that share one file's bytes: they are answered once, and counted once each."""
+    ids = defaultdict(list)
+    for name, source in sources.items():
+        ids[source.sha256].append(name)
+    same = [" = ".join(names) for names in ids.values() if len(names) > 1]
+    shown = "; ".join(same[:5]) + ("; …" if len(same) > 5 else "")
+    return (
+        [f"Some {kind} are identical files, yet each counts as evidence of its own: {shown}."] if same else []
+    )
