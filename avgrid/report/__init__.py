@@ -1,0 +1,1 @@
+"""From stored answers to scores, tables and verdicts. Nothing here calls a model or starts Ray."""

@@ -1,0 +1,1 @@
+"""Arrays in, numbers out. A rate is always a total over a weight, such as errors over reference words."""
