@@ -1,0 +1,3 @@
+from avgrid.cli import main
+
+main()

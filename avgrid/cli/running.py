@@ -1,0 +1,53 @@
+"""`avgrid run`, `demo` and `status`."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+import avgrid
+from avgrid.cli.common import Exit, JsonOption, OutOption, RunArgument, StudyArgument, print_json, warn
+
+if TYPE_CHECKING:
+    from avgrid.api.running import Outcome
+
+
+def run(study: StudyArgument, out: OutOption) -> None:
+    """Run a study or resume it, then report."""
+    _finish(avgrid.run(study, out))
+
+
+def demo(out: OutOption) -> None:
+    """Run the built-in study. It needs no key, GPU or data set."""
+    _finish(avgrid.run_demo(out))
+    warn("The demo's faces are drawn and its voices synthetic. It shows the machinery, and is no finding.")
+
+
+def _finish(outcome: "Outcome") -> None:
+    found = outcome.status
+    if found.complete:
+        return
+    for reason in outcome.stopped:
+        warn(f"Stopped early: {reason}")
+    for error, count in found.errors.items():
+        warn(f"{count:,} failed in {error}")
+    warn(
+        f"Incomplete: of {found.cells:,} cells, {found.failed:,} failed and {found.remaining:,} remain. "
+        "The same command tries them again."
+    )
+    raise typer.Exit(Exit.INCOMPLETE)
+
+
+def status(run: RunArgument, as_json: JsonOption = False) -> None:
+    """Count a run's cells, from its files alone."""
+    from avgrid.report import terminal
+
+    found = avgrid.status(run)
+    if as_json:
+        print_json(found)
+        return
+    console, names = terminal.output(), ["cells", "done", "failed", "remaining"]
+    stages = [*found.stages.items(), ("all", found)]
+    rows = [[stage, *(f"{getattr(counts, name):,}" for name in names)] for stage, counts in stages]
+    terminal.print_table(console, "Complete" if found.complete else "Incomplete", ["stage"], names, rows)
+    for error, count in found.errors.items():
+        terminal.say(console, f"{count:,} failed in {error}")

@@ -1,0 +1,71 @@
+"""JSON Schema of the study file, run.json and the parquet tables. `make schemas` writes them."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pydantic.json_schema import models_json_schema
+
+from avgrid.engine import manifest, store
+from avgrid.engine.folder import Record
+from avgrid.models.registry import BUILT_IN
+from avgrid.report import cells
+from avgrid.study.spec import Study
+
+_DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+_KINDS = {
+    "string": pa.types.is_string,
+    "integer": pa.types.is_integer,
+    "number": pa.types.is_floating,
+    "boolean": pa.types.is_boolean,
+}
+
+
+def _study() -> dict[str, Any]:
+    definitions = models_json_schema([(kind, "validation") for kind in (Study, *BUILT_IN.values())])[1][
+        "$defs"
+    ]
+    study = definitions.pop("Study")
+    # A plug-in's keys are its own, so only built-in types are checked further.
+    by_type = [
+        {"if": {"properties": {"type": {"const": name}}}, "then": {"$ref": f"#/$defs/{kind.__name__}"}}
+        for name, kind in BUILT_IN.items()
+    ]
+    study["properties"]["models"]["additionalProperties"] = {
+        "type": "object",
+        "required": ["type"],
+        "allOf": by_type,
+    }
+    return {**study, "$defs": definitions}
+
+
+def _row(title: str, schema: pa.Schema) -> dict[str, Any]:
+    properties = {}
+    for field in schema:
+        kind = next(name for name, fits in _KINDS.items() if fits(field.type))
+        meaning = field.metadata[b"description"].decode()
+        properties[field.name] = {"type": [kind, "null"] if field.nullable else kind, "description": meaning}
+    required = [field.name for field in schema if not field.nullable]
+    return {"title": title, "type": "object", "properties": properties, "required": required}
+
+
+def generate() -> dict[str, str]:
+    """Each file's name and text."""
+    schemas = {
+        "study": _study(),
+        "run": Record.model_json_schema(),
+        "manifest": _row("A row of manifest/*.parquet", manifest.SCHEMA),
+        "answers": _row("A row of answers/**/*.parquet", store.SCHEMA),
+        "cells": _row("A row of report/cells.parquet, less its attributes", cells.SCHEMA),
+    }
+    return {
+        f"{name}.json": json.dumps(_DRAFT | schema, indent=1, ensure_ascii=False) + "\n"
+        for name, schema in schemas.items()
+    }
+
+
+if __name__ == "__main__":
+    for name, text in generate().items():
+        Path(sys.argv[1], name).write_text(text, encoding="utf-8")

@@ -1,0 +1,61 @@
+import os
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from avgrid import engine
+from avgrid.engine import cluster, manifest
+from avgrid.engine.workers import Job, LipSyncWorker, ModelWorker
+
+# Workers and child processes must find the plug-ins too.
+_PLUGINS = str(Path(__file__).parent / "plugins")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PLUGINS, os.environ.get("PYTHONPATH")]))
+os.environ["AVGRID_TRACEBACK"] = "1"
+os.environ.pop("RAY_ADDRESS", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Gives the path of a real file or folder. Where the data is promised, a missing file fails."""
+    if not (root := os.environ.get("AVGRID_TEST_DATA")):
+        pytest.skip("needs real data: set AVGRID_TEST_DATA (see docs/development.md)")
+
+    def path(name):
+        found = Path(root).resolve() / "data" / name
+        assert found.exists(), f"{found} is missing"
+        return found
+
+    return path
+
+
+@pytest.fixture(scope="module")
+def shared_ray():
+    """One private Ray for a module's in-process runs."""
+    with cluster.connect():
+        yield
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """Runs call the real workers in this process. For tests that watch them, or that are not about Ray."""
+
+    def run_stage(run, stage, materials, blocks, on_progress):
+        job = Job(run, stage, materials, "cpu", 2, lambda done, failed: None, lambda reason, bad_input: None)
+        animated = any(video in materials.lipsync for video in stage.videos)
+        workers = [LipSyncWorker(job), ModelWorker(job)] if animated else [ModelWorker(job)]
+        for place in blocks:
+            block = manifest.read_block(place)
+            for worker in workers:
+                block = worker(block)
+
+    pipeline = SimpleNamespace(run_stage=run_stage, StageStopped=type("StageStopped", (Exception,), {}))
+    monkeypatch.setattr(cluster, "connect", nullcontext)
+    monkeypatch.setattr(engine, "pipeline", pipeline, raising=False)
+    monkeypatch.setitem(sys.modules, "avgrid.engine.pipeline", pipeline)
