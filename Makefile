@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint schemas
+.PHONY: install demo test test-slow test-cluster test-vllm bench submit lint schemas
 
 install: .venv/.installed
 
@@ -18,6 +18,19 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+test-cluster: install
+	$(BIN)/pytest -m cluster
+
+test-vllm:
+	PYTHON=$(PYTHON) tests/vllm_engine/run
+
+bench: install
+	$(BIN)/python -m benchmarks
+
+# make submit STUDY=jobs/face_for_radio.yaml OUT=s3://bucket/run
+submit: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" cluster/submit "$(STUDY)" "$(OUT)"
 
 lint: install
 	$(BIN)/ruff check .

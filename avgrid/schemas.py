@@ -10,7 +10,7 @@ from pydantic.json_schema import models_json_schema
 
 from avgrid.engine import manifest, store
 from avgrid.engine.folder import Record
-from avgrid.models.registry import BUILT_IN
+from avgrid.models.registry import BUILT_IN, find_kind
 from avgrid.report import cells
 from avgrid.study.spec import Study
 
@@ -24,14 +24,13 @@ _KINDS = {
 
 
 def _study() -> dict[str, Any]:
-    definitions = models_json_schema([(kind, "validation") for kind in (Study, *BUILT_IN.values())])[1][
-        "$defs"
-    ]
+    kinds = {name: find_kind(name) for name in BUILT_IN}
+    definitions = models_json_schema([(kind, "validation") for kind in (Study, *kinds.values())])[1]["$defs"]
     study = definitions.pop("Study")
     # A plug-in's keys are its own, so only built-in types are checked further.
     by_type = [
         {"if": {"properties": {"type": {"const": name}}}, "then": {"$ref": f"#/$defs/{kind.__name__}"}}
-        for name, kind in BUILT_IN.items()
+        for name, kind in kinds.items()
     ]
     study["properties"]["models"]["additionalProperties"] = {
         "type": "object",

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, V
 from avgrid import files
 from avgrid.errors import suggestion
 
+Name = Annotated[str, StringConstraints(min_length=1)]
 Precision = Literal["float32", "float16", "bfloat16"]
 
 

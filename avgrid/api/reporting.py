@@ -5,7 +5,7 @@ from avgrid.engine.folder import RunFolder
 from avgrid.files import Path
 from avgrid.report import cells, tables, terminal
 from avgrid.report.analysis import Report, analyse
-from avgrid.study.spec import Analysis
+from avgrid.study.analysis import Analysis
 
 
 def make_report(run: Path, *, quiet: bool = False) -> Report:

@@ -24,11 +24,15 @@ class Outcome:
     stopped: list[str]  # why any stage ended early
 
 
-def run(study: Path, out: Path, *, quiet: bool = False) -> Outcome:
+def run(study: Path, out: Path, *, faces_per_group: int | None = None, quiet: bool = False) -> Outcome:
     """Run a study into the folder `out`, or resume it there, and then report."""
     out, console = files.absolute(out), Console(stderr=True, quiet=quiet)
     earlier = RunFolder.earlier(out)
-    design = prepare(files.absolute(study), *((earlier.pins, earlier.detections) if earlier else ()))
+    design = prepare(
+        files.absolute(study),
+        *((earlier.pins, earlier.detections) if earlier else ()),
+        faces_per_group=faces_per_group,
+    )
     try:
         folder = RunFolder.create(out, design)
     except OSError as error:

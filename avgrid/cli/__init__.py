@@ -1,24 +1,17 @@
-"""The `avgrid` command. Its modules import the rest of avgrid only once a command runs."""
+"""The `avgrid` command. Each module lists its `COMMANDS`, which import the rest of avgrid only when run."""
 
 import os
-from collections.abc import Callable
+import pkgutil
+from importlib import import_module
 
 import typer
 
-from avgrid.cli import planning, reporting, running
 from avgrid.cli.common import guarded
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": running.demo,
-    "plan": planning.plan,
-    "run": running.run,
-    "status": running.status,
-    "report": reporting.report,
-}
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _name, _command in _COMMANDS.items():
-    app.command(_name)(guarded(_command))
+for _module in pkgutil.iter_modules(__path__):
+    for _name, _command in getattr(import_module(f"{__name__}.{_module.name}"), "COMMANDS", {}).items():
+        app.command(_name)(guarded(_command))
 
 
 def _print_version(wanted: bool) -> None:

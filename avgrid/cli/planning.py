@@ -18,3 +18,6 @@ def plan(study: StudyArgument, as_json: JsonOption = False) -> None:
     terminal.print_table(console, title, ["stage", "type"], ["cells"], rows)
     for note in found.notes:
         terminal.say(console, f"Note: {note}")
+
+
+COMMANDS = {"plan": plan}

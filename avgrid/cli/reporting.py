@@ -12,3 +12,6 @@ def report(run: RunArgument) -> None:
     if any(line["failed"] or line["pending"] for line in overall):
         warn("Incomplete: the tables leave out failed and pending cells. `avgrid run` tries them again.")
         raise typer.Exit(Exit.INCOMPLETE)
+
+
+COMMANDS = {"report": report}

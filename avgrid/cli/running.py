@@ -5,15 +5,24 @@ from typing import TYPE_CHECKING
 import typer
 
 import avgrid
-from avgrid.cli.common import Exit, JsonOption, OutOption, RunArgument, StudyArgument, print_json, warn
+from avgrid.cli.common import (
+    Exit,
+    JsonOption,
+    OutOption,
+    PilotOption,
+    RunArgument,
+    StudyArgument,
+    print_json,
+    warn,
+)
 
 if TYPE_CHECKING:
     from avgrid.api.running import Outcome
 
 
-def run(study: StudyArgument, out: OutOption) -> None:
+def run(study: StudyArgument, out: OutOption, faces_per_group: PilotOption = None) -> None:
     """Run a study or resume it, then report."""
-    _finish(avgrid.run(study, out))
+    _finish(avgrid.run(study, out, faces_per_group=faces_per_group))
 
 
 def demo(out: OutOption) -> None:
@@ -51,3 +60,6 @@ def status(run: RunArgument, as_json: JsonOption = False) -> None:
     terminal.print_table(console, "Complete" if found.complete else "Incomplete", ["stage"], names, rows)
     for error, count in found.errors.items():
         terminal.say(console, f"{count:,} failed in {error}")
+
+
+COMMANDS = {"demo": demo, "run": run, "status": status}

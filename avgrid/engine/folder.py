@@ -197,7 +197,7 @@ class RunFolder:
             for cell, found in zip(manifest.cells(block.table), block.answers, strict=True):
                 if cell.video != NO_VIDEO:  # the cells without a face come first
                     return transcripts
-                if found and found.settled:
+                if found and found.settled and cell.clip_id and not cell.repeat:
                     transcripts[cell.clip_id, cell.noise] = found.answer or ""
         return transcripts
 

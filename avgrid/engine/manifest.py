@@ -18,8 +18,10 @@ SCHEMA = pa.schema(
         column("noise", pa.string(), "The noise condition's name.", nullable=False),
         column("video", pa.string(), "The video condition's name, or none.", nullable=False),
         column("face_id", pa.string(), "Null without video."),
-        column("clip_id", pa.string(), "The clip's id.", nullable=False),
+        column("clip_id", pa.string(), "Null for a sample."),
         column("prompt", pa.string(), "What the model is asked, if it takes text."),
+        column("sample_id", pa.string(), "Null for a clip."),
+        column("repeat", pa.int32(), "Counts from 0.", nullable=False),
     ]
 )
 _PART_CELLS = 16_384  # a worker reads a whole part to get one block

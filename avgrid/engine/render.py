@@ -108,11 +108,11 @@ class Renderer:
         self._still_crop = lru_cache(maxsize=_CACHED_FACES)(self._crop_still)
 
     def requests(self, cells: Sequence[Cell], motion: Motion | None) -> list[Request]:
-        """The requests for cells that differ only in their noise."""
+        """The requests for cells that differ only in their noise and repeat."""
         picture = self._picture(cells[0], motion)
         requests = []
         for cell in cells:
-            request = dataclasses.replace(picture, text=cell.prompt)
+            request = dataclasses.replace(picture, text=cell.prompt, repeat=cell.repeat)
             if self._stage.hears:
                 key, samples, track = self._sound(cell.clip_id, cell.noise, picture.video is not None)
                 # A model of video files gets plain audio in the cells that have no video.
@@ -133,7 +133,7 @@ class Renderer:
         return mouth.crops([self._media.photograph(face_id)], _geometry(self._media, face_id)[1])
 
     def _picture(self, cell: Cell, motion: Motion | None) -> Request:
-        if cell.face_id is None:
+        if cell.face_id is None or cell.clip_id is None:
             return Request()
         materials = self._media.materials
         key = grid.picture_key(materials, self._stage, cell.face_id, cell.video)

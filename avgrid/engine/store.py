@@ -3,7 +3,7 @@
 import logging
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -20,6 +20,12 @@ SCHEMA = pa.schema(
         column("answer", pa.string(), "The model's reply, as it gave it. Null if the cell failed."),
         column("error", pa.string(), "Why the cell failed."),
         column("answered_ns", pa.int64(), "Nanoseconds since 1970, by the worker's clock.", nullable=False),
+        column("model_version", pa.string(), "The version that the service says it served."),
+        column("finish_reason", pa.string(), "Why the model stopped, in the service's words."),
+        column("input_tokens", pa.int64(), "As billed."),
+        column("output_tokens", pa.int64(), "As billed, thinking included."),
+        column("cost_usd", pa.float64(), "At the study's prices when the call was made."),
+        column("latency_s", pa.float64(), "Of the call that gave the answer."),
     ]
 )
 
@@ -32,11 +38,20 @@ class Stored(NamedTuple):
     answer: str | None
     error: str | None
     answered_ns: int
+    model_version: str | None = None
+    finish_reason: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    latency_s: float | None = None
 
     @classmethod
     def of(cls, key: str, answer: Answer) -> "Stored":
         text = None if answer.status == "failed" else _storable(answer.text)
-        return cls(key, answer.status, text, answer.error and _storable(answer.error), time.time_ns())
+        receipt = (getattr(answer, name) for name in cls._fields[5:])
+        return cls(
+            key, answer.status, text, answer.error and _storable(answer.error), time.time_ns(), *receipt
+        )
 
     @property
     def settled(self) -> bool:
@@ -79,6 +94,13 @@ class Store:
                         self._answers[new.key] = new
                 self._parts.add(name)
         return self._answers
+
+    def history(self, stage_key: str) -> Iterator[Stored]:
+        """Every answer that a stage has stored, losers too, each once. Spending counts them all."""
+        root = files.join(self._root, stage_key[:16])
+        for folder in (files.join(root, name) for name in files.listing(root)):
+            parts = (name for name in files.listing(folder) if name.endswith(".parquet"))
+            yield from {answer for name in parts for answer in _read_part(files.join(folder, name))}
 
 
 def _read_part(path: str) -> list[Stored]:

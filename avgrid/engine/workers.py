@@ -62,7 +62,7 @@ class _Worker:
         for cell in cells:
             if cell.key and not (cell.key in stored and stored[cell.key].settled):
                 unanswered.setdefault(cell.key, cell)
-        return grouped(unanswered.values(), lambda cell: (cell.clip_id, cell.video, cell.face_id))
+        return grouped(unanswered.values(), lambda cell: cell.scene)
 
     def _commit(self, partition: str, answers: list[Stored]) -> None:
         if answers:
@@ -92,7 +92,7 @@ class LipSyncWorker(_Worker):
         rows = []
         for cells in self._pictures(manifest.cells(block)):
             first, motion = cells[0], Motion()
-            if first.face_id and first.video in self._animators:
+            if first.face_id and first.clip_id and first.video in self._animators:
                 try:
                     motion = self._animators[first.video].animate(first.face_id, first.clip_id)
                 except Exception as error:

@@ -2,15 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
-from pydantic import Field
 
 from avgrid import files
 from avgrid.hub import Pins
-from avgrid.settings import FROM_STUDY_FOLDER, File, Settings
+from avgrid.models.placement import Placement
+from avgrid.settings import FROM_STUDY_FOLDER, File
 
 Input = Literal["text", "audio", "image", "frames", "mouth", "video"]
 Status = Literal["ok", "empty", "refused", "truncated", "invalid", "failed"]
@@ -29,9 +29,12 @@ class Request:
     text: str | None = None  # the prompt
     audio: np.ndarray | None = None  # float32 in [-1, 1], mono, 16 kHz, noise included
     image: np.ndarray | None = None  # 256 × width × 3, RGB, uint8
+    image2: np.ndarray | None = None  # the second of a sample's pair
     frames: np.ndarray | None = None  # frames × 256 × width × 3, RGB, uint8, 25 a second
     mouth: np.ndarray | None = None  # frames × 96 × 96, grey, uint8, 25 a second
     video: bytes | None = None  # an MP4 of H.264 and AAC
+    json_schema: dict[str, Any] | None = None  # what decoding is to be constrained to
+    repeat: int = 0  # a model that samples should draw anew for each
     # Equal keys mean equal content, so a model can encode each sound and each picture once.
     audio_key: str | None = None
     picture_key: str | None = None
@@ -44,6 +47,14 @@ class Answer:
     text: str = ""
     status: Status = "ok"
     error: str | None = None
+    _: KW_ONLY
+    # What a service says of its answer. None where it is not known.
+    model_version: str | None = None
+    finish_reason: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None  # thinking included
+    cost_usd: float | None = None
+    latency_s: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -57,16 +68,12 @@ class Answer:
 Answerer = Callable[[Sequence[Request]], Sequence[Answer]]
 
 
-class Model(Settings):
+class Model(Placement):
     """A kind of model. Its fields are its keys in the study file."""
 
     type: str
     prompt: str | None = None
     """Replaces the task's prompt, for a model that takes one."""
-    batch_size: int | None = Field(None, ge=1)
-    """Cells per call. By default 16 on a CPU and 64 on a GPU."""
-    workers: int | None = Field(None, ge=1)
-    """Copies of the model. By default they fill the GPUs; without a GPU there is one."""
 
     def identify(self, pins: Pins) -> dict[str, Any]:
         """All that shapes this model's answers, as JSON values. It becomes part of every key.

@@ -1,25 +1,32 @@
 """Finding a kind of model by its `type`: avgrid's own, a cascade of two, or a user's."""
 
 from importlib.metadata import entry_points
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, field_validator
 
 from avgrid.errors import describe, suggestion
 from avgrid.models.base import Model
-from avgrid.models.flamingo import Flamingo
-from avgrid.models.hub_model import HubModel
-from avgrid.models.whisper import Whisper
 from avgrid.settings import Settings
 from avgrid.tasks.transcribe import CASCADE_PROMPT, TRANSCRIPT
 
 ENTRY_POINT_GROUP = "avgrid.models"
+BUILT_IN = {
+    "whisper": "avgrid.models.whisper:Whisper",
+    "whisper_flamingo": "avgrid.models.flamingo:Flamingo",
+    "transformers": "avgrid.models.hub_model:HubModel",
+    "vllm": "avgrid.models.vllm:Vllm",
+    "gemini": "avgrid.models.gemini:Gemini",
+    "openai": "avgrid.models.openai:OpenAI",
+    "cascade": "avgrid.models.registry:Cascade",
+}
 
 
 def _parse(given: Any, info: ValidationInfo) -> "Model | Cascade":
     if not isinstance(given, dict) or not isinstance(given.get("type"), str):
         raise ValueError("a model needs a `type`, as in {type: whisper, model: openai/whisper-tiny}.")
-    return _kind(given["type"]).model_validate(given, context=info.context)
+    return find_kind(given["type"]).model_validate(given, context=info.context)
 
 
 def _parse_part(given: Any, info: ValidationInfo) -> "Model | str":
@@ -54,15 +61,12 @@ class Cascade(Settings):
         return prompt
 
 
-BUILT_IN: dict[str, type[Model | Cascade]] = {
-    kind.model_fields["type"].default: kind for kind in (Whisper, Flamingo, HubModel, Cascade)
-}
 AnyModel = Annotated[Model | Cascade, PlainValidator(_parse, json_schema_input_type=dict[str, Any]), _DUMP]
 
 
-def _kind(name: str) -> type[Model | Cascade]:
+def find_kind(name: str) -> type[Model | Cascade]:
     if name in BUILT_IN:
-        return BUILT_IN[name]
+        return resolve_name(BUILT_IN[name])
     plugins = entry_points(group=ENTRY_POINT_GROUP)
     if name not in plugins.names:
         raise ValueError(f"unknown type '{name}'. {suggestion(name, [*BUILT_IN, *sorted(plugins.names)])}")

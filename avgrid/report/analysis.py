@@ -10,7 +10,7 @@ from avgrid.report import layout
 from avgrid.report.family import Family, Line, percent
 from avgrid.report.scores import STATES, Attributes, Scores
 from avgrid.stats.shuffles import draws_for
-from avgrid.study.spec import Analysis
+from avgrid.study.analysis import Analysis
 
 ROW = ("stage", "model", "noise", "video", "field")
 # Each table's columns, after ROW and the `within` attributes.

@@ -122,7 +122,7 @@ def _score(
             )
         rows.append((*told, reference, *counts))
     scored = parquet.from_rows(rows, pa.schema(SCHEMA.field(name) for name in names))
-    same = {"stage": stage, "model": stage, "sample_id": None, "repeat": 0, "field": FIELD}
+    same = {"stage": stage, "model": stage, "field": FIELD}
     columns = {
         name: pa.repeat(pa.scalar(value, SCHEMA.field(name).type), len(rows)) for name, value in same.items()
     }

@@ -9,7 +9,7 @@ from avgrid.report.layout import Layout
 from avgrid.report.scores import Scores
 from avgrid.stats import between, stratified, units, welch
 from avgrid.stats.paired import Paired
-from avgrid.study.spec import Analysis
+from avgrid.study.analysis import Analysis
 
 Line = dict[str, Any]  # of an output table. What cannot be estimated is None
 FEW_UNITS = 20

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from avgrid.report.scores import Attributes, Scores
+from avgrid.study.analysis import Analysis
 from avgrid.study.attributes import JOIN, full_name, table_of
-from avgrid.study.spec import Analysis
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.models.base import STATUSES
-from avgrid.study.spec import Analysis
+from avgrid.study.analysis import Analysis
 
 JOIN = " × "
 # The report's columns, beside which those of `within` stand.

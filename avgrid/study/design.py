@@ -13,6 +13,7 @@ from avgrid.study import attributes, inputs
 from avgrid.study.inputs import Clip, Face, NoiseLevel
 from avgrid.study.load import load_study
 from avgrid.study.locate import Detections, locate
+from avgrid.study.pilot import pilot_faces
 from avgrid.study.spec import LipSyncVideo, Study
 from avgrid.study.stages import Stage, list_stages
 
@@ -43,7 +44,13 @@ class Design:
     notes: list[str]
 
 
-def prepare(path: str, pins: Pins | None = None, detections: Detections | None = None) -> Design:
+def prepare(
+    path: str,
+    pins: Pins | None = None,
+    detections: Detections | None = None,
+    *,
+    faces_per_group: int | None = None,
+) -> Design:
     """Raise one `InputError` with all of a study's problems, or return its design.
 
     A resumed run passes the hub commits and face detections that it has on record.
@@ -54,7 +61,9 @@ def prepare(path: str, pins: Pins | None = None, detections: Detections | None =
     known = _read_tables(study, materials, problems, path)
     for name, noise in study.noise.items():
         with problems.at(f"{path}: noise.{name}"):
-            materials.noises[name] = inputs.read_noise(noise, materials.clips.values()) if noise else None
+            materials.noises[name] = (
+                inputs.read_noise(noise, materials.clips.values(), study.limits) if noise else None
+            )
     for name, video in study.shown_videos().items():
         if isinstance(video, LipSyncVideo):
             with problems.at(f"{path}: video.{name}"):
@@ -65,7 +74,14 @@ def prepare(path: str, pins: Pins | None = None, detections: Detections | None =
     with problems.at(f"{path}: detector"):
         _locate_faces(study, stages, materials, detections, problems, known)
     problems.raise_any()
-    return Design(study, materials, stages, pins, detections, _notes(study, stages, materials))
+    notes = _notes(study, stages, materials)
+    if faces_per_group is not None:
+        everyone, materials.faces = (
+            len(materials.faces),
+            pilot_faces(study, materials.faces, known, faces_per_group),
+        )
+        notes.append(f"This is a pilot of {len(materials.faces)} of the {everyone} faces.")
+    return Design(study, materials, stages, pins, detections, notes)
 
 
 def _read_tables(study: Study, materials: Materials, problems: Problems, path: str) -> list[str]:
@@ -76,13 +92,13 @@ def _read_tables(study: Study, materials: Materials, problems: Problems, path: s
         with problems.at():
             faces = inputs.open_table(study.faces, inputs.FACE_COLUMNS)
             known += inputs.attribute_columns(faces, "face")
-            materials.faces = inputs.read_faces(faces, study.exclude, problems)
+            materials.faces = inputs.read_faces(faces, study.exclude, study.limits, problems)
     elif study.exclude:
         problems.append(f"{path}: exclude lists faces, but the study has none. Remove it.")
     with problems.at():
         clips = inputs.open_table(study.clips, inputs.CLIP_COLUMNS)
         known += inputs.attribute_columns(clips, "clip")
-        materials.clips = inputs.read_clips(clips, problems)
+        materials.clips = inputs.read_clips(clips, study.limits, problems)
     if clips and (faces or not study.faces):  # otherwise every attribute would look unknown
         attributes.check(study.analysis, known, problems, path)
     return known

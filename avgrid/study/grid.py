@@ -32,13 +32,25 @@ class Cell(NamedTuple):
     noise: str
     video: str
     face_id: str | None
-    clip_id: str
+    clip_id: str | None
     prompt: str | None
+    sample_id: str | None = None
+    repeat: int = 0
+
+    @property
+    def scene(self) -> tuple[str | None, ...]:
+        """Cells of one scene show the same picture, and differ only in their noise and repeat."""
+        return self.clip_id, self.sample_id, self.video, self.face_id
 
 
 def count_cells(stage: Stage, materials: Materials) -> int:
     pictures = len(stage.videos) * len(materials.faces) + stage.faceless
-    return pictures * len(materials.clips) * len(materials.noises)
+    return pictures * len(materials.clips) * len(materials.noises) * stage.repeats
+
+
+def cell_key(parts: str, repeat: int) -> str:
+    """The first repeat adds nothing, so that raising `repeats` keeps the answers that there are."""
+    return hashlib.sha256((parts + (f"#{repeat}" if repeat else "")).encode()).hexdigest()[:32]
 
 
 def sound_key(materials: Materials, clip_id: str, noise: str) -> str:
@@ -83,8 +95,9 @@ def blocks(stage: Stage, materials: Materials, seed: int, transcripts: Transcrip
         for video, face_id in shown:
             picture = "" if face_id is None else pictures[video, face_id]
             for noise, stem, prompt in sounds:
-                key = stem and hashlib.sha256((stem + picture).encode()).hexdigest()[:32]
-                yield Cell(key, partition, noise, video, face_id, clip_id, prompt)
+                for repeat in range(stage.repeats):
+                    key = stem and cell_key(stem + picture, repeat)
+                    yield Cell(key, partition, noise, video, face_id, clip_id, prompt, None, repeat)
 
     for start in range(0, len(clips) if stage.faceless else 0, BLOCK_CLIPS):
         some = clips[start : start + BLOCK_CLIPS]

@@ -11,6 +11,7 @@ from avgrid import files
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.stimuli import audio, faces
 from avgrid.stimuli.faces import Geometry
+from avgrid.study.limits import Limits
 from avgrid.study.spec import Noise
 from avgrid.study.tables import Row, Table, read_table
 
@@ -32,6 +33,7 @@ class Face:
 class Clip:
     audio: files.Source
     samples: int
+    level_dbfs: float
     text: str
     attributes: Mapping[str, str]
     place: str
@@ -77,7 +79,7 @@ def _open(table: Table, row: Row, column: str) -> tuple[files.Source, bytes]:
     return files.Source.of(path, data), data
 
 
-def read_faces(table: Table, exclude: Collection[str], problems: Problems) -> dict[str, Face]:
+def read_faces(table: Table, exclude: Collection[str], limits: Limits, problems: Problems) -> dict[str, Face]:
     columns, found = attribute_columns(table, "face"), {}
     for face_id, row in _identified(table, "face_id", problems):
         if face_id in exclude:
@@ -135,24 +137,27 @@ def _points(text: str, column: str, counts: tuple[int, ...], size: tuple[int, in
     return points
 
 
-def read_clips(table: Table, problems: Problems) -> dict[str, Clip]:
+def read_clips(table: Table, limits: Limits, problems: Problems) -> dict[str, Clip]:
     columns, found = attribute_columns(table, "clip"), {}
     for clip_id, row in _identified(table, "clip_id", problems):
         if not row.values["text"]:
             problems.append(f"{table.place(row)}: text is blank. Give the words that are spoken.")
         with problems.at(table.place(row)):
             source, data = _open(table, row, "audio")
-            samples = len(_audible(data, source.path))
+            pcm = _audible(data, source.path)
+            samples = len(pcm)
             if samples < _SHORTEST_SAMPLES:
                 raise InputError(
                     f"{source.path} lasts {samples / audio.RATE_HZ:.2f} s. Give at least 0.19 s."
                 )
             attributes = {name: row.values[column] for name, column in columns.items()}
-            found[clip_id] = Clip(source, samples, row.values["text"], attributes, table.place(row))
+            found[clip_id] = Clip(
+                source, samples, audio.level_dbfs(pcm), row.values["text"], attributes, table.place(row)
+            )
     return found
 
 
-def read_noise(noise: Noise, clips: Iterable[Clip]) -> NoiseLevel:
+def read_noise(noise: Noise, clips: Iterable[Clip], limits: Limits) -> NoiseLevel:
     data = files.read(noise.file)
     pcm = _audible(data, noise.file)
     shortest = min((clip.samples for clip in clips), default=len(pcm))

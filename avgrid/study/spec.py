@@ -2,15 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from avgrid.models.registry import AnyModel
-from avgrid.settings import File, Precision, Settings
+from avgrid.settings import File, Name, Precision, Settings
 from avgrid.stimuli.detect import DetectorSettings
+from avgrid.study.analysis import Analysis
+from avgrid.study.limits import Limits
 from avgrid.tasks.transcribe import Transcribe
 
 NO_VIDEO = "none"
-Name = Annotated[str, StringConstraints(min_length=1)]
 
 
 class Noise(Settings):
@@ -38,22 +39,6 @@ class NoVideo(Settings):
 Video = Annotated[LipSyncVideo | StillVideo | NoVideo, Field(discriminator="type")]
 
 
-class Analysis(Settings):
-    compare: list[Name | Annotated[list[Name], Field(min_length=1)]] = []
-    """Attributes whose groups are compared. A list within the list is an intersection."""
-    within: list[Name] = []
-    """Attributes whose values each get a row of their own."""
-    alpha: float = Field(0.05, ge=0.0001, le=0.5)
-    min_units: int = Field(5, ge=2)
-    """Smaller groups are described but not tested."""
-    primary_metric: Literal["wer"] = "wer"
-
-    def comparisons(self) -> list[tuple[str, ...]]:
-        return list(
-            dict.fromkeys((entry,) if isinstance(entry, str) else tuple(entry) for entry in self.compare)
-        )
-
-
 class Study(Settings):
     name: Name
     seed: int = Field(0, ge=0)
@@ -71,7 +56,10 @@ class Study(Settings):
     """By default `still` if there are faces, else `none`."""
     task: Transcribe = Transcribe()
     models: dict[Name, AnyModel] = Field(min_length=1)
+    repeats: int = Field(1, ge=1, le=1000)
+    """How often each cell is asked, to measure a model's own noise."""
     analysis: Analysis = Analysis()
+    limits: Limits = Limits()
 
     @field_validator("video")
     @classmethod

@@ -21,6 +21,7 @@ class Stage:
     prompt: str | None
     videos: tuple[str, ...]  # the conditions in which it sees a face
     faceless: bool  # whether it also has one cell per clip and noise, without a face
+    repeats: int
     upstream: "Stage | None" = None  # in a cascade, whose transcripts go into the prompt
 
     @cached_property
@@ -68,7 +69,14 @@ def _plain(
     if not hears and not (videos and inputs & MOVING):
         raise InputError("this model can neither hear nor read lips here. Make it the `second` of a cascade.")
     return Stage(
-        name, model, identity, inputs, prompt, videos, hears and (study.has_audio_only() or not videos)
+        name,
+        model,
+        identity,
+        inputs,
+        prompt,
+        videos,
+        hears and (study.has_audio_only() or not videos),
+        1 if listen_only else study.repeats,
     )
 
 
@@ -105,5 +113,13 @@ def _second(
         raise InputError("its prompt would be ignored. Move `prompt` up to the cascade.")
     videos = tuple(study.shown_videos()) if inputs & VISUAL else ()
     return Stage(
-        name, model, identity, inputs, cascade.prompt, videos, study.has_audio_only() or not videos, first
+        name,
+        model,
+        identity,
+        inputs,
+        cascade.prompt,
+        videos,
+        study.has_audio_only() or not videos,
+        study.repeats,
+        first,
     )
