@@ -22,7 +22,7 @@ from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
 
 FORMAT_VERSION = 1
-_OWN_NAMES = {"run.json", "inputs", "manifest", "answers", "report"}
+_OWN_NAMES = {"run.json", "inputs", "manifest", "answers", "report", "claims", "staged", "scratch"}
 _LIBRARIES = (
     "avgrid",
     "av",

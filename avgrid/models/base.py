@@ -28,9 +28,10 @@ class Request:
 
     text: str | None = None  # the prompt
     audio: np.ndarray | None = None  # float32 in [-1, 1], mono, 16 kHz, noise included
-    image: np.ndarray | None = None  # 256 × width × 3, RGB, uint8
+    image: np.ndarray | None = None  # height × width × 3, RGB, uint8. A face's height is 256
     image2: np.ndarray | None = None  # the second of a sample's pair
-    frames: np.ndarray | None = None  # frames × 256 × width × 3, RGB, uint8, 25 a second
+    frames: np.ndarray | None = None  # frames × height × width × 3, RGB, uint8
+    fps: float = 25  # of `frames`; lower where a sample's video was thinned
     mouth: np.ndarray | None = None  # frames × 96 × 96, grey, uint8, 25 a second
     video: bytes | None = None  # an MP4 of H.264 and AAC
     json_schema: dict[str, Any] | None = None  # what decoding is to be constrained to
@@ -55,6 +56,7 @@ class Answer:
     output_tokens: int | None = None  # thinking included
     cost_usd: float | None = None
     latency_s: float | None = None
+    language: str | None = None  # the code of the language that a recogniser detected
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -95,6 +97,14 @@ class Model(Placement):
     @abstractmethod
     def consumes(self) -> Set[Input]:
         """The fields of a `Request` that the model reads. Only these are made."""
+
+    def accepts(self) -> Set[Input]:
+        """All that the model could take. A study of samples sends whichever of these fits each sample."""
+        return self.consumes()
+
+    def most_frames(self) -> int:
+        """Of a sample's video, `frames` holds at most this many, evenly spaced."""
+        return 32
 
     def longest_audio_s(self) -> float | None:
         """A study with a longer clip is refused, so that none is cut."""
