@@ -106,7 +106,7 @@ class ModelWorker(_Worker):
     def _load(self) -> None:
         job = self._job
         self._renderer = Renderer(job.stage, self._media)
-        self._batch_size = job.stage.model.batch_size or (16 if job.device == "cpu" else 64)
+        self._batch_size = job.stage.model.batch_size or job.stage.model.default_batch_size(job.device)
         self._model: Answerer = job.stage.model.load(job.device)
 
     def __call__(self, block: pa.Table) -> pa.Table:
