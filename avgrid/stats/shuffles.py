@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 _TIE = 1e-9
 _CHUNK_VALUES = 1 << 20
@@ -54,7 +55,20 @@ def every_order(labels: np.ndarray) -> np.ndarray:
 
 
 def random_orders(count: int, draws: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.permuted(np.broadcast_to(np.arange(count), (draws, count)), axis=1)
+    orders = np.tile(np.arange(count), (draws, 1))
+    return rng.permuted(orders, axis=1, out=orders)
+
+
+def sums(orders: np.ndarray, labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Orders × labels × columns: the sums of `values` (units × columns) that each order deals to each label.
+
+    `labels` is sorted. An order is then a ready-made run of rows of a sparse matrix.
+    """
+    draws, count = orders.shape
+    starts = np.flatnonzero(np.diff(labels, prepend=-1))
+    bounds = np.append((np.arange(draws)[:, None] * count + starts).ravel(), draws * count)
+    dealer = sparse.csr_array((np.ones(orders.size), orders.ravel(), bounds), (draws * len(starts), count))
+    return np.asarray(dealer @ values).reshape(draws, len(starts), -1)
 
 
 def chunks(draws: int, width: int) -> Iterator[slice]:

@@ -4,6 +4,7 @@ It takes each cell for a piece of evidence, so it raises false alarms when units
 """
 
 import math
+from collections import defaultdict
 
 import numpy as np
 
@@ -32,15 +33,18 @@ def within_item_p(
     residuals = np.nan_to_num(totals - np.nanmean(totals, axis=0))
     group_weights = np.nansum(weights, axis=1) @ members
     profiles = shuffles.Profiles.of(members)
-    patterns, pattern_of = np.unique(present, axis=1, return_inverse=True)
-    strata = [
-        (profiles.of_unit[units], residuals[units][:, pattern_of.ravel() == index])
-        for index, units in enumerate(patterns.T)
-    ]
+    alike = defaultdict(list)
+    for item, pattern in enumerate(present.T):
+        alike[pattern.tobytes()].append(item)
+    strata = []
+    for columns in alike.values():
+        units = np.flatnonzero(present[:, columns[0]])
+        units = units[np.argsort(profiles.of_unit[units], kind="stable")]
+        strata.append((profiles.of_unit[units], residuals[np.ix_(units, columns)]))
 
     def gaps(sums: np.ndarray) -> np.ndarray:
-        rates = sums / group_weights
-        return np.round(np.abs(rates[..., pairs[:, 0]] - rates[..., pairs[:, 1]]), 12)
+        rates = np.ascontiguousarray((sums / group_weights).T)
+        return np.abs(rates[pairs[:, 0]] - rates[pairs[:, 1]])
 
     count = len(profiles.members)
     exact = sum(
@@ -51,22 +55,25 @@ def within_item_p(
     else:
         sizes = (min(_ROUND_DRAWS, draws - start) for start in range(0, draws, _ROUND_DRAWS))
         rounds = (_random_sums(strata, count, size, rng) for size in sizes)
-    extremes = np.concatenate([gaps(sums @ profiles.members).max(axis=1) for sums in rounds])
-    return shuffles.p_values(gaps(residuals.sum(axis=1) @ members), extremes, exact)
+    extremes = np.concatenate([gaps(sums @ profiles.members).max(axis=0) for sums in rounds])
+    # A gap of zero differs from another by rounding alone.
+    return shuffles.p_values(gaps(residuals.sum(axis=1) @ members) - 1e-12, extremes, exact)
 
 
-Strata = list[tuple[np.ndarray, np.ndarray]]  # profiles and residuals, for each set of units that items have
+Strata = list[tuple[np.ndarray, np.ndarray]]  # sorted profiles and residuals, for each set of items' units
 
 
-def _sums(labels: np.ndarray, residuals: np.ndarray, count: int) -> np.ndarray:
-    """Items × shuffles × profiles, from labels of shuffles × units."""
-    return np.stack([residuals.T @ (labels == profile).T.astype(float) for profile in range(count)], axis=2)
+def _sums(orders: np.ndarray, labels: np.ndarray, residuals: np.ndarray, count: int) -> np.ndarray:
+    """Items × orders × profiles."""
+    sums = np.zeros((residuals.shape[1], len(orders), count))
+    sums[..., np.unique(labels)] = shuffles.sums(orders, labels, residuals).transpose(2, 0, 1)
+    return sums
 
 
 def _every_sum(strata: Strata, count: int) -> np.ndarray:
     total = np.zeros((1, count))
     for labels, residuals in strata:
-        for sums in _sums(labels[np.argsort(shuffles.every_order(labels), axis=1)], residuals, count):
+        for sums in _sums(shuffles.every_order(labels), labels, residuals, count):
             total = (total[:, None] + sums).reshape(-1, count)
     return total
 
@@ -75,11 +82,13 @@ def _random_sums(strata: Strata, count: int, draws: int, rng: np.random.Generato
     """One pool of shuffles meets all items in a matrix product. Each then deals from it on its own."""
     items = sum(residuals.shape[1] for _, residuals in strata)
     pool = draws if items < 10 else min(draws, _POOL)  # few items would mix a small pool too little
-    total = np.zeros((draws, count))
+    total, turns = np.zeros((draws, count)), np.arange(draws) % pool
     for labels, residuals in strata:
-        shuffled = rng.permuted(np.broadcast_to(labels, (pool, len(labels))), axis=1)
+        runs = shuffles.chunks(pool, len(labels))
+        orders = [shuffles.random_orders(len(labels), run.stop - run.start, rng) for run in runs]
         for part in shuffles.chunks(residuals.shape[1], pool * count // 4 + 1):
             # A shuffle of its own for each item, or the pool's quirks would add up over items.
-            for sums in _sums(shuffled, rng.permuted(residuals[:, part], axis=0), count):
-                total += sums if items == 1 else sums[rng.permutation(draws) % pool]
+            mixed = np.ascontiguousarray(rng.permuted(residuals[:, part], axis=0))
+            for sums in np.concatenate([_sums(some, labels, mixed, count) for some in orders], axis=1):
+                total += sums.take(rng.permutation(turns), axis=0)
     return total
