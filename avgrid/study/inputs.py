@@ -11,13 +11,16 @@ from avgrid import files
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.stimuli import audio, faces
 from avgrid.stimuli.faces import Geometry
+from avgrid.study.labels import merge_labels
 from avgrid.study.limits import Limits
 from avgrid.study.spec import Noise
-from avgrid.study.tables import Row, Table, read_table
+from avgrid.study.tables import Row, Table
+from avgrid.study.tables import open_table as open_table
 
 FACE_COLUMNS = ("face_id", "image")
 CLIP_COLUMNS = ("clip_id", "audio", "text")
 _NOT_ATTRIBUTES = {"face": (*FACE_COLUMNS, "box", "landmarks"), "clip": CLIP_COLUMNS}
+_IDS = ("speaker", "item")  # attributes too, but `aB` and `Ab` can be two people
 _SHORTEST_SAMPLES = 3000  # one window of Wav2Lip's mel, and less than a syllable
 
 
@@ -45,14 +48,6 @@ class NoiseLevel:
     snr_db: float
 
 
-def open_table(path: str, required: Iterable[str]) -> Table:
-    table = read_table(path)
-    if missing := [name for name in required if name not in table.columns]:
-        found = ", ".join(table.columns)
-        raise InputError(*(f"{path} has no column '{name}'. Its columns are: {found}." for name in missing))
-    return table
-
-
 def attribute_columns(table: Table, kind: str) -> dict[str, str]:
     """Each attribute's full name and its column."""
     return {f"{kind}.{name}": name for name in table.columns if name not in _NOT_ATTRIBUTES[kind]}
@@ -72,21 +67,20 @@ def _identified(table: Table, column: str, problems: Problems) -> Iterator[tuple
 
 
 def _open(table: Table, row: Row, column: str) -> tuple[files.Source, bytes]:
-    if not row.values[column]:
-        raise InputError(f"{column} is blank. Give the file's path.")
-    path = files.absolute(row.values[column], files.parent(table.path))
+    path = table.file(row, column)
     data = files.read(path)
     return files.Source.of(path, data), data
 
 
 def read_faces(table: Table, exclude: Collection[str], limits: Limits, problems: Problems) -> dict[str, Face]:
     columns, found = attribute_columns(table, "face"), {}
+    merge_labels(table, (name for name in columns.values() if name not in _IDS))
     for face_id, row in _identified(table, "face_id", problems):
         if face_id in exclude:
             continue
         with problems.at(table.place(row)):
             source, data = _open(table, row, "image")
-            image = faces.decode(data, source.path)
+            image = faces.decode(data, source.path, most_pixels=limits.pixels)
             geometry = _given_geometry(row, image.size, (faces.scaled_width(image), faces.HEIGHT))
             attributes = {name: row.values[column] for name, column in columns.items()}
             found[face_id] = Face(source, geometry, attributes, table.place(row))
@@ -139,12 +133,13 @@ def _points(text: str, column: str, counts: tuple[int, ...], size: tuple[int, in
 
 def read_clips(table: Table, limits: Limits, problems: Problems) -> dict[str, Clip]:
     columns, found = attribute_columns(table, "clip"), {}
+    merge_labels(table, (name for name in columns.values() if name not in _IDS))
     for clip_id, row in _identified(table, "clip_id", problems):
         if not row.values["text"]:
             problems.append(f"{table.place(row)}: text is blank. Give the words that are spoken.")
         with problems.at(table.place(row)):
             source, data = _open(table, row, "audio")
-            pcm = _audible(data, source.path)
+            pcm = _audible(data, source.path, limits)
             samples = len(pcm)
             if samples < _SHORTEST_SAMPLES:
                 raise InputError(
@@ -159,7 +154,7 @@ def read_clips(table: Table, limits: Limits, problems: Problems) -> dict[str, Cl
 
 def read_noise(noise: Noise, clips: Iterable[Clip], limits: Limits) -> NoiseLevel:
     data = files.read(noise.file)
-    pcm = _audible(data, noise.file)
+    pcm = _audible(data, noise.file, limits)
     shortest = min((clip.samples for clip in clips), default=len(pcm))
     if audio.is_silent(pcm[:shortest]):
         raise InputError(
@@ -169,8 +164,8 @@ def read_noise(noise: Noise, clips: Iterable[Clip], limits: Limits) -> NoiseLeve
     return NoiseLevel(files.Source.of(noise.file, data), noise.snr_db)
 
 
-def _audible(data: bytes, path: str) -> np.ndarray:
-    pcm = audio.decode(data, path)
+def _audible(data: bytes, path: str, limits: Limits) -> np.ndarray:
+    pcm = audio.decode(data, path, longest_s=limits.clip_s)
     if audio.is_silent(pcm):
         raise InputError(f"{path} is silent. Replace it, or leave it out.")
     return pcm

@@ -1,5 +1,6 @@
 """Reading a study file, with errors that name the line."""
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +9,10 @@ import yaml
 from pydantic import ValidationError
 
 from avgrid import files
-from avgrid.errors import InputError
+from avgrid.errors import InputError, describe
+from avgrid.study.encoding import decode_text
+from avgrid.study.limits import study_file_limit
 from avgrid.study.spec import Study
-from avgrid.study.tables import decode_text
 
 
 class _Loader(yaml.SafeLoader):
@@ -42,23 +44,84 @@ for _tag, _pattern in {
 
 
 def load_study(path: str) -> Study:
-    loader = None
+    text = _read(path)
     try:
-        loader = _Loader(decode_text(files.read(path), path))
+        _check_expansion(text, path)
+        loader = _Loader(text)
         root = loader.get_single_node()
         given = loader.construct_document(root) if root else None
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        raise InputError(
-            f"{place}: {getattr(error, 'problem', 'this is not text')}. Correct the YAML."
-        ) from error
+        raise InputError(_explain_yaml(path, text, error)) from error
+    except (ValueError, KeyError, AttributeError, RecursionError) as error:  # such as `!!int ten`
+        raise InputError(f"{path}: a value cannot be read ({describe(error)}). Correct the YAML.") from error
     if not isinstance(given, dict):
         raise InputError(f"{path} is not a study. It needs at least the keys name, clips and models.")
     try:
         return Study.model_validate(given, context={"folder": files.parent(path)})
     except ValidationError as error:
         raise InputError(*(_explain(path, root, detail) for detail in error.errors())) from None
+
+
+def _read(path: str) -> str:
+    most = study_file_limit("AVGRID_MAX_STUDY_BYTES")
+    with files.open_input(path) as file:
+        if (size := file.seek(0, os.SEEK_END)) > most:
+            raise InputError(
+                f"{path} has {size:,} bytes, and the limit for a study file is {most:,}. "
+                "Check that it is the study, or raise AVGRID_MAX_STUDY_BYTES."
+            )
+        file.seek(0)
+        return decode_text(file.read(), path).replace("\r\n", "\n")
+
+
+def _check_expansion(text: str, path: str) -> None:
+    """Measure the study with its aliases written out, without building it: each line can double it."""
+    most_bytes, most_depth = map(study_file_limit, ("AVGRID_MAX_STUDY_BYTES", "AVGRID_MAX_STUDY_DEPTH"))
+    anchors: dict[str | None, tuple[int, int]] = {}  # the size and height of what each names
+    unclosed: list[tuple[str | None, int]] = []  # each collection's anchor, and the size before it
+    heights, size = [0], 0
+    for event in yaml.parse(text, _Loader):
+        place, height = f"{path}, line {event.start_mark.line + 1 if event.start_mark else 1}", 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, size))
+            heights.append(0)
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, before), height = unclosed.pop(), heights.pop() + 1
+            anchors[anchor] = size - before, height
+        elif isinstance(event, yaml.ScalarEvent):
+            anchors[event.anchor] = len(event.value) + 1, 0
+            size += len(event.value) + 1
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in unclosed):
+                raise InputError(f"{place}: *{event.anchor} lies within what it names. Remove it.")
+            added, height = anchors.get(event.anchor, (0, 0))
+            size += added
+        heights[-1] = max(heights[-1], height)
+        if len(unclosed) + height > most_depth:
+            raise InputError(
+                f"{place}: the study is nested more than {most_depth} deep. "
+                "Flatten it, or raise AVGRID_MAX_STUDY_DEPTH."
+            )
+        if size > most_bytes:
+            raise InputError(
+                f"{place}: with its aliases written out, the study has over {most_bytes:,} bytes. "
+                "Use fewer, or raise AVGRID_MAX_STUDY_BYTES."
+            )
+
+
+def _explain_yaml(path: str, text: str, error: yaml.YAMLError) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        return f"{path}, line {line}: this holds a control character. Remove it."
+    mark, remedy = error.problem_mark, "Correct the YAML."
+    if text[mark.index : mark.index + 1] == "\t":
+        remedy = "Use spaces, not tabs."
+    elif "escape" in str(error.problem):
+        remedy = "Write a Windows path without double quotes, or with forward slashes."
+    elif error.context_mark and error.context_mark.line != mark.line:
+        remedy = f"Correct the YAML, here or from line {error.context_mark.line + 1} on."
+    return f"{path}, line {mark.line + 1}: {error.problem}. {remedy}"
 
 
 def _explain(path: str, root: yaml.Node | None, detail: Any) -> str:

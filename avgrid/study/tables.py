@@ -1,21 +1,22 @@
 """The one reader of users' tables. Every value stays text: `001` is an id and `NA` is a word."""
 
-import codecs
-import csv
-import io
-import json
+import re
+import sys
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from avgrid import files
-from avgrid.errors import InputError, Problems, describe
+from avgrid.errors import InputError, Problems, suggestion
+from avgrid.study.paths import PathFinder
+from avgrid.study.records import Reading, Record, readings
 
-Records = Iterator[tuple[int, Sequence[Any]]]  # each record with its row number, the header first
+_MOST_PROBLEMS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     number: int  # as an editor or a spreadsheet shows it
     values: dict[str, str]  # trimmed; a blank is ""
@@ -24,116 +25,145 @@ class Row:
 @dataclass(frozen=True)
 class Table:
     path: str
-    columns: list[str]
+    columns: list[str]  # as `column_name` spells them
     rows: list[Row]
+    notes: list[str] = field(default_factory=list)  # what was assumed or changed, for the user to see
 
     def place(self, row: Row) -> str:
         return f"{self.path}, row {row.number}"
 
+    def file(self, row: Row, column: str) -> str:
+        """The full name of the file in a cell, which may have been written on another system."""
+        if not row.values[column]:
+            raise InputError(f"{column} is blank. Give the file's path.")
+        return self._finder.find(row.values[column])
 
-def decode_text(data: bytes, path: str) -> str:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
-
-
-def read_table(path: str) -> Table:
-    readers = {".csv": _csv, ".tsv": _tsv, ".xlsx": _xlsx, ".jsonl": _json_lines, ".parquet": _parquet}
-    if files.suffix(path) not in readers:
-        raise InputError(f"{path} is not a known kind of table. Its name must end in {', '.join(readers)}.")
-    records = [
-        (number, texts)
-        for number, values in readers[files.suffix(path)](files.read(path), path)
-        if any(texts := [_text(value) for value in values])
-    ]
-    if len(records) < 2:
-        raise InputError(f"{path} has no rows. It needs a header and at least one row.")
-    (header_row, header), *body = records
-    problems = Problems(
-        f"{path}, row {header_row}: the column '{name}' appears {count} times. Rename or remove the others."
-        for name, count in Counter(header).items()
-        if name and count > 1
-    )
-    rows = []
-    for number, values in body:
-        if any(values[len(header) :]) or len(values) < len(header):
-            problems.append(
-                f"{path}, row {number}: {len(values)} values under {len(header)} columns. "
-                "Give one value a column, and quote any that holds the separator."
-            )
-        rows.append(Row(number, {name: value for name, value in zip(header, values, strict=False) if name}))
-    problems.raise_any()
-    return Table(path, [name for name in header if name], rows)
+    @cached_property
+    def _finder(self) -> PathFinder:
+        return PathFinder(self.path, self.notes)
 
 
-def _text(value: Any) -> str:
-    if value is None or value != value:  # NaN is how data frames write a blank
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return json.dumps(value, default=str) if isinstance(value, list | dict) else str(value).strip()
+def column_name(name: str) -> str:
+    """`Skin Tone` and `skin-tone` as `skin_tone`. Headers and the names that users give meet in this form."""
+    visible = "".join(c for c in unicodedata.normalize("NFC", name) if unicodedata.category(c) != "Cf")
+    return re.sub(r"[\s-]+", "_", visible.strip().lower())
 
 
-def _csv(data: bytes, path: str) -> Records:
-    reader = csv.reader(io.StringIO(decode_text(data, path), newline=""), strict=True, skipinitialspace=True)
-    start = 1
-    try:
-        for values in reader:
-            yield start, values
-            start = reader.line_num + 1
-    except csv.Error as error:
+def open_table(path: str, required: Iterable[str]) -> Table:
+    """A table with the required columns. They also tell its header from a title, and pick its sheet."""
+    required = list(required)
+    with stream_table(path, required) as (table, rows):
+        require(table, required)
+        table.rows.extend(rows)
+    return table
+
+
+def read_table(path: str, expected: Iterable[str] = ()) -> Table:
+    """As `open_table`, but the expected columns may be missing."""
+    with stream_table(path, expected) as (table, rows):
+        table.rows.extend(rows)
+    return table
+
+
+def require(table: Table, names: Iterable[str]) -> None:
+    if missing := [name for name in names if column_name(name) not in table.columns]:
+        found = ", ".join(table.columns)
+        hints = {name: suggestion(column_name(name), table.columns) for name in missing}
         raise InputError(
-            f"{path}, row {start}: {error}. Wrap the value in quotes, and double each quote within it."
-        ) from error
+            *(
+                f"{table.path} has no column '{name}'. Its columns are: {found}."
+                + (f" {hint}" if hint.endswith("?") else "")
+                for name, hint in hints.items()
+            )
+        )
 
 
-def _tsv(data: bytes, path: str) -> Records:
-    # Common Voice leaves quotes unclosed, and CSV rules would swallow the rows after one.
-    for number, line in enumerate(io.StringIO(decode_text(data, path), newline=None), 1):
-        yield number, [_unquoted(value) for value in line.rstrip("\n").split("\t")]
+@contextmanager
+def stream_table(path: str, expected: Iterable[str] = ()) -> Iterator[tuple[Table, Iterator[Row]]]:
+    """A table without its rows, and the rows one by one. Faults in them are raised after the last."""
+    table = Table(path, [], [])
+    # `FaceID` is `face_id` too, where that is expected.
+    wanted = {name.replace("_", ""): name for name in map(column_name, expected)}
+    with readings(path, table.notes) as ways:
+        reading, header = _choose(ways, wanted, table)
+        names = [column_name(cell) for cell in header[1]]
+        names = [
+            name if (known := wanted.get(name.replace("_", ""), name)) in names else known for name in names
+        ]
+        Problems(
+            f"{path}, row {header[0] or 1}: the column '{name}' appears {count} times, "
+            "ignoring case and spaces. Rename or remove the others."
+            for name, count in Counter(names).items()
+            if name and count > 1
+        ).raise_any()
+        table.columns.extend(filter(None, names))
+        yield table, _rows(table, reading.records(header), header, names)
 
 
-def _unquoted(value: str) -> str:
-    inner = value[1:-1]
-    wrapped = len(value) > 1 and value[0] == value[-1] == '"' and '"' not in inner.replace('""', "")
-    return inner.replace('""', '"') if wrapped else value
+def _choose(ways: list[Reading], wanted: Collection[str], table: Table) -> tuple[Reading, Record]:
+    """The separator or sheet, and the header: where most of the wanted names are, and then what fits best."""
+    ways = [way for way in ways if way.head]
+    if not ways:
+        raise InputError(f"{table.path} has no rows. It needs a header and at least one row.")
+
+    def merit(way: Reading) -> tuple[float, ...]:
+        header = _header(way.head, wanted)
+        if way.sheet is not None:
+            return (_matches(header, wanted),)
+        widths = [len(values) for number, values in way.head if number >= header[0]]
+        fit = widths.count(len(header[1])) / len(widths)
+        return _matches(header, wanted), len(header[1]) > 1, -header[0], fit, len(header[1])
+
+    way = max(ways, key=merit)
+    header = _header(way.head, wanted)
+    if way.sheet is not None and len(ways) > 1:
+        table.notes.append(f"{table.path} has several sheets. Only '{way.sheet}' was read.")
+    if header is not way.head[0]:
+        table.notes.append(f"{table.path}: the header is row {header[0]}. What is above it was skipped.")
+    return way, header
 
 
-def _xlsx(data: bytes, path: str) -> Records:
-    import openpyxl
-
-    try:
-        sheet = openpyxl.load_workbook(io.BytesIO(data), data_only=True).worksheets[0]
-    except Exception as error:
-        raise InputError(f"{path} is not a workbook ({describe(error)}). Save it again as .xlsx.") from error
-    return enumerate(sheet.iter_rows(min_row=1, values_only=True), 1)
+def _matches(record: Record, wanted: Collection[str]) -> int:
+    return len({column_name(cell[:200]).replace("_", "") for cell in record[1]}.intersection(wanted))
 
 
-def _json_lines(data: bytes, path: str) -> Records:
-    objects = {}
-    for number, line in enumerate(decode_text(data, path).split("\n"), 1):
-        try:
-            if line.strip():
-                objects[number] = {**json.loads(line)}
-        except (ValueError, TypeError) as error:
-            raise InputError(
-                f"{path}, row {number}: this is not a JSON object. Put one on each line."
-            ) from error
-    columns = list(dict.fromkeys(name for found in objects.values() for name in found))
-    yield 1, columns
-    yield from ((number, [found.get(name) for name in columns]) for number, found in objects.items())
+def _header(head: list[Record], wanted: Collection[str]) -> Record:
+    best = max(head, key=lambda record: _matches(record, wanted))
+    if _matches(best, wanted):
+        return best
+    # Titles fill fewer cells than a header does, and than most rows do.
+    filled = [sum(map(bool, values)) for _, values in head]
+    usual = sorted(filled)[len(filled) // 2]
+    enough = max(min(usual, 2), usual // 2 + 1)
+    return next(record for record, count in zip(head, filled, strict=True) if count >= enough)
 
 
-def _parquet(data: bytes, path: str) -> Records:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        table = pq.ParquetFile(pa.BufferReader(data)).read()
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a parquet file ({describe(error)}). Write it again.") from error
-    yield 0, table.column_names
-    yield from enumerate(zip(*(column.to_pylist() for column in table.columns), strict=True), 1)
+def _rows(table: Table, records: Iterator[Record], header: Record, names: list[str]) -> Iterator[Row]:
+    while names and not names[-1]:
+        names = names[:-1]
+    width, unnamed = len(names), "" in names  # data frames write their index without a name
+    problems, faults, count, repeats = Problems(), 0, 0, 0
+    for number, values in records:
+        if number <= header[0] or not any(values):
+            continue
+        if width > 1 and values == header[1]:
+            repeats += 1
+        elif len(values) == width or (len(values) > width and not any(values[width:])):
+            # Labels and references recur in most rows of a large table, and are then held once.
+            found = dict(zip(names, map(sys.intern, values), strict=False))
+            if unnamed:
+                del found[""]
+            count += 1
+            yield Row(number, found)
+        elif (faults := faults + 1) <= _MOST_PROBLEMS:
+            problems.append(
+                f"{table.path}, row {number}: {len(values)} values under {width} columns. "
+                "Give one value a column, blank or not, and quote any that holds the separator."
+            )
+    if faults > _MOST_PROBLEMS:
+        problems.append(f"{table.path}: {faults - _MOST_PROBLEMS:,} more rows do not fit the header.")
+    problems.raise_any()
+    if not count:
+        raise InputError(f"{table.path} has no rows. It needs a header and at least one row.")
+    if repeats:
+        table.notes.append(f"{table.path}: skipped {repeats:,} rows that repeat the header.")

@@ -1,0 +1,62 @@
+"""Labels as people type them: one group under several spellings, and several ways to say there is none."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from avgrid.study.tables import Table
+
+# What R, pandas, SQL and spreadsheets write for a missing value. `None` is often a real answer, and stays.
+_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
+_INVISIBLE = re.compile(r"[\s\u200b\u2060\ufeff]+")
+_SHOWN = 5
+
+
+def label_key(label: str) -> str:
+    """What two spellings of one label share."""
+    return _INVISIBLE.sub("", unicodedata.normalize("NFC", label)).casefold()
+
+
+def merge_labels(table: Table, columns: Iterable[str]) -> None:
+    """Give each group its commonest spelling and each missing label a blank, in place and with notes.
+
+    For attributes only: ids, paths and transcripts must stay as they are.
+    """
+    blanks = []
+    for column in dict.fromkeys(columns):
+        counts = Counter(row.values[column] for row in table.rows)
+        spellings = defaultdict(list)
+        for label, _ in counts.most_common():
+            spellings[label_key(label)].append(label)
+        missing = [label for key in _missing_keys(spellings) for label in spellings.pop(key)]
+        merged = [labels for labels in spellings.values() if len(labels) > 1]
+        changes = {label: labels[0] for labels in merged for label in labels[1:]}
+        changes |= {label: "" for label in missing if label}
+        for row in table.rows if changes else ():
+            row.values[column] = changes.get(row.values[column], row.values[column])
+        if merged:
+            shown = "; ".join(" = ".join(f"'{label}'" for label in labels) for labels in merged[:_SHOWN])
+            table.notes.append(
+                f"{table.path}: in {column}, labels that differ only in case or spaces are one group: "
+                f"{shown}{'; …' if len(merged) > _SHOWN else ''}."
+            )
+        if words := ", ".join(f"'{label}'" for label in missing if label_key(label)):
+            table.notes.append(
+                f"{table.path}: in {column}, {words} counts as blank. If it names a group, spell it out."
+            )
+        if missing:
+            first = next(row.number for row in table.rows if not row.values[column])
+            blanks.append(f"{column} in {sum(counts[label] for label in missing):,} (first in row {first})")
+    if blanks:
+        table.notes.append(
+            f"{table.path}: a row with a blank label is left out of that comparison only. "
+            f"Of {len(table.rows):,} rows, these are blank: {', '.join(blanks)}."
+        )
+
+
+def _missing_keys(spellings: dict[str, list[str]]) -> list[str]:
+    others = [labels[0] for key, labels in spellings.items() if key and key not in _MISSING]
+    # Among EU and AS, or US and ZA, NA is North America or Namibia.
+    codes = others and all(re.fullmatch("[A-Z]{2}", label) for label in others)
+    return [key for key in spellings if not key or (key in _MISSING and not (codes and key == "na"))]

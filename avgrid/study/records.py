@@ -1,0 +1,250 @@
+"""Each kind of table file as a stream of records of text, before anything is known to be a header."""
+
+import csv
+import datetime
+import io
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, BinaryIO
+
+from avgrid import files
+from avgrid.errors import InputError, describe
+from avgrid.study.encoding import detect_encoding
+
+Record = tuple[int, list[str]]  # a row's number, and its trimmed values
+Lines = Callable[[], Iterator[str]]  # each call starts again at the top
+HEAD_ROWS = 60  # in which a header is looked for
+
+_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
+_EXCEL_HINT = re.compile(r'"?sep=."?', re.IGNORECASE)
+# The default refuses a value of 128 KiB, which a model that repeats itself can write.
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to read a file: a sheet of a workbook, or text under one separator."""
+
+    head: list[Record]
+    records: Callable[[Record], Iterator[Record]]  # all of them, given the header
+    sheet: str | None = None
+
+
+@contextmanager
+def readings(path: str, notes: list[str]) -> Iterator[list[Reading]]:
+    """The ways to read a file, the likeliest first."""
+    suffix = files.suffix(path)
+    if suffix not in _KINDS:
+        raise InputError(
+            f"{path} is not a known kind of table. Save it as .csv, .tsv, .xlsx, .jsonl or .parquet."
+        )
+    with files.open_input(path) as file:
+        yield _KINDS[suffix](file, path, notes)
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    if value is None or value != value:  # NaN is how data frames write a blank
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
+    return json.dumps(value, default=str) if isinstance(value, bool | list | dict) else str(value)
+
+
+def _head(records: Iterable[Record]) -> list[Record]:
+    return list(islice((record for record in records if any(record[1])), HEAD_ROWS))
+
+
+def _reading(records: Callable[[], Iterator[Record]], sheet: str | None = None) -> Reading:
+    return Reading(_head(records()), lambda header: records(), sheet)
+
+
+def _lines(file: BinaryIO, path: str, notes: list[str]) -> Lines:
+    encoding = detect_encoding(file, path, notes)
+
+    def lines() -> Iterator[str]:
+        file.seek(0)
+        text = io.TextIOWrapper(file, encoding)
+        try:
+            for line in text:
+                yield line.lstrip("\ufeff")  # files that were joined have a mark each
+        finally:
+            if not file.closed:
+                text.detach()  # or it would close the file
+
+    return lines
+
+
+def _delimited(separators: str, file: BinaryIO, path: str, notes: list[str]) -> list[Reading]:
+    lines = _lines(file, path, notes)
+    top = list(islice(lines(), 20 * HEAD_ROWS))
+    if top and _EXCEL_HINT.match(top[0]):
+        top[0] = "\n"
+    found = []
+    for separator in separators:
+        if separator == "\t":
+            head = _head(_split(top, unwrap=True))
+            found.append(Reading(head, partial(_tab_separated, lines, path)))
+        else:
+            head = _head(_parsed(top, separator, path, strict=False))
+            found.append(Reading(head, partial(_below, lines, separator, path)))
+    return found
+
+
+def _below(lines: Lines, separator: str, path: str, header: Record) -> Iterator[Record]:
+    """From the header on, because a title need not keep the rules of quoting."""
+    return _parsed(islice(lines(), header[0] - 1, None), separator, path, first=header[0])
+
+
+def _parsed(
+    lines: Iterable[str], separator: str, path: str, *, first: int = 1, strict: bool = True
+) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=True)
+    number = first
+    try:
+        for values in reader:
+            yield number, [value.strip() for value in values]
+            number = first + reader.line_num
+    except csv.Error as error:
+        if strict:
+            raise InputError(
+                f"{path}, row {number}: a quote is out of place or never closed ({error}). "
+                "Wrap the whole value in quotes, and double each quote within it."
+            ) from error
+
+
+def _tab_separated(lines: Lines, path: str, header: Record) -> Iterator[Record]:
+    """Common Voice leaves quotes unclosed, and CSV's rules would swallow the rows after one.
+
+    So a line is a row, unless only those rules make the rows fit the header.
+    """
+    width, ragged, bare_quotes = len(header[1]), False, False
+    for line in islice(lines(), header[0], None):
+        ragged = ragged or (line.count("\t") + 1 != width and not line.isspace())
+        if not bare_quotes and '"' in line:
+            bare_quotes = any('"' in v and not _QUOTED.fullmatch(v.strip()) for v in line.split("\t"))
+    if ragged and bare_quotes:
+        try:
+            if all(len(values) == width for _, values in _below(lines, "\t", path, header) if any(values)):
+                return _below(lines, "\t", path, header)
+        except InputError:
+            pass
+    return _split(lines(), unwrap=not bare_quotes)
+
+
+def _split(lines: Iterable[str], *, unwrap: bool) -> Iterator[Record]:
+    """Without `unwrap`, a sentence in quotes keeps them, unless doubled ones within show a CSV writer."""
+    for number, line in enumerate(lines, 1):
+        values = [value.strip() for value in line.split("\t")]
+        if '"' in line:
+            values = [
+                v[1:-1].replace('""', '"').strip() if (unwrap or '""' in v) and _QUOTED.fullmatch(v) else v
+                for v in values
+            ]
+        yield number, values
+
+
+def _workbook(file: BinaryIO, path: str, notes: list[str]) -> list[Reading]:
+    import openpyxl
+
+    @contextmanager
+    def guarded() -> Iterator[None]:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it drops
+                yield
+        except Exception as error:
+            raise InputError(
+                f"{path} is not a workbook, or is damaged ({describe(error)}). Save it again as .xlsx."
+            ) from error
+
+    def records(sheet: Any) -> Iterator[Record]:
+        sheet.reset_dimensions()  # some programs declare a wrong size, which would cut the rows short
+        rows, width = enumerate(sheet.iter_rows(), 1), 0
+        while True:
+            with guarded():
+                some = [(number, [_shown(cell) for cell in cells]) for number, cells in islice(rows, 256)]
+            if not some:
+                return
+            for number, values in some:
+                while values and not values[-1]:
+                    values.pop()
+                width = max(width, len(values))
+                yield number, values + [""] * (width - len(values))
+
+    with guarded():
+        sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+    sheets.sort(key=lambda sheet: sheet.sheet_state != "visible")
+    return [_reading(partial(records, sheet), sheet.title) for sheet in sheets]
+
+
+def _shown(cell: Any) -> str:
+    """A spreadsheet stores the id 001 as 1, with the format 000."""
+    text = as_text(cell.value)
+    if cell.data_type == "n" and text.isdigit() and set(cell.number_format) == {"0"}:
+        return text.zfill(len(cell.number_format))
+    return text
+
+
+def _json_lines(file: BinaryIO, path: str, notes: list[str]) -> list[Reading]:
+    lines = _lines(file, path, notes)
+
+    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, line in enumerate(lines(), 1):
+            try:
+                if line.strip():
+                    yield number, {**json.loads(line)}
+            except (ValueError, TypeError, RecursionError) as error:
+                raise InputError(
+                    f"{path}, row {number}: this is not a JSON object. Put one on each line."
+                ) from error
+
+    columns = list(dict.fromkeys(name for _, found in objects() for name in found))
+    return _named(
+        columns, lambda: ((n, [as_text(found.get(name)) for name in columns]) for n, found in objects())
+    )
+
+
+def _parquet(file: BinaryIO, path: str, notes: list[str]) -> list[Reading]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def records() -> Iterator[Record]:
+        number = 1
+        try:
+            source = pq.ParquetFile(file)
+            yield 0, source.schema_arrow.names
+            for batch in source.iter_batches(4096, use_threads=False):
+                columns = [map(as_text, column.to_pylist()) for column in batch.columns]
+                yield from enumerate(map(list, zip(*columns, strict=True)), number)
+                number += len(batch)
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise InputError(f"{path} is not a parquet file ({describe(error)}). Write it again.") from error
+
+    return _named(next(records())[1], records)
+
+
+def _named(columns: list[str], records: Callable[[], Iterator[Record]]) -> list[Reading]:
+    """A file that names its columns has no header to look for."""
+    return [Reading([(0, columns)] if columns else [], lambda header: records())]
+
+
+_KINDS: dict[str, Callable[[BinaryIO, str, list[str]], list[Reading]]] = {
+    ".csv": partial(_delimited, ",;\t|"),
+    ".tsv": partial(_delimited, "\t,;|"),
+    ".txt": partial(_delimited, "\t,;|"),
+    ".xlsx": _workbook,
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".parquet": _parquet,
+}
