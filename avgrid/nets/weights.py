@@ -31,7 +31,9 @@ def read_state(path: str, *, torchscript: bool = False) -> dict[str, Tensor]:
         ) from error
     if isinstance(state, Mapping):
         state = state.get("state_dict", state)
-    if not isinstance(state, Mapping) or not all(isinstance(value, Tensor) for value in state.values()):
+    if not isinstance(state, Mapping) or not all(
+        isinstance(name, str) and isinstance(value, Tensor) for name, value in state.items()
+    ):
         raise CheckpointError("it holds no state dict")
     return {name.removeprefix("module.").removeprefix("model."): value for name, value in state.items()}
 

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import torch
+
+from avgrid.nets import decoding
+from avgrid.nets.decoding import END, decode
+from avgrid.nets.flamingo import WhisperFlamingo
+from support import weights
+
+GOLDEN = weights.golden("whisper_flamingo_tiny")
+TOKENS = weights.golden_json("whisper_tokens")
+MEL, CROPS = (torch.from_numpy(GOLDEN[name])[None] for name in ("mel", "roi"))
+ENGLISH = 50259
+
+
+def tiny(end_scale=1.0):
+    state = dict(weights.state("whisper_flamingo_tiny_keys"))
+    embedding = state["decoder.token_embedding.weight"] = state["decoder.token_embedding.weight"].clone()
+    embedding[END] *= end_scale
+    return WhisperFlamingo.from_state(state)
+
+
+@pytest.fixture(scope="module")
+def varied():
+    """A network, a sound and eight videos whose transcripts differ and end at different steps."""
+    net = tiny(-2.2)
+    features = 8 * torch.randn(8, 1, 128, generator=torch.Generator().manual_seed(0))
+    features = features + torch.from_numpy(GOLDEN["video_features"])
+    return net, net.hear(MEL), [block.gated_x_attn.remember(features) for block in net.decoder.blocks]
+
+
+def one_of(video, row):
+    return [(keys[row, None], values[row, None]) for keys, values in video]
+
+
+def slow_search(net, audio, video, width, limit):
+    """Whisper's beam search, one hypothesis at a time and with no cache."""
+    live, ended = [([], 0.0)], []
+    for step in range(limit):
+        proposals = []
+        for tokens, total in live:
+            states = net.decoder(torch.tensor([TOKENS["prompt"] + tokens]), audio, video)[0]
+            logits = net.decoder.logits(states[0, -1])
+            logits[TOKENS["suppress_always"] + ([] if step else TOKENS["suppress_first_step"])] = -torch.inf
+            scores, choices = (part.tolist() for part in logits.log_softmax(0).topk(width + 1))
+            proposals += [(total + s, tokens, choice) for s, choice in zip(scores, choices, strict=True)]
+        live = []
+        for total, tokens, choice in sorted(proposals, reverse=True):
+            if len(live) < width:
+                (ended if choice == END else live).append((tokens + [choice] * (choice != END), total))
+        if len(ended) >= width:
+            break
+    return max((ended + live)[:width], key=lambda found: found[1] / len(found[0]))
+
+
+def test_suppressed_tokens_are_the_originals():
+    assert list(decoding._NEVER) == TOKENS["suppress_always"]
+    assert list(decoding._NEVER_FIRST) == TOKENS["suppress_first_step"]
+
+
+@pytest.mark.parametrize("case", weights.golden_json("whisper_flamingo_tiny_decode"))
+def test_tokens_match_the_original(case):
+    net, limit = tiny(case["eot_row_scale"]), case["max_new_tokens"]
+    (best,) = decode(net, net.hear(MEL), net.watch(CROPS), ENGLISH, case["beam_size"] or 1, limit)
+    assert best.tokens == case["tokens"]
+    assert best.finished == (len(best.tokens) < limit)
+    assert best.log_probability / (len(best.tokens) + 1) == pytest.approx(case["avg_logprob"], abs=1e-4)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_batch_gives_each_face_the_tokens_that_it_gets_alone_and_without_a_cache(varied, width):
+    net, audio, video = varied
+    together = decode(net, audio, video, ENGLISH, width, 10)
+    # Rows must leave the batch at different times, or this would not test their leaving.
+    assert len({len(best.tokens) for best in together}) >= 3
+    assert {best.finished for best in together} == {True, False}
+    for row, best in enumerate(together):
+        (alone,) = decode(net, audio, one_of(video, row), ENGLISH, width, 10)
+        tokens, total = slow_search(net, audio, one_of(video, row), width, 10)
+        assert best.tokens == alone.tokens == tokens
+        assert best.log_probability == pytest.approx(total, abs=1e-3)
+
+
+def test_a_batch_of_videos_is_encoded_as_each_is_alone():
+    net = tiny()
+    crops = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (3, 6, 96, 96), dtype=np.uint8))
+    together = net.watch(crops)
+    for row in range(3):
+        torch.testing.assert_close(one_of(together, row), net.watch(crops[row, None]), atol=1e-4, rtol=0)
+
+
+def test_nan_is_not_turned_into_a_transcript():
+    net = tiny(torch.nan)
+    with pytest.raises(FloatingPointError):
+        decode(net, net.hear(MEL), None, ENGLISH, 1, 3)
