@@ -1,0 +1,153 @@
+"""The only module that imports vLLM: an engine that contacts nothing, and is built anew after a fault."""
+
+import contextlib
+import dataclasses
+import gc
+import inspect
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from avgrid.errors import InputError, describe, suggestion
+from avgrid.models.base import Answer
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_NO_STATISTICS = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+_UNLESS_SET = {
+    # Otherwise vLLM finds its address with a socket aimed at a public server, and listens there.
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+    # In the worker's own process, the engine schedules repeatably and cannot outlive it holding a GPU.
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_LOGGING_LEVEL": "WARNING",
+}
+_FAULTS_IN_A_ROW = 12  # finding one bad cell among 1,024 by halving takes 11
+
+
+@dataclass(frozen=True)
+class Call:
+    prompt: dict[str, Any]  # as `LLM.generate` takes it
+    sampling: dict[str, Any]  # arguments of `SamplingParams`
+    json_schema: dict[str, Any] | None = None
+    adapter: str | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    answer: Answer
+    tokens: Sequence[int] = ()
+
+
+class Engine:
+    def __init__(self, options: Mapping[str, Any], device: str, adapters: Mapping[str, str] = {}) -> None:
+        os.environ.update(_UNLESS_SET | dict(os.environ) | _NO_STATISTICS)  # before vLLM reads them
+        from vllm import LLM, EngineArgs
+        from vllm.lora.request import LoRARequest
+        from vllm.platforms import current_platform
+
+        known = {field.name for field in dataclasses.fields(EngineArgs)} | {
+            *inspect.signature(LLM).parameters
+        } - {"kwargs"}
+        if unknown := [name for name in options if name not in known]:
+            raise InputError(
+                *(f"vLLM has no option '{name}' for `engine`. {_nearest(name, known)}" for name in unknown)
+            )
+        if device == "cpu" and not current_platform.is_cpu():
+            raise InputError(
+                "this build of vLLM needs a GPU, and the worker has none. "
+                "Run it on a machine with one, or use `type: transformers` or `type: whisper`."
+            )
+        self._options = dict(options)
+        self._adapters = {
+            name: LoRARequest(name, number, folder)
+            for number, (name, folder) in enumerate(adapters.items(), 1)
+        }
+        self._faults: list[str] = []
+        self._llm: Any = None
+        self._start()
+
+    def _start(self) -> None:
+        from vllm import LLM
+
+        self._llm = LLM(**self._options)
+
+    def close(self) -> None:
+        """Give back the engine's memory. The next call builds another."""
+        llm, self._llm = self._llm, None
+        if llm is not None:
+            with contextlib.suppress(Exception):  # it may be broken in any way
+                llm.llm_engine.engine_core.shutdown()
+
+    def generate(self, calls: Sequence[Call]) -> list[Reply]:
+        """A call that vLLM turns down fails alone. A fault in the engine is raised."""
+        if len(self._faults) >= _FAULTS_IN_A_ROW:
+            raise RuntimeError(
+                f"vLLM failed {len(self._faults)} times in a row, first with {self._faults[0]}"
+            )
+        try:
+            if self._llm is None:
+                gc.collect()
+                self._start()
+            errors = [self._enqueue(call) for call in calls]
+            outputs = self._llm.wait_for_completion(use_tqdm=False)  # in the order of their calls
+            if len(outputs) != errors.count(None):
+                raise RuntimeError(f"vLLM gave {len(outputs)} answers to {errors.count(None)} requests")
+        except Exception as error:
+            # It would keep the failed requests, and hang or mix their outputs into the next call's.
+            self._faults.append(describe(error))
+            self.close()
+            raise
+        self._faults.clear()
+        return [
+            _failed(error) if error else _reply(outputs.pop(0), call.sampling["max_tokens"])
+            for call, error in zip(calls, errors, strict=True)
+        ]
+
+    def _enqueue(self, call: Call) -> str | None:
+        from vllm.exceptions import VLLMClientError
+        from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+
+        try:
+            schema = None if call.json_schema is None else StructuredOutputsParams(json=call.json_schema)
+            self._llm.enqueue(
+                call.prompt,
+                SamplingParams(**call.sampling, structured_outputs=schema),
+                lora_request=self._adapters[call.adapter] if call.adapter else None,
+                use_tqdm=False,
+                tokenization_kwargs={"add_special_tokens": False},  # the template has written them
+            )
+        except (VLLMClientError, ValueError) as error:  # raised while preparing it, before the engine has it
+            return describe(error)
+        return None
+
+
+def _nearest(name: str, known: set[str]) -> str:
+    offer = suggestion(name, known)
+    return offer if offer.endswith("?") else "See vLLM's list of engine arguments."  # there are hundreds
+
+
+def _failed(error: str) -> Reply:
+    return Reply(Answer(status="failed", error=error))
+
+
+def _reply(output: Any, max_tokens: int) -> Reply:
+    (reply,) = output.outputs
+    read, written = len(output.prompt_token_ids), len(reply.token_ids)
+    if reply.finish_reason not in ("stop", "length"):
+        return _failed(f"vLLM ended the answer with '{reply.finish_reason}'")
+    if reply.finish_reason == "length" and written < max_tokens:
+        # Not the model's behaviour: scoring it would charge longer clips and larger pictures with errors.
+        return _failed(
+            f"a prompt of {read} tokens left room for only {written} more. Raise `max_model_len` in `engine`."
+        )
+    answer = Answer(
+        reply.text.strip(),
+        "ok" if reply.finish_reason == "stop" else "truncated",
+        finish_reason=reply.finish_reason,
+        input_tokens=read,
+        output_tokens=written,
+    )
+    return Reply(answer, reply.token_ids)
