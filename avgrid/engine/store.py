@@ -26,6 +26,7 @@ SCHEMA = pa.schema(
         column("output_tokens", pa.int64(), "As billed, thinking included."),
         column("cost_usd", pa.float64(), "At the study's prices when the call was made."),
         column("latency_s", pa.float64(), "Of the call that gave the answer."),
+        column("language", pa.string(), "The code of the language that a recogniser detected."),
     ]
 )
 
@@ -44,6 +45,7 @@ class Stored(NamedTuple):
     output_tokens: int | None = None
     cost_usd: float | None = None
     latency_s: float | None = None
+    language: str | None = None
 
     @classmethod
     def of(cls, key: str, answer: Answer) -> "Stored":

@@ -1,0 +1,88 @@
+"""Ending a run early and in good order: on Ctrl-C, on SIGTERM, or when another driver has its folder.
+
+Signals are the process's, and so is this state. A stage polls `reason`, commits what is finished, and
+returns. The run then raises what was asked for.
+"""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_causes: list[BaseException] = []  # not an Event: a signal handler must take no lock
+
+
+class RunStopped(Exception):
+    """A run could not go on. Its answers are kept, and the same command resumes it."""
+
+
+def reason() -> str | None:
+    """Why no more work is to be started, if so."""
+    return str(_causes[0]) if _causes else None
+
+
+def request(cause: BaseException) -> None:
+    _causes.append(cause)
+
+
+def check() -> None:
+    if _causes:
+        raise _causes[0]
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """For the length of a run, SIGTERM acts as Ctrl-C does."""
+    try:
+        with _handling(_raise):
+            yield
+    finally:
+        _causes.clear()
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """The first signal only asks the stages to end, and is raised after the block. A second does not wait."""
+
+    def ask(number: int, frame: Any) -> None:
+        if any(isinstance(cause, KeyboardInterrupt) for cause in _causes):
+            _raise(number, frame)
+        request(_interrupt(number))
+
+    with _handling(ask):
+        yield
+    check()
+
+
+@contextmanager
+def handlers_kept() -> Iterator[None]:
+    """Undo the block's changes to the signal handlers. Ray's would exit on SIGTERM at once."""
+    before = {number: signal.getsignal(number) for number in _SIGNALS} if _in_main_thread() else {}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+@contextmanager
+def _handling(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    with handlers_kept():
+        for number in _SIGNALS if _in_main_thread() else ():
+            if signal.getsignal(number) != signal.SIG_IGN:  # a shell shields background jobs from Ctrl-C
+                signal.signal(number, handler)
+        yield
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _interrupt(number: int) -> KeyboardInterrupt:
+    return KeyboardInterrupt(f"interrupted by {signal.Signals(number).name}")
+
+
+def _raise(number: int, frame: Any) -> None:
+    raise _interrupt(number)
