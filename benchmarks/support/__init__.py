@@ -1,0 +1,60 @@
+"""What benchmarks are written with. Importing this loads nothing heavy."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+class Unavailable(Exception):
+    """This host cannot run the benchmark. The message says what it lacks."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path  # the benchmark's own. With --keep, it still holds what an earlier run left
+    smoke: bool = False
+    settings: dict[str, str] = field(default_factory=dict)
+
+    def size(self, name: str, full: Any, smoke: Any) -> Any:
+        """A number or a word, which `--set name=value` replaces."""
+        if name in self.settings:
+            return type(full)(self.settings[name])
+        return smoke if self.smoke else full
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One measurement. Its target bounds `value / baseline`, or `value` if there is no baseline."""
+
+    work: str
+    value: float
+    unit: str
+    beside: str | None = None  # what the baseline is
+    baseline: float | None = None  # in the same unit
+    at_least: float | None = None
+    at_most: float | None = None
+    note: str = ""
+
+    @property
+    def ratio(self) -> float | None:
+        return None if self.baseline is None else self.value / self.baseline
+
+    @property
+    def met(self) -> bool | None:
+        if self.at_least is None and self.at_most is None:
+            return None
+        judged = self.value if self.ratio is None else self.ratio
+        return (self.at_least is None or judged >= self.at_least) and (
+            self.at_most is None or judged <= self.at_most
+        )
+
+
+def timed(work: Callable[[], Result]) -> tuple[float, Result]:
+    """Wall seconds, and what `work` returned."""
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
