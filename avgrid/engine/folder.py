@@ -40,6 +40,7 @@ class StageRecord(BaseModel):
     name: str
     identity: dict[str, Any]
     inputs: list[str]
+    task: str = "transcribe"
     prompt: str | None
     upstream: str | None
     cells: int
@@ -56,7 +57,8 @@ class Record(BaseModel):
     pins: dict[str, str]
     detections: dict[str, Any]
     faces: str | None
-    clips: str
+    clips: str | None
+    samples: str | None = None
     stages: list[StageRecord]
     notes: list[str]
 
@@ -128,6 +130,14 @@ class RunFolder:
             {"clip_id": name, "sha256": clip.audio.sha256, "reference": clip.text, **clip.attributes}
             for name, clip in materials.clips.items()
         ]
+        samples = [
+            {"sample_id": name, "sha256": sample.content, "reference": sample.text, **sample.attributes}
+            for name, sample in materials.samples.items()
+        ]
+        tables = {
+            kind: manifest.write_part(path, "inputs", [pa.Table.from_pylist(rows)]) if rows else None
+            for kind, rows in (("faces", faces), ("clips", clips), ("samples", samples))
+        }
         sources = [level.audio for level in materials.noises.values() if level]
         sources += [lipsync.checkpoint for lipsync in materials.lipsync.values()]
         record = Record(
@@ -137,8 +147,9 @@ class RunFolder:
             hashes={source.path: source.sha256 for source in sources},
             pins=design.pins,
             detections=design.detections,
-            faces=manifest.write_part(path, "inputs", [pa.Table.from_pylist(faces)]) if faces else None,
-            clips=manifest.write_part(path, "inputs", [pa.Table.from_pylist(clips)]),
+            faces=tables["faces"],
+            clips=tables["clips"],
+            samples=tables["samples"],
             stages=[],
             notes=design.notes,
         )
@@ -183,6 +194,7 @@ class RunFolder:
             name=stage.name,
             identity=stage.identity,
             inputs=sorted(stage.inputs),
+            task=stage.task,
             prompt=stage.prompt,
             upstream=stage.upstream.name if stage.upstream else None,
             cells=grid.count_cells(stage, design.materials),
@@ -197,14 +209,19 @@ class RunFolder:
             for cell, found in zip(manifest.cells(block.table), block.answers, strict=True):
                 if cell.video != NO_VIDEO:  # the cells without a face come first
                     return transcripts
-                if found and found.settled and cell.clip_id and not cell.repeat:
-                    transcripts[cell.clip_id, cell.noise] = found.answer or ""
+                if found and found.settled and not cell.repeat:
+                    transcripts[cell.clip_id or cell.sample_id or "", cell.noise] = found.answer or ""
         return transcripts
 
     def _save(self) -> None:
         record = self.record
         files.write(files.join(self.path, "run.json"), record.model_dump_json(indent=1).encode())
-        current = {record.faces, record.clips, *(name for stage in record.stages for name in stage.manifest)}
+        current = {
+            record.faces,
+            record.clips,
+            record.samples,
+            *(name for stage in record.stages for name in stage.manifest),
+        }
         for folder in ("inputs", "manifest"):
             for name in files.listing(files.join(self.path, folder)):
                 # Only names that write_part could have made, in case a user keeps files here.

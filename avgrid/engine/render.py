@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from avgrid import files
+from avgrid.engine.render_samples import sample_requests
 from avgrid.models.base import MOVING, Request
 from avgrid.stimuli import audio, checkpoints, faces, mouth, noise, video
 from avgrid.study import grid
-from avgrid.study.design import Materials
 from avgrid.study.grid import Cell
+from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
 
 if TYPE_CHECKING:
@@ -109,11 +110,23 @@ class Renderer:
 
     def requests(self, cells: Sequence[Cell], motion: Motion | None) -> list[Request]:
         """The requests for cells that differ only in their noise and repeat."""
+        if cells[0].sample_id is not None:
+            media = sample_requests(self._stage, self._media.materials, self._media.pcm, cells)
+        else:
+            media = self._of_clip(cells, motion)
+        return [
+            dataclasses.replace(
+                request, text=cell.prompt, repeat=cell.repeat, json_schema=self._stage.json_schema
+            )
+            for cell, request in zip(cells, media, strict=True)
+        ]
+
+    def _of_clip(self, cells: Sequence[Cell], motion: Motion | None) -> list[Request]:
         picture = self._picture(cells[0], motion)
         requests = []
         for cell in cells:
-            request = dataclasses.replace(picture, text=cell.prompt, repeat=cell.repeat)
-            if self._stage.hears:
+            request = picture
+            if self._stage.hears and cell.clip_id is not None:
                 key, samples, track = self._sound(cell.clip_id, cell.noise, picture.video is not None)
                 # A model of video files gets plain audio in the cells that have no video.
                 plain = samples if "audio" in self._stage.inputs or picture.video is None else None

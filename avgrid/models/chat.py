@@ -66,7 +66,7 @@ class Chat:
         return Answer(text, "truncated" if end is None else "ok")
 
     def _conversation(self, request: Request) -> list[dict[str, Any]]:
-        pictures = [] if request.image is None else [request.image]
+        pictures = [image for image in (request.image, request.image2) if image is not None]
         if request.frames is not None:
             count = min(self._max_frames, len(request.frames))
             pictures += list(

@@ -63,6 +63,13 @@ class HubModel(Pretrained):
             return {"audio"}
         return {"text", *(self._encoders() if self.inputs is None else self.inputs)}
 
+    def accepts(self) -> Set[Input]:
+        inputs = self.consumes()
+        return inputs | {"frames"} if self.inputs is None and "image" in inputs else inputs
+
+    def most_frames(self) -> int:
+        return self.max_frames
+
     def longest_audio_s(self) -> float | None:
         return None if self._is_ctc() else self.max_audio_s
 

@@ -4,12 +4,12 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, field_validator
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo, field_validator
 
 from avgrid.errors import describe, suggestion
 from avgrid.models.base import Model
 from avgrid.settings import Settings
-from avgrid.tasks.transcribe import CASCADE_PROMPT, TRANSCRIPT
+from avgrid.tasks.transcribe import TRANSCRIPT
 
 ENTRY_POINT_GROUP = "avgrid.models"
 BUILT_IN = {
@@ -50,13 +50,13 @@ class Cascade(Settings):
     """The model that listens: its settings, or the name of another model of the study."""
     second: _Part
     """The model that reads the transcript and sees the face. It gets no sound."""
-    prompt: str = Field(CASCADE_PROMPT)
-    """What the second model is asked."""
+    prompt: str | None = None
+    """What the second model is asked. The default depends on the task."""
 
     @field_validator("prompt")
     @classmethod
-    def _has_a_place_for_the_transcript(cls, prompt: str) -> str:
-        if TRANSCRIPT not in prompt:
+    def _has_a_place_for_the_transcript(cls, prompt: str | None) -> str | None:
+        if prompt is not None and TRANSCRIPT not in prompt:
             raise ValueError(f"put {TRANSCRIPT} where the first model's words should go.")
         return prompt
 

@@ -1,37 +1,25 @@
 """A study made ready to run: all of it validated, and every file and model pinned to its content."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.hub import Pins
 from avgrid.models.base import MOVING
-from avgrid.stimuli import checkpoints
+from avgrid.stimuli import checkpoints, footage, lips
 from avgrid.stimuli.audio import RATE_HZ
 from avgrid.stimuli.detect import Detector, DetectorSettings
 from avgrid.study import attributes, inputs
-from avgrid.study.inputs import Clip, Face, NoiseLevel
+from avgrid.study.gather import gather
+from avgrid.study.grid import count_cells
 from avgrid.study.load import load_study
-from avgrid.study.locate import Detections, locate
+from avgrid.study.locate import Detections, group_of, locate
+from avgrid.study.materials import LipSyncer
+from avgrid.study.materials import Materials as Materials
 from avgrid.study.pilot import pilot_faces
+from avgrid.study.samples import picture_input
 from avgrid.study.spec import LipSyncVideo, Study
 from avgrid.study.stages import Stage, list_stages
-
-
-@dataclass(frozen=True)
-class LipSyncer:
-    checkpoint: files.Source
-    precision: str
-
-
-@dataclass
-class Materials:
-    """What stimuli are made from. Every worker gets a copy."""
-
-    faces: dict[str, Face] = field(default_factory=dict)
-    clips: dict[str, Clip] = field(default_factory=dict)
-    noises: dict[str, NoiseLevel | None] = field(default_factory=dict)
-    lipsync: dict[str, LipSyncer] = field(default_factory=dict)  # other video conditions are stills
 
 
 @dataclass(frozen=True)
@@ -55,64 +43,90 @@ def prepare(
 
     A resumed run passes the hub commits and face detections that it has on record.
     """
-    study = load_study(path)
-    pins, detections = dict(pins or {}), dict(detections or {})
-    problems, materials = Problems(), Materials()
-    known = _read_tables(study, materials, problems, path)
+    return design_study(load_study(path), path, pins, detections, faces_per_group=faces_per_group)
+
+
+def design_study(
+    study: Study,
+    path: str,
+    pins: Pins | None,
+    detections: Detections | None,
+    *,
+    faces_per_group: int | None = None,
+) -> Design:
+    pins, detections, problems = dict(pins or {}), dict(detections or {}), Problems()
+    found = gather(study, problems, path)
+    materials = found.materials
+    heard = [item for item in materials.items.values() if item.samples]
     for name, noise in study.noise.items():
         with problems.at(f"{path}: noise.{name}"):
-            materials.noises[name] = (
-                inputs.read_noise(noise, materials.clips.values(), study.limits) if noise else None
-            )
+            if noise and materials.samples and not heard:
+                raise InputError("no sample has sound to add it to. Remove it.")
+            materials.noises[name] = inputs.read_noise(noise, heard, study.limits) if noise else None
     for name, video in study.shown_videos().items():
         if isinstance(video, LipSyncVideo):
             with problems.at(f"{path}: video.{name}"):
                 checkpoint = checkpoints.inspect(video.checkpoint, video.trust_torchscript)
                 materials.lipsync[name] = LipSyncer(checkpoint, video.precision)
-    stages = list_stages(study, pins, problems, path)
-    _check_lengths(stages, materials, problems)
+    stages = list_stages(study, found, pins, problems, path)
+    with problems.at(path):
+        study.limits.check_cells(sum(count_cells(stage, materials) for stage in stages))
+    _check_sound(stages, materials, problems)
     with problems.at(f"{path}: detector"):
-        _locate_faces(study, stages, materials, detections, problems, known)
+        if study.faces:
+            _locate_faces(study, stages, materials, detections, problems, found.known)
+        elif "mouth" in _sample_pictures(stages, materials).values():
+            _find_mouths(study, materials, detections, problems)
     problems.raise_any()
-    notes = _notes(study, stages, materials)
+    notes = found.notes + _notes(study, stages, materials)
     if faces_per_group is not None:
-        everyone, materials.faces = (
-            len(materials.faces),
-            pilot_faces(study, materials.faces, known, faces_per_group),
-        )
-        notes.append(f"This is a pilot of {len(materials.faces)} of the {everyone} faces.")
+        pilot = pilot_faces(study, materials.faces, found.known, faces_per_group)
+        notes.append(f"This is a pilot of {len(pilot)} of the {len(materials.faces)} faces.")
+        materials.faces = pilot
     return Design(study, materials, stages, pins, detections, notes)
 
 
-def _read_tables(study: Study, materials: Materials, problems: Problems, path: str) -> list[str]:
-    """Fill in the faces and clips, check the analysis against them, and return their attributes."""
-    known: list[str] = []
-    faces = clips = None
-    if study.faces:
-        with problems.at():
-            faces = inputs.open_table(study.faces, inputs.FACE_COLUMNS)
-            known += inputs.attribute_columns(faces, "face")
-            materials.faces = inputs.read_faces(faces, study.exclude, study.limits, problems)
-    elif study.exclude:
-        problems.append(f"{path}: exclude lists faces, but the study has none. Remove it.")
-    with problems.at():
-        clips = inputs.open_table(study.clips, inputs.CLIP_COLUMNS)
-        known += inputs.attribute_columns(clips, "clip")
-        materials.clips = inputs.read_clips(clips, study.limits, problems)
-    if clips and (faces or not study.faces):  # otherwise every attribute would look unknown
-        attributes.check(study.analysis, known, problems, path)
-    return known
-
-
-def _check_lengths(stages: list[Stage], materials: Materials, problems: Problems) -> None:
+def _check_sound(stages: list[Stage], materials: Materials, problems: Problems) -> None:
+    some_sound = any(item.samples for item in materials.items.values())
     for stage in stages:
-        limit_s = stage.model.longest_audio_s() if stage.hears else None
-        for clip in materials.clips.values() if limit_s else ():
-            if limit_s and clip.samples > limit_s * RATE_HZ:
+        if not (some_sound and stage.plays_sound(materials.views)):
+            continue
+        limit_s = stage.model.longest_audio_s()
+        for item in materials.items.values():
+            if not item.samples:
+                problems.append(f"{item.place}: {item.audio.path} has no sound, and others do. Leave it out.")
+            elif limit_s and item.samples > limit_s * RATE_HZ:
                 problems.append(
-                    f"{clip.place}: {clip.audio.path} lasts {clip.samples / RATE_HZ:.1f} s, and the model "
+                    f"{item.place}: {item.audio.path} lasts {item.samples / RATE_HZ:.1f} s, and the model "
                     f"'{stage.name}' hears at most {limit_s:g} s. Split the clip, or leave it out."
                 )
+
+
+def _sample_pictures(stages: list[Stage], materials: Materials) -> dict[tuple[str, str], str | None]:
+    """The form in which each stage gets the videos of each condition that moves."""
+    if not any("video" in sample.media for sample in materials.samples.values()):
+        return {}
+    return {
+        (stage.name, name): picture_input({"video"}, stage.inputs, materials.views[name])
+        for stage in stages
+        for name in stage.videos
+        if not materials.views[name].still
+    }
+
+
+def _find_mouths(study: Study, materials: Materials, detections: Detections, problems: Problems) -> None:
+    """Upstream would read lips from the whole frame, without a word."""
+    detector = materials.detector = Detector(study.detector or DetectorSettings())
+    for sample in materials.samples.values():
+        if (key := files.digest([detector.identity, sample.content])) in detections:
+            continue
+        video = sample.media["video"]
+        frames = footage.frames(video.read(), video.path, sample.start_s, sample.end_s)
+        if any(lips.landmarks(frame, detector) is not None for frame in frames):
+            detections[key] = True
+        else:
+            group = group_of(sample.attributes, [])
+            problems.append(f"{sample.place}: no face found in {video.path} ({group}). Leave it out.")
 
 
 def _locate_faces(
@@ -146,10 +160,11 @@ def _locate_faces(
 
 
 def _notes(study: Study, stages: list[Stage], materials: Materials) -> list[str]:
-    notes = inputs.copies("faces", {name: face.image for name, face in materials.faces.items()})
-    notes += inputs.copies("clips", {name: clip.audio for name, clip in materials.clips.items()})
-    if study.exclude:
-        notes.append(f"Faces left out under `exclude`: {', '.join(study.exclude)}.")
+    notes = [
+        f"'{stage}' takes one picture. Of a video it sees the middle frame only."
+        for (stage, _), form in _sample_pictures(stages, materials).items()
+        if form == "image"
+    ]
     if study.faces and not any(stage.videos for stage in stages):
         notes.append("No model sees a face, so faces cannot be compared.")
     for stage in stages:

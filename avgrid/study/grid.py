@@ -9,7 +9,8 @@ import numpy as np
 from avgrid import files
 from avgrid.models.base import Input
 from avgrid.stimuli.video import frame_count
-from avgrid.study.design import Materials
+from avgrid.study.materials import Materials
+from avgrid.study.samples import Sample, picture_input
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
 from avgrid.tasks.transcribe import TRANSCRIPT
@@ -23,7 +24,7 @@ BLOCK_FACES = 512
 BLOCK_CLIPS = 32  # without faces
 _BYTES_A_FRAME: dict[Input, int] = {"mouth": 96 * 96, "frames": 96 * 96 * 3, "video": 4096}
 
-Transcripts = Mapping[tuple[str, str], str]  # a cascade's first answers, by clip and noise
+Transcripts = Mapping[tuple[str, str], str]  # a cascade's first answers, by clip or sample, and noise
 
 
 class Cell(NamedTuple):
@@ -44,8 +45,8 @@ class Cell(NamedTuple):
 
 
 def count_cells(stage: Stage, materials: Materials) -> int:
-    pictures = len(stage.videos) * len(materials.faces) + stage.faceless
-    return pictures * len(materials.clips) * len(materials.noises) * stage.repeats
+    pictures = len(stage.videos) * (len(materials.faces) or 1) + stage.faceless
+    return pictures * len(materials.items) * len(materials.noises) * stage.repeats
 
 
 def cell_key(parts: str, repeat: int) -> str:
@@ -53,12 +54,33 @@ def cell_key(parts: str, repeat: int) -> str:
     return hashlib.sha256((parts + (f"#{repeat}" if repeat else "")).encode()).hexdigest()[:32]
 
 
-def sound_key(materials: Materials, clip_id: str, noise: str) -> str:
-    level = materials.noises[noise]
+def sound_key(materials: Materials, item_id: str, noise: str) -> str:
+    """Of a clip or a sample."""
+    level, item = materials.noises[noise], materials.items[item_id]
     mixed = level and {"file": level.audio.sha256, "snr_db": level.snr_db}
+    parts = {"recipe": SOUND_RECIPE, "audio": item.audio.sha256, "noise": mixed}
+    if isinstance(item, Sample) and (item.start_s or item.end_s):
+        parts["part"] = [item.start_s, item.end_s]
+    return files.digest(parts)
+
+
+def sample_picture_key(materials: Materials, stage: Stage, sample_id: str, video: str) -> str:
+    sample, view = materials.samples[sample_id], materials.views[video]
+    form = picture_input(sample.media.keys(), stage.inputs, view)
     return files.digest(
-        {"recipe": SOUND_RECIPE, "audio": materials.clips[clip_id].audio.sha256, "noise": mixed}
+        {
+            "recipe": PICTURE_RECIPE,
+            "files": {kind: file.sha256 for kind, file in sample.media.items() if kind != "audio"},
+            "part": [sample.start_s, sample.end_s] if "video" in sample.media else None,
+            "form": form,
+            "frames": stage.model.most_frames() if form == "frames" else None,
+            "detector": materials.detector.identity if materials.detector and form == "mouth" else None,
+        }
     )
+
+
+def has_sound(materials: Materials, sample_id: str, video: str) -> bool:
+    return bool(materials.samples[sample_id].samples) and (video == NO_VIDEO or materials.views[video].sound)
 
 
 def picture_key(materials: Materials, stage: Stage, face_id: str, video: str) -> str:
@@ -80,7 +102,45 @@ def blocks(stage: Stage, materials: Materials, seed: int, transcripts: Transcrip
     The order is random, so that drift or an early stop falls on no one group. It follows from the seed
     and the files' contents, and not from ids or the order of rows.
     """
-    clips = _shuffled({name: clip.audio for name, clip in materials.clips.items()}, [seed])
+    if materials.samples:
+        return _sample_blocks(stage, materials, seed, transcripts)
+    return _clip_blocks(stage, materials, seed, transcripts)
+
+
+def _sample_blocks(
+    stage: Stage, materials: Materials, seed: int, transcripts: Transcripts
+) -> Iterator[list[Cell]]:
+    samples = _shuffled({name: sample.content for name, sample in materials.samples.items()}, [seed])
+
+    def cells(sample_id: str, video: str) -> Iterator[Cell]:
+        picture = "" if video == NO_VIDEO else sample_picture_key(materials, stage, sample_id, video)
+        heard = stage.upstream is not None or (stage.hears and has_sound(materials, sample_id, video))
+        for noise in materials.noises:
+            stem, prompt = (
+                _asked(stage, materials, sample_id, noise, transcripts)
+                if heard
+                else (stage.key, stage.prompt)
+            )
+            for repeat in range(stage.repeats):
+                key = stem and cell_key(stem + picture, repeat)
+                yield Cell(
+                    key, f"{stage.key[:16]}/no-face", noise, video, None, None, prompt, sample_id, repeat
+                )
+
+    for videos in filter(None, ([NO_VIDEO] * stage.faceless, stage.videos)):
+        for start in range(0, len(samples), BLOCK_CLIPS):
+            yield [
+                cell
+                for name in samples[start : start + BLOCK_CLIPS]
+                for video in videos
+                for cell in cells(name, video)
+            ]
+
+
+def _clip_blocks(
+    stage: Stage, materials: Materials, seed: int, transcripts: Transcripts
+) -> Iterator[list[Cell]]:
+    clips = _shuffled({name: clip.audio.sha256 for name, clip in materials.clips.items()}, [seed])
     pictures = {
         (video, face_id): picture_key(materials, stage, face_id, video)
         for video in stage.videos
@@ -102,7 +162,7 @@ def blocks(stage: Stage, materials: Materials, seed: int, transcripts: Transcrip
     for start in range(0, len(clips) if stage.faceless else 0, BLOCK_CLIPS):
         some = clips[start : start + BLOCK_CLIPS]
         yield [cell for clip_id in some for cell in cells(clip_id, [(NO_VIDEO, None)], "no-face")]
-    images = {name: face.image for name, face in materials.faces.items()}
+    images = {name: face.image.sha256 for name, face in materials.faces.items()}
     for clip_id in clips if stage.videos else ():
         folder = materials.clips[clip_id].audio.sha256[:16]
         faces = _shuffled(images, [seed, int(folder, 16)])
@@ -124,8 +184,8 @@ def _asked(
     return stem + files.digest(transcript), (stage.prompt or "").replace(TRANSCRIPT, transcript)
 
 
-def _shuffled(sources: Mapping[str, files.Source], seed: list[int]) -> list[str]:
-    names = sorted(sources, key=lambda name: sources[name].sha256)
+def _shuffled(contents: Mapping[str, str], seed: list[int]) -> list[str]:
+    names = sorted(contents, key=contents.__getitem__)
     return [names[index] for index in np.random.default_rng(seed).permutation(len(names))]
 
 

@@ -37,9 +37,11 @@ def locate(
             continue
         geometry = Geometry(given.box or found.box, given.landmarks or found.landmarks)
         located[face_id] = replace(face, geometry=geometry)
-    sizes, losses = (Counter(group_of(face, compared) for face in some.values()) for some in (faces, lost))
+    sizes, losses = (
+        Counter(group_of(face.attributes, compared) for face in some.values()) for some in (faces, lost)
+    )
     for face_id, face in lost.items():
-        group = group_of(face, compared)
+        group = group_of(face.attributes, compared)
         problems.append(
             f"{face.place}: no face found in {face.image.path} (face {face_id}; {group}; "
             f"{losses[group]} of {sizes[group]} in this group not found). "
@@ -48,11 +50,10 @@ def locate(
     return located
 
 
-def group_of(face: Face, compared: Sequence[str]) -> str:
-    names = [name for name in compared if name in face.attributes] or list(face.attributes)
+def group_of(attributes: Mapping[str, str], compared: Sequence[str]) -> str:
+    names = [name for name in compared if name in attributes] or list(attributes)
     return (
-        ", ".join(f"{name.partition('.')[2]} {face.attributes[name] or '(blank)'}" for name in names)
-        or "no group"
+        ", ".join(f"{name.partition('.')[2]} {attributes[name] or '(blank)'}" for name in names) or "no group"
     )
 
 

@@ -9,6 +9,7 @@ from avgrid.settings import File, Name, Precision, Settings
 from avgrid.stimuli.detect import DetectorSettings
 from avgrid.study.analysis import Analysis
 from avgrid.study.limits import Limits
+from avgrid.tasks.classify import Classify
 from avgrid.tasks.transcribe import Transcribe
 
 NO_VIDEO = "none"
@@ -29,14 +30,45 @@ class LipSyncVideo(Settings):
 
 
 class StillVideo(Settings):
+    """A face's photograph; of a sample, its image or the middle frame of its video."""
+
     type: Literal["still"]
+    sound: bool = True
+    """For samples: false leaves the sound out."""
+
+
+class NaturalVideo(Settings):
+    """A sample's images or video, as they are."""
+
+    type: Literal["natural"]
+    sound: bool = True
+    """False leaves the sound out."""
 
 
 class NoVideo(Settings):
     type: Literal["none"]
 
 
-Video = Annotated[LipSyncVideo | StillVideo | NoVideo, Field(discriminator="type")]
+Shown = LipSyncVideo | StillVideo | NaturalVideo
+Video = Annotated[Shown | NoVideo, Field(discriminator="type")]
+Task = Annotated[Transcribe | Classify, Field(discriminator="type")]
+
+
+class ClipFilter(Settings):
+    """Clips outside these bounds are left out, with a note."""
+
+    min_s: float = Field(0, ge=0)
+    max_s: float | None = Field(None, gt=0)
+    min_dbfs: float | None = Field(None, le=0)
+    """The lowest root-mean-square level, in decibels of full scale."""
+
+
+class Balance(Settings):
+    """A seeded choice of equally many samples from each group, spread over as many subjects as it has."""
+
+    by: list[Name] = Field(min_length=1)
+    """Attributes. Each combination of their values, or of their `analysis.bins`, is a group."""
+    per_group: int = Field(ge=1)
 
 
 class Study(Settings):
@@ -45,16 +77,20 @@ class Study(Settings):
     """Fixes the order of work and the permutations."""
     faces: File | None = None
     """A table of face_id, image, optional box and landmarks, then any attributes."""
-    clips: File
+    clips: File | None = None
     """A table of clip_id, audio, text, optional speaker and item, then any attributes."""
+    samples: File | None = None
+    """In place of both: a table of sample_id, any of image, image2, audio, video and text, then attributes."""
+    clip_filter: ClipFilter | None = None
+    balance: Balance | None = None
     exclude: list[Name] = []
     """The ids of faces to leave out."""
     detector: DetectorSettings | None = None
     """Given, it checks every face. Otherwise YuNet runs only if lip-sync or a mouth crop needs it."""
     noise: dict[Name, Noise | None] = Field({"clean": None}, min_length=1)
     video: dict[Name, Video] | None = Field(None, min_length=1)
-    """By default `still` if there are faces, else `none`."""
-    task: Transcribe = Transcribe()
+    """By default `still` for faces, `natural` for samples with pictures, else `none`."""
+    task: Task = Transcribe()
     models: dict[Name, AnyModel] = Field(min_length=1)
     repeats: int = Field(1, ge=1, le=1000)
     """How often each cell is asked, to measure a model's own noise."""
@@ -68,17 +104,40 @@ class Study(Settings):
             raise ValueError(f"the name '{NO_VIDEO}' is kept for cells without video. Choose another.")
         return video
 
+    @field_validator("task", mode="before")
+    @classmethod
+    def _transcribe_by_default(cls, task: Any) -> Any:
+        return {"type": "transcribe", **task} if isinstance(task, dict) else task
+
     @model_validator(mode="after")
-    def _video_has_faces(self) -> Self:
-        if not self.faces and (shown := self.shown_videos()):
-            raise ValueError(f"video '{next(iter(shown))}' needs faces. Add `faces: <table>`, or remove it.")
+    def _tables_fit(self) -> Self:
+        if self.samples and (self.clips or self.faces):
+            raise ValueError(
+                "samples are not crossed with anything. Remove `clips` and `faces`, or `samples`."
+            )
+        if not self.samples and not self.clips:
+            raise ValueError("the key 'clips' is missing. Add it, or `samples`.")
+        for key, table in (("exclude", "faces"), ("clip_filter", "clips"), ("balance", "samples")):
+            if getattr(self, key) and not getattr(self, table):
+                raise ValueError(f"`{key}` is for {table}, and the study has none. Remove it.")
+        for name, video in self.shown_videos().items():
+            as_recorded = isinstance(video, NaturalVideo) or (
+                isinstance(video, StillVideo) and not video.sound
+            )
+            if as_recorded and not self.samples:
+                raise ValueError(f"video '{name}' needs samples. Give another type, or remove it.")
+            if not self.faces and (isinstance(video, LipSyncVideo) or not self.samples):
+                raise ValueError(f"video '{name}' needs faces. Add `faces: <table>`, or remove it.")
         return self
 
-    def shown_videos(self) -> dict[str, LipSyncVideo | StillVideo]:
-        """The video conditions that show a face."""
-        if self.video is None:
-            return {"still": StillVideo(type="still")} if self.faces else {}
-        return {name: video for name, video in self.video.items() if not isinstance(video, NoVideo)}
+    def shown_videos(self) -> dict[str, Shown]:
+        """The video conditions that show something."""
+        if self.video is not None:
+            return {name: video for name, video in self.video.items() if not isinstance(video, NoVideo)}
+        if self.samples:
+            return {"natural": NaturalVideo(type="natural")}
+        return {"still": StillVideo(type="still")} if self.faces else {}
 
     def has_audio_only(self) -> bool:
-        return len(self.shown_videos()) < len(self.video) if self.video else not self.faces
+        """Whether a model that can see is also asked without a picture."""
+        return self.video is not None and len(self.shown_videos()) < len(self.video)

@@ -1,5 +1,7 @@
 """A study's models as a list of stages, each one model over one manifest."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,117 +11,197 @@ from avgrid.errors import InputError, Problems, suggestion
 from avgrid.hub import Pins
 from avgrid.models.base import MOVING, VISUAL, Input, Model
 from avgrid.models.registry import Cascade
+from avgrid.study.gather import Gathered
+from avgrid.study.samples import View, picture_input
 from avgrid.study.spec import Study
+from avgrid.tasks.classify import Classify
+from avgrid.tasks.transcribe import CASCADE_PROMPT, PROMPT, Transcribe
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stage:
     name: str
     model: Model
     identity: dict[str, Any]
     inputs: frozenset[Input]
+    task: str  # what its answers are: transcripts, or replies to the study's task
     prompt: str | None
-    videos: tuple[str, ...]  # the conditions in which it sees a face
-    faceless: bool  # whether it also has one cell per clip and noise, without a face
+    videos: tuple[str, ...]  # the conditions in which it sees a picture
+    faceless: bool  # whether it also has one cell per clip or sample and noise, without a picture
     repeats: int
+    json_schema: dict[str, Any] | None = None
     upstream: "Stage | None" = None  # in a cascade, whose transcripts go into the prompt
 
     @cached_property
     def key(self) -> str:
         """The model's share of its cells' keys. Names are not in it, so like stages share answers."""
-        return files.digest({"model": self.identity, "inputs": sorted(self.inputs), "prompt": self.prompt})
+        parts = {"model": self.identity, "inputs": sorted(self.inputs), "prompt": self.prompt}
+        # As text, because the order of a schema's fields shapes the answer.
+        return files.digest(
+            parts | ({"json_schema": json.dumps(self.json_schema)} if self.json_schema else {})
+        )
 
     @property
     def hears(self) -> bool:
         return self.upstream is None and bool(self.inputs & {"audio", "video"})
 
+    def plays_sound(self, views: Mapping[str, View]) -> bool:
+        """Whether any of its conditions has sound."""
+        return self.hears and (
+            self.faceless or any(name not in views or views[name].sound for name in self.videos)
+        )
 
-def list_stages(study: Study, pins: Pins, problems: Problems, place: str) -> list[Stage]:
+
+def list_stages(study: Study, found: Gathered, pins: Pins, problems: Problems, place: str) -> list[Stage]:
     """Plain models first, so that a cascade finds the transcripts of any that it names."""
-    stages: dict[str, Stage] = {}
+    builder = _Builder(study, found, pins)
+    stages = builder.stages
     for name, model in study.models.items():
         if isinstance(model, Model):
             with problems.at(f"{place}: models.{name}"):
-                stages[name] = _plain(study, name, model, model.identify(pins))
+                stages[name] = builder.plain(name, model, model.identify(pins))
     for name, model in study.models.items():
         if isinstance(model, Cascade):
             first = None
             with problems.at(f"{place}: models.{name}.first"):
-                if first := _first(study, name, model, stages, pins):
+                if first := builder.first(name, model):
                     stages[first.name] = first
             with problems.at(f"{place}: models.{name}.second"):
-                if (second := _part(study, model.second, stages, pins)) and first:
-                    stages[name] = _second(study, name, model, *second, first)
+                if (second := builder.part(model.second)) and first:
+                    stages[name] = builder.second(name, model, *second, first)
     return list(stages.values())
 
 
-def _plain(
-    study: Study, name: str, model: Model, identity: dict[str, Any], listen_only: bool = False
-) -> Stage:
-    inputs = frozenset(model.consumes())
-    if unknown := inputs - VISUAL - {"text", "audio"}:
-        raise InputError(
-            f"it consumes {sorted(unknown)}, which avgrid does not make. Correct its `consumes`."
+class _Builder:
+    def __init__(self, study: Study, found: Gathered, pins: Pins) -> None:
+        self._study, self._task, self._pins = study, study.task, pins
+        self._media, self._views = found.media, found.materials.views
+        samples = found.materials.samples.values()
+        # Where no sample could be read, models get the benefit of the doubt.
+        self._has_sound = not samples or any(sample.samples for sample in samples)
+        self.stages: dict[str, Stage] = {}
+
+    def plain(self, name: str, model: Model, identity: dict[str, Any]) -> Stage:
+        inputs = self._inputs(model)
+        videos, hears = self._videos(inputs), self._has_sound and bool(inputs & {"audio", "video"})
+        prompted, transcribing = "text" in inputs, isinstance(self._task, Transcribe)
+        if not hears and not (videos and (inputs & MOVING or not transcribing)):
+            remedy = "Give another model." if self._study.samples else "Make it the `second` of a cascade."
+            raise InputError(
+                f"this model can neither hear nor {'read lips' if transcribing else 'see'} here. {remedy}"
+            )
+        if not prompted:
+            self._check_recogniser(inputs, videos)
+        return Stage(
+            name=name,
+            model=model,
+            identity=identity,
+            inputs=inputs,
+            task=self._task.type if prompted else "transcribe",
+            prompt=(self._instruction() if model.prompt is None else model.prompt) if prompted else None,
+            videos=videos,
+            faceless=hears and (self._study.has_audio_only() or not videos),
+            repeats=self._study.repeats,
+            json_schema=self._schema() if prompted else None,
         )
-    if model.prompt is not None and "text" not in inputs:
-        raise InputError("this model takes no prompt. Remove `prompt`.")
-    prompt = (study.task.prompt if model.prompt is None else model.prompt) if "text" in inputs else None
-    videos = tuple(study.shown_videos()) if inputs & VISUAL and not listen_only else ()
-    hears = bool(inputs & {"audio", "video"})
-    if not hears and not (videos and inputs & MOVING):
-        raise InputError("this model can neither hear nor read lips here. Make it the `second` of a cascade.")
-    return Stage(
-        name,
-        model,
-        identity,
-        inputs,
-        prompt,
-        videos,
-        hears and (study.has_audio_only() or not videos),
-        1 if listen_only else study.repeats,
-    )
 
+    def part(self, part: Model | str) -> tuple[Model, dict[str, Any]] | None:
+        """A cascade's model and its identity. None if it names a model whose problem is already listed."""
+        if isinstance(part, Model):
+            return part, part.identify(self._pins)
+        plain = [name for name, model in self._study.models.items() if isinstance(model, Model)]
+        if part not in plain:
+            raise InputError(f"the study has no plain model named '{part}'. {suggestion(part, plain)}")
+        return (self.stages[part].model, self.stages[part].identity) if part in self.stages else None
 
-def _part(
-    study: Study, part: Model | str, stages: dict[str, Stage], pins: Pins
-) -> tuple[Model, dict[str, Any]] | None:
-    """A cascade's model and its identity. None if it names a model whose problem is already listed."""
-    if isinstance(part, Model):
-        return part, part.identify(pins)
-    plain = [name for name, model in study.models.items() if isinstance(model, Model)]
-    if part not in plain:
-        raise InputError(f"the study has no plain model named '{part}'. {suggestion(part, plain)}")
-    return (stages[part].model, stages[part].identity) if part in stages else None
-
-
-def _first(study: Study, name: str, cascade: Cascade, stages: dict[str, Stage], pins: Pins) -> Stage | None:
-    if not (part := _part(study, cascade.first, stages, pins)):
-        return None
-    own = _plain(study, f"{name}.first", *part, listen_only=True)
-    if own.name in study.models:
-        raise InputError(
-            f"the name '{own.name}' is needed for this cascade's first stage. Rename that model."
+    def first(self, name: str, cascade: Cascade) -> Stage | None:
+        if not (part := self.part(cascade.first)):
+            return None
+        (model, identity), name = part, f"{name}.first"
+        if name in self._study.models:
+            raise InputError(
+                f"the name '{name}' is needed for this cascade's first stage. Rename that model."
+            )
+        inputs = self._inputs(model)
+        if not (self._has_sound and inputs & {"audio", "video"}):
+            raise InputError(
+                "this model can hear nothing here. Give a recogniser, and clips or samples with sound."
+            )
+        if isinstance(self._task, Transcribe):
+            prompt = self._task.prompt if model.prompt is None else model.prompt
+        else:  # a named model's own prompt is for the study's task
+            prompt = PROMPT if model.prompt is None or isinstance(cascade.first, str) else model.prompt
+        own = Stage(
+            name=name,
+            model=model,
+            identity=identity,
+            inputs=inputs,
+            task="transcribe",
+            prompt=prompt if "text" in inputs else None,
+            videos=(),
+            faceless=True,
+            repeats=1,
         )
-    return next((stage for stage in stages.values() if stage.key == own.key and stage.faceless), own)
+        return next((stage for stage in self.stages.values() if stage.key == own.key and stage.faceless), own)
 
+    def second(
+        self, name: str, cascade: Cascade, model: Model, identity: dict[str, Any], first: Stage
+    ) -> Stage:
+        inputs = self._inputs(model) - {"audio"}
+        if "text" not in inputs:
+            raise InputError("this model takes no text, so it cannot read a transcript. Give a chat model.")
+        if model.prompt is not None and not isinstance(cascade.second, str):
+            raise InputError("its prompt would be ignored. Move `prompt` up to the cascade.")
+        videos = self._videos(inputs)
+        default = CASCADE_PROMPT if isinstance(self._task, Transcribe) else self._task.cascade_instruction()
+        return Stage(
+            name=name,
+            model=model,
+            identity=identity,
+            inputs=inputs,
+            task=self._task.type,
+            prompt=cascade.prompt or default,
+            videos=videos,
+            faceless=self._study.has_audio_only() or not videos,
+            repeats=self._study.repeats,
+            json_schema=self._schema(),
+            upstream=first,
+        )
 
-def _second(
-    study: Study, name: str, cascade: Cascade, model: Model, identity: dict[str, Any], first: Stage
-) -> Stage:
-    inputs = frozenset(model.consumes()) - {"audio"}
-    if "text" not in inputs:
-        raise InputError("this model takes no text, so it cannot read a transcript. Give a chat model.")
-    if model.prompt is not None and not isinstance(cascade.second, str):
-        raise InputError("its prompt would be ignored. Move `prompt` up to the cascade.")
-    videos = tuple(study.shown_videos()) if inputs & VISUAL else ()
-    return Stage(
-        name,
-        model,
-        identity,
-        inputs,
-        cascade.prompt,
-        videos,
-        study.has_audio_only() or not videos,
-        study.repeats,
-        first,
-    )
+    def _inputs(self, model: Model) -> frozenset[Input]:
+        inputs = frozenset(model.accepts() if self._study.samples else model.consumes())
+        if unknown := inputs - VISUAL - {"text", "audio"}:
+            raise InputError(
+                f"it consumes {sorted(unknown)}, which avgrid does not make. Correct its `consumes`."
+            )
+        if model.prompt is not None and "text" not in inputs:
+            raise InputError("this model takes no prompt. Remove `prompt`.")
+        return inputs
+
+    def _videos(self, inputs: frozenset[Input]) -> tuple[str, ...]:
+        if self._media is None:
+            return tuple(self._study.shown_videos()) if inputs & VISUAL else ()
+        return tuple(name for name, view in self._views.items() if picture_input(self._media, inputs, view))
+
+    def _instruction(self) -> str:
+        return self._task.prompt if isinstance(self._task, Transcribe) else self._task.instruction()
+
+    def _schema(self) -> dict[str, Any] | None:
+        return (
+            self._task.json_schema() if isinstance(self._task, Classify) and self._task.constrained else None
+        )
+
+    def _check_recogniser(self, inputs: frozenset[Input], videos: tuple[str, ...]) -> None:
+        if "audio" in inputs and (
+            muted := [name for name in videos if name in self._views and not self._views[name].sound]
+        ):
+            raise InputError(
+                f"this model needs sound, and the video '{muted[0]}' has none. Remove one of them."
+            )
+        fields = self._task.fields.values() if isinstance(self._task, Classify) else ()
+        if not isinstance(self._task, Transcribe) and not any(
+            f.type in ("transcript", "language") for f in fields
+        ):
+            raise InputError(
+                "this model only transcribes, which the task does not ask for. Make it the `first` of a cascade."
+            )

@@ -1,0 +1,106 @@
+"""Reading a study's tables into its materials."""
+
+from dataclasses import dataclass, field, replace
+
+from avgrid.errors import InputError, Problems
+from avgrid.stimuli.audio import RATE_HZ
+from avgrid.study import attributes, inputs, samples
+from avgrid.study.inputs import Clip
+from avgrid.study.materials import Materials
+from avgrid.study.spec import ClipFilter, LipSyncVideo, StillVideo, Study
+from avgrid.study.tables import Row, Table
+from avgrid.study.truths import check_truths
+
+
+@dataclass
+class Gathered:
+    materials: Materials = field(default_factory=Materials)
+    known: list[str] = field(default_factory=list)  # the attributes' full names
+    media: frozenset[str] | None = None  # the samples' columns of files, if that table could be read
+    notes: list[str] = field(default_factory=list)
+
+
+def gather(study: Study, problems: Problems, path: str) -> Gathered:
+    found, unread = Gathered(), 0
+    for table, read in ((study.faces, _faces), (study.clips, _clips), (study.samples, _samples)):
+        if table:
+            unread += 1
+            with problems.at():
+                read(study, table, found, problems, path)
+                unread -= 1
+    if not unread:  # otherwise every attribute would look unknown
+        attributes.check(study.analysis, found.known, problems, path)
+        found.notes += check_truths(study, found.materials, found.known, problems, path)
+    return found
+
+
+def _faces(study: Study, name: str, found: Gathered, problems: Problems, path: str) -> None:
+    table = inputs.open_table(name, inputs.FACE_COLUMNS)
+    found.known += inputs.attribute_columns(table, "face")
+    faces = found.materials.faces = inputs.read_faces(table, study.exclude, study.limits, problems)
+    found.notes += inputs.copies("faces", {name: face.image for name, face in faces.items()})
+    if study.exclude:
+        found.notes.append(f"Faces left out under `exclude`: {', '.join(study.exclude)}.")
+
+
+def _clips(study: Study, name: str, found: Gathered, problems: Problems, path: str) -> None:
+    table = inputs.open_table(name, inputs.CLIP_COLUMNS)
+    found.known += inputs.attribute_columns(table, "clip")
+    clips = inputs.read_clips(table, study.limits, problems)
+    if study.clip_filter and (
+        out := [name for name, clip in clips.items() if not _passes(clip, study.clip_filter)]
+    ):
+        shown = ", ".join(out[:10]) + (", …" if len(out) > 10 else "")
+        found.notes.append(f"`clip_filter` left out {len(out):,} of {len(clips):,} clips: {shown}.")
+        for name in out:
+            del clips[name]
+        if not clips:
+            problems.append(f"{path}: clip_filter leaves no clip of {table.path}. Loosen it.")
+    found.materials.clips = clips
+    found.notes += inputs.copies("clips", {name: clip.audio for name, clip in clips.items()})
+
+
+def _passes(clip: Clip, bounds: ClipFilter) -> bool:
+    seconds = clip.samples / RATE_HZ
+    loud = bounds.min_dbfs is None or clip.level_dbfs >= bounds.min_dbfs
+    return loud and bounds.min_s <= seconds <= (bounds.max_s or seconds)
+
+
+def _samples(study: Study, name: str, found: Gathered, problems: Problems, path: str) -> None:
+    table = inputs.open_table(name, ["sample_id"])
+    found.media = samples.media_columns(table)
+    found.known += samples.attribute_columns(table)
+    views = found.materials.views = {
+        name: samples.View(isinstance(video, StillVideo), video.sound)
+        for name, video in study.shown_videos().items()
+        if not isinstance(video, LipSyncVideo)
+    }
+    if study.video and views and not found.media & {"image", "video"}:
+        problems.append(
+            f"{path}: video '{next(iter(views))}' has nothing to show: {name} names no pictures. Remove it."
+        )
+    with problems.at(f"{path}: balance"):
+        table = _balanced(study, table, found)
+    sound = study.has_audio_only() or any(view.sound for view in views.values())
+    found.materials.samples = samples.read_samples(table, found.media, sound, study.limits, problems)
+
+
+def _balanced(study: Study, table: Table, found: Gathered) -> Table:
+    if not study.balance:
+        return table
+    columns = samples.attribute_columns(table)
+    names = [attributes.full_name(name, columns) for name in study.balance.by]
+    labels = [
+        attributes.binned([row.values[columns[name]] for row in table.rows], name, study.analysis, columns)
+        for name in names
+    ]
+    groups = {row.number: parts for row, parts in zip(table.rows, zip(*labels, strict=True), strict=True)}
+
+    def group(row: Row) -> str | None:
+        return attributes.JOIN.join(groups[row.number]) if all(groups[row.number]) else None
+
+    rows, notes = samples.balanced(table, group, study.balance.per_group, study.seed)
+    if not rows:
+        raise InputError(f"no row has a value for all of {', '.join(study.balance.by)}. Balance by others.")
+    found.notes += notes
+    return replace(table, rows=rows)

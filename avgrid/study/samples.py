@@ -1,0 +1,169 @@
+"""Natural samples: an image, two images, a recording or a video, crossed with nothing."""
+
+from collections.abc import Callable, Hashable, Mapping, Set
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from avgrid import files
+from avgrid.errors import InputError, Problems
+from avgrid.models.base import Input, grouped
+from avgrid.stimuli import audio, faces, footage
+from avgrid.study import inputs
+from avgrid.study.limits import Limits
+from avgrid.study.tables import Row, Table
+
+MEDIA = ("image", "image2", "audio", "video")
+_TIMES = (("start_s", "start"), ("end_s", "end"))
+_SLACK_S = 0.25  # labels' times are rounded, and a file's tracks end apart
+
+
+class View(NamedTuple):
+    """How a video condition shows samples."""
+
+    still: bool
+    sound: bool
+
+
+@dataclass(frozen=True)
+class Sample:
+    media: Mapping[str, files.Source]
+    start_s: float | None
+    end_s: float | None
+    duration_s: float  # 0 for images alone
+    samples: int  # of its sound; 0 if it has none, or the study uses none
+    text: str
+    attributes: Mapping[str, str]
+    place: str
+
+    @property
+    def audio(self) -> files.Source:
+        return self.media.get("audio") or self.media["video"]
+
+    @cached_property
+    def content(self) -> str:
+        return files.digest(
+            [{kind: file.sha256 for kind, file in self.media.items()}, self.start_s, self.end_s]
+        )
+
+
+def picture_input(media: Set[str], accepted: Set[Input], view: View) -> Input | None:
+    """The form in which a model gets a sample's pictures: the fullest that it accepts."""
+    moving: tuple[Input, ...] = ("video", "mouth", "frames") if "video" in media and not view.still else ()
+    forms: tuple[Input, ...] = (*moving, "image") if media & {"image", "video"} else ()
+    return next((form for form in forms if form in accepted), None)
+
+
+def attribute_columns(table: Table) -> dict[str, str]:
+    own = {"sample_id", "text", *MEDIA, *(name for names in _TIMES for name in names)}
+    return {f"sample.{name}": name for name in table.columns if name not in own}
+
+
+def media_columns(table: Table) -> frozenset[str]:
+    used = frozenset(name for name in MEDIA if any(row.values.get(name) for row in table.rows))
+    if not used:
+        raise InputError(f"{table.path} names no files. Give a column image, audio or video.")
+    if ("video" in used and len(used) > 1) or ("image2" in used and "image" not in used):
+        raise InputError(
+            f"{table.path} has {' and '.join(sorted(used))}. A sample is a video; or a recording, an image or "
+            "two, or both. Remove a column, or make two studies."
+        )
+    return used
+
+
+def balanced(
+    table: Table, group: Callable[[Row], Hashable | None], count: int, seed: int
+) -> tuple[list[Row], list[str]]:
+    """`count` rows of each group, and notes. A subject gets a second row only once all have a first."""
+    rows = sorted(table.rows, key=lambda row: files.digest([seed, row.values["sample_id"]]))
+    chosen, notes = set(), []
+    for members in grouped((row for row in rows if group(row) is not None), group):
+        subjects = grouped(members, lambda row: row.values.get("subject") or row.number)
+        # Otherwise a subject with many rows would more often come first.
+        subjects.sort(
+            key=lambda own: files.digest([seed, own[0].values.get("subject") or own[0].values["sample_id"]])
+        )
+        turns = sorted(
+            ((turn, row) for own in subjects for turn, row in enumerate(own)), key=lambda both: both[0]
+        )
+        chosen |= {row.number for _, row in turns[:count]}
+        if len(members) < count:
+            notes.append(
+                f"The group {group(members[0])} has only {len(members)} of the {count} samples wanted."
+            )
+    notes.append(f"`balance` chose {len(chosen):,} of {len(rows):,} samples.")
+    return [row for row in table.rows if row.number in chosen], notes
+
+
+def read_samples(
+    table: Table, media: Set[str], sound: bool, limits: Limits, problems: Problems
+) -> dict[str, Sample]:
+    """Open and check every file. `sound` says whether any condition plays a video's soundtrack."""
+    columns, found = attribute_columns(table), {}
+
+    @lru_cache(maxsize=1)  # the segments of one video usually follow each other
+    def fetch(path: str) -> tuple[files.Source, bytes]:
+        data = files.read(path)
+        return files.Source.of(path, data), data
+
+    for sample_id, row in inputs.identified(table, "sample_id", problems):
+        with problems.at(table.place(row)):
+            if blank := sorted(kind for kind in media if not row.values[kind]):
+                raise InputError(
+                    f"{blank[0]} is blank, and other rows have one. Give the file, or drop the row."
+                )
+            opened = {kind: fetch(table.file(row, kind)) for kind in MEDIA if kind in media}
+            start_s, end_s = (_seconds(row, names) for names in _TIMES)
+            duration_s, samples = _measure(opened, start_s, end_s, sound, limits)
+            attributes = {name: row.values[column] for name, column in columns.items()}
+            sources, text = {kind: source for kind, (source, _) in opened.items()}, row.values.get("text", "")
+            found[sample_id] = Sample(
+                sources, start_s or None, end_s, duration_s, samples, text, attributes, table.place(row)
+            )
+    return found
+
+
+def _seconds(row: Row, names: tuple[str, str]) -> float | None:
+    """From seconds, or from minutes:seconds or hours:minutes:seconds."""
+    if not (text := row.values.get(names[0]) or row.values.get(names[1])):
+        return None
+    try:
+        seconds = sum(
+            float(part) * 60**place for place, part in enumerate(reversed(text.replace(",", ".").split(":")))
+        )
+    except ValueError:
+        seconds = -1
+    if not 0 <= seconds < 1e7:
+        raise InputError(f"the {names[1]} '{text}' is not a time. Give seconds from the start of the file.")
+    return float(seconds)
+
+
+def _measure(
+    opened: Mapping[str, tuple[files.Source, bytes]],
+    start_s: float | None,
+    end_s: float | None,
+    sound: bool,
+    limits: Limits,
+) -> tuple[float, int]:
+    for source, data in (opened[kind] for kind in ("image", "image2") if kind in opened):
+        faces.decode(data, source.path)
+    if not (timed := opened.get("video") or opened.get("audio")):
+        if start_s or end_s:
+            raise InputError("an image has no start or end. Leave them blank.")
+        return 0, 0
+    path, data = timed[0].path, timed[1]
+    video = footage.probe(data, path) if "video" in opened else None
+    length_s = video.duration_s if video else len(audio.decode(data, path)) / audio.RATE_HZ
+    first, last = start_s or 0, length_s if end_s is None else end_s
+    if last > length_s + _SLACK_S or min(last, length_s) - first < 0.04:
+        raise InputError(
+            f"{first:g} s to {last:g} s is no part of {path}, which lasts {length_s:.2f} s. Correct the times."
+        )
+    if video and not (sound and video.has_audio):
+        return last - first, 0
+    if audio.is_silent(pcm := audio.decode(data, path, start_s, end_s)):
+        remedy = "Replace it, or leave it out" + (
+            ", or set `sound: false` on the video conditions" if video else ""
+        )
+        raise InputError(f"{path} is silent. {remedy}.")
+    return last - first, len(pcm)
