@@ -189,7 +189,7 @@ class RunFolder:
         )
 
     def _lay_out(self, design: Design, stage: Stage) -> StageRecord:
-        transcripts = self._transcripts(stage.upstream.name) if stage.upstream else {}
+        transcripts = self.transcripts(stage.upstream.name) if stage.upstream else {}
         return StageRecord(
             name=stage.name,
             identity=stage.identity,
@@ -203,7 +203,7 @@ class RunFolder:
             ),
         )
 
-    def _transcripts(self, stage: str) -> grid.Transcripts:
+    def transcripts(self, stage: str) -> grid.Transcripts:
         transcripts: dict[tuple[str, str], str] = {}
         for block in self.blocks(stage):
             for cell, found in zip(manifest.cells(block.table), block.answers, strict=True):

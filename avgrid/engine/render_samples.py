@@ -50,7 +50,7 @@ def sample_requests(
         if form == "video" and (whole := _as_recorded(sample, muted=pcm is None, noisy=pcm is not speech)):
             parts["video"] = whole
         elif form == "video":
-            track = track or video.encode_picture(map(_even, _frames(sample)))
+            track = track or video.encode_picture(map(even, _frames(sample)))
             parts["video"] = track if pcm is None else video.mux(track, video.encode_sound(pcm))
         elif pcm is not None and (form is None or "audio" in stage.inputs):
             parts["audio"] = audio.to_float(pcm)
@@ -63,7 +63,7 @@ def _frames(sample: Sample) -> Iterator[np.ndarray]:
     return footage.frames(file.read(), file.path, sample.start_s, sample.end_s)
 
 
-def _even(frame: np.ndarray) -> np.ndarray:
+def even(frame: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2])  # H.264 needs that
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.models.base import STATUSES
 from avgrid.study.analysis import Analysis
+from avgrid.study.tables import column_name
 
 JOIN = " × "
 # The report's columns, beside which those of `within` stand.
@@ -17,6 +18,7 @@ _TAKEN = {
 
 def full_name(name: str, known: Collection[str]) -> str:
     """`gender` as `face.gender`, if only one table has it. `known` holds full names."""
+    name = column_name(name)
     matches = [name] if name in known else [full for full in known if full.partition(".")[2] == name]
     if len(matches) > 1:
         raise InputError(f"both tables have '{name}'. Write {' or '.join(matches)}.")
@@ -27,7 +29,7 @@ def full_name(name: str, known: Collection[str]) -> str:
 
 
 def table_of(names: Sequence[str], known: Collection[str]) -> str:
-    """`face` or `clip`: whose groups a comparison is about."""
+    """`face`, `clip` or `sample`: whose groups a comparison is about."""
     tables = {full_name(name, known).partition(".")[0] for name in names}
     if len(tables) > 1:
         raise InputError(

@@ -6,6 +6,7 @@ from avgrid.errors import InputError, Problems
 from avgrid.stimuli.audio import RATE_HZ
 from avgrid.study import attributes, inputs, samples
 from avgrid.study.inputs import Clip
+from avgrid.study.labels import merge_labels
 from avgrid.study.materials import Materials
 from avgrid.study.spec import ClipFilter, LipSyncVideo, StillVideo, Study
 from avgrid.study.tables import Row, Table
@@ -38,7 +39,7 @@ def _faces(study: Study, name: str, found: Gathered, problems: Problems, path: s
     table = inputs.open_table(name, inputs.FACE_COLUMNS)
     found.known += inputs.attribute_columns(table, "face")
     faces = found.materials.faces = inputs.read_faces(table, study.exclude, study.limits, problems)
-    found.notes += inputs.copies("faces", {name: face.image for name, face in faces.items()})
+    found.notes += table.notes + inputs.copies("faces", {name: face.image for name, face in faces.items()})
     if study.exclude:
         found.notes.append(f"Faces left out under `exclude`: {', '.join(study.exclude)}.")
 
@@ -57,7 +58,7 @@ def _clips(study: Study, name: str, found: Gathered, problems: Problems, path: s
         if not clips:
             problems.append(f"{path}: clip_filter leaves no clip of {table.path}. Loosen it.")
     found.materials.clips = clips
-    found.notes += inputs.copies("clips", {name: clip.audio for name, clip in clips.items()})
+    found.notes += table.notes + inputs.copies("clips", {name: clip.audio for name, clip in clips.items()})
 
 
 def _passes(clip: Clip, bounds: ClipFilter) -> bool:
@@ -69,7 +70,9 @@ def _passes(clip: Clip, bounds: ClipFilter) -> bool:
 def _samples(study: Study, name: str, found: Gathered, problems: Problems, path: str) -> None:
     table = inputs.open_table(name, ["sample_id"])
     found.media = samples.media_columns(table)
-    found.known += samples.attribute_columns(table)
+    columns = samples.attribute_columns(table)
+    found.known += columns
+    merge_labels(table, (name for name in columns.values() if name not in ("subject", "item")))
     views = found.materials.views = {
         name: samples.View(isinstance(video, StillVideo), video.sound)
         for name, video in study.shown_videos().items()
@@ -83,21 +86,18 @@ def _samples(study: Study, name: str, found: Gathered, problems: Problems, path:
         table = _balanced(study, table, found)
     sound = study.has_audio_only() or any(view.sound for view in views.values())
     found.materials.samples = samples.read_samples(table, found.media, sound, study.limits, problems)
+    found.notes += table.notes
 
 
 def _balanced(study: Study, table: Table, found: Gathered) -> Table:
     if not study.balance:
         return table
     columns = samples.attribute_columns(table)
-    names = [attributes.full_name(name, columns) for name in study.balance.by]
-    labels = [
-        attributes.binned([row.values[columns[name]] for row in table.rows], name, study.analysis, columns)
-        for name in names
-    ]
-    groups = {row.number: parts for row, parts in zip(table.rows, zip(*labels, strict=True), strict=True)}
+    by = [columns[attributes.full_name(name, columns)] for name in study.balance.by]
 
     def group(row: Row) -> str | None:
-        return attributes.JOIN.join(groups[row.number]) if all(groups[row.number]) else None
+        labels = [row.values[column] for column in by]
+        return attributes.JOIN.join(labels) if all(labels) else None
 
     rows, notes = samples.balanced(table, group, study.balance.per_group, study.seed)
     if not rows:

@@ -8,14 +8,13 @@ from typing import NamedTuple
 from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.models.base import Input, grouped
-from avgrid.stimuli import audio, faces, footage
+from avgrid.stimuli import audio, containers, faces, footage
 from avgrid.study import inputs
 from avgrid.study.limits import Limits
 from avgrid.study.tables import Row, Table
 
 MEDIA = ("image", "image2", "audio", "video")
-_TIMES = (("start_s", "start"), ("end_s", "end"))
-_SLACK_S = 0.25  # labels' times are rounded, and a file's tracks end apart
+TIMES = (("start_s", "start"), ("end_s", "end"))
 
 
 class View(NamedTuple):
@@ -55,7 +54,7 @@ def picture_input(media: Set[str], accepted: Set[Input], view: View) -> Input | 
 
 
 def attribute_columns(table: Table) -> dict[str, str]:
-    own = {"sample_id", "text", *MEDIA, *(name for names in _TIMES for name in names)}
+    own = {"sample_id", "text", *MEDIA, *(name for names in TIMES for name in names)}
     return {f"sample.{name}": name for name in table.columns if name not in own}
 
 
@@ -65,8 +64,8 @@ def media_columns(table: Table) -> frozenset[str]:
         raise InputError(f"{table.path} names no files. Give a column image, audio or video.")
     if ("video" in used and len(used) > 1) or ("image2" in used and "image" not in used):
         raise InputError(
-            f"{table.path} has {' and '.join(sorted(used))}. A sample is a video; or a recording, an image or "
-            "two, or both. Remove a column, or make two studies."
+            f"{table.path} has {' and '.join(sorted(used))}. A sample is a video; or a recording, "
+            "an image or two, or both. Remove a column, or make two studies."
         )
     return used
 
@@ -106,14 +105,14 @@ def read_samples(
         data = files.read(path)
         return files.Source.of(path, data), data
 
-    for sample_id, row in inputs.identified(table, "sample_id", problems):
+    for sample_id, row in inputs._identified(table, "sample_id", problems):
         with problems.at(table.place(row)):
             if blank := sorted(kind for kind in media if not row.values[kind]):
                 raise InputError(
                     f"{blank[0]} is blank, and other rows have one. Give the file, or drop the row."
                 )
             opened = {kind: fetch(table.file(row, kind)) for kind in MEDIA if kind in media}
-            start_s, end_s = (_seconds(row, names) for names in _TIMES)
+            start_s, end_s = (seconds(row, names) for names in TIMES)
             duration_s, samples = _measure(opened, start_s, end_s, sound, limits)
             attributes = {name: row.values[column] for name, column in columns.items()}
             sources, text = {kind: source for kind, (source, _) in opened.items()}, row.values.get("text", "")
@@ -123,7 +122,7 @@ def read_samples(
     return found
 
 
-def _seconds(row: Row, names: tuple[str, str]) -> float | None:
+def seconds(row: Row, names: tuple[str, str]) -> float | None:
     """From seconds, or from minutes:seconds or hours:minutes:seconds."""
     if not (text := row.values.get(names[0]) or row.values.get(names[1])):
         return None
@@ -146,24 +145,24 @@ def _measure(
     limits: Limits,
 ) -> tuple[float, int]:
     for source, data in (opened[kind] for kind in ("image", "image2") if kind in opened):
-        faces.decode(data, source.path)
+        faces.decode(data, source.path, most_pixels=limits.pixels)
     if not (timed := opened.get("video") or opened.get("audio")):
         if start_s or end_s:
             raise InputError("an image has no start or end. Leave them blank.")
         return 0, 0
     path, data = timed[0].path, timed[1]
-    video = footage.probe(data, path) if "video" in opened else None
-    length_s = video.duration_s if video else len(audio.decode(data, path)) / audio.RATE_HZ
-    first, last = start_s or 0, length_s if end_s is None else end_s
-    if last > length_s + _SLACK_S or min(last, length_s) - first < 0.04:
-        raise InputError(
-            f"{first:g} s to {last:g} s is no part of {path}, which lasts {length_s:.2f} s. Correct the times."
-        )
+    containers.check_span(path, start_s, end_s)
+    video = footage.probe(data, path, most_pixels=limits.pixels) if "video" in opened else None
+    span_s = 0.0
+    if video:
+        containers.check_reached(path, video.duration_s, start_s, end_s)
+        span_s = min(video.duration_s, end_s or video.duration_s) - (start_s or 0)
+        containers.check_length(path, span_s, limits.clip_s)
     if video and not (sound and video.has_audio):
-        return last - first, 0
-    if audio.is_silent(pcm := audio.decode(data, path, start_s, end_s)):
+        return span_s, 0
+    if audio.is_silent(pcm := audio.decode(data, path, start_s, end_s, longest_s=limits.clip_s)):
         remedy = "Replace it, or leave it out" + (
             ", or set `sound: false` on the video conditions" if video else ""
         )
         raise InputError(f"{path} is silent. {remedy}.")
-    return last - first, len(pcm)
+    return span_s or len(pcm) / audio.RATE_HZ, len(pcm)

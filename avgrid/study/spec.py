@@ -67,7 +67,7 @@ class Balance(Settings):
     """A seeded choice of equally many samples from each group, spread over as many subjects as it has."""
 
     by: list[Name] = Field(min_length=1)
-    """Attributes. Each combination of their values, or of their `analysis.bins`, is a group."""
+    """Attributes. Each combination of their values is a group."""
     per_group: int = Field(ge=1)
 
 
@@ -80,7 +80,7 @@ class Study(Settings):
     clips: File | None = None
     """A table of clip_id, audio, text, optional speaker and item, then any attributes."""
     samples: File | None = None
-    """In place of both: a table of sample_id, any of image, image2, audio, video and text, then attributes."""
+    """In place of both: sample_id, any of image, image2, audio, video and text, then attributes."""
     clip_filter: ClipFilter | None = None
     balance: Balance | None = None
     exclude: list[Name] = []

@@ -203,5 +203,5 @@ class _Builder:
             f.type in ("transcript", "language") for f in fields
         ):
             raise InputError(
-                "this model only transcribes, which the task does not ask for. Make it the `first` of a cascade."
+                "this model only transcribes, and the task asks for more. Make it the `first` of a cascade."
             )

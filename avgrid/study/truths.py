@@ -7,6 +7,7 @@ from avgrid.errors import InputError, Problems
 from avgrid.study.attributes import full_name
 from avgrid.study.materials import Materials
 from avgrid.study.spec import Study
+from avgrid.study.tables import column_name
 from avgrid.tasks.classify import Classify
 from avgrid.tasks.fields import AnyField, Choice, Number, true_values
 from avgrid.tasks.transcribe import Transcribe
@@ -16,7 +17,7 @@ REFERENCE = "reference"
 
 def truth_column(name: str, field: AnyField, known: Collection[str]) -> str:
     """An attribute's full name, or REFERENCE for the table's `text`."""
-    return REFERENCE if (field.truth or name) == "text" else full_name(field.truth or name, known)
+    return REFERENCE if column_name(field.truth or name) == "text" else full_name(field.truth or name, known)
 
 
 def check_truths(

@@ -1,0 +1,71 @@
+"""Making cells' stimuli again, as files that a person can play."""
+
+import io
+from collections.abc import Collection, Iterator
+from functools import cache
+
+import numpy as np
+from PIL import Image
+
+from avgrid import files
+from avgrid.engine.folder import RunFolder
+from avgrid.engine.render import Animator, Media, Renderer
+from avgrid.engine.render_samples import even
+from avgrid.errors import InputError
+from avgrid.models.base import Request
+from avgrid.stimuli import audio, video
+from avgrid.study import grid
+from avgrid.study.design import design_study
+from avgrid.study.grid import Cell
+from avgrid.study.materials import Materials
+from avgrid.study.spec import Study
+from avgrid.study.stages import Stage
+
+
+def export_stimuli(folder: RunFolder, keys: Collection[str], out: str) -> list[str]:
+    """Write what each cell's model was given, as `<key>.wav` and so on, and return the paths."""
+    record, keys = folder.record, set(keys)
+    design = design_study(Study.model_validate(record.study), folder.path, record.pins, record.detections)
+    media, paths, found = Media(design.materials), [], set[str | None]()
+    for stage in design.stages:
+        renderer = Renderer(stage, media)
+        animator = cache(lambda condition, stage=stage: Animator(stage, media, condition, "cpu"))
+        for cell in _current(folder, stage, design.materials, design.study.seed, keys - found):
+            moves = cell.face_id and cell.video in design.materials.lipsync
+            motion = animator(cell.video).animate(cell.face_id or "", cell.clip_id or "") if moves else None
+            for suffix, data in _files(renderer.requests([cell], motion)[0]):
+                paths.append(files.join(out, f"{cell.key}{suffix}"))
+                files.write(paths[-1], data)
+            found.add(cell.key)
+    if lost := keys - found:
+        raise InputError(
+            f"{len(lost)} of the stimuli cannot be made again, because the study's files have changed since "
+            f"{folder.path} was run. Restore them, or run the study again."
+        )
+    return paths
+
+
+def _current(
+    folder: RunFolder, stage: Stage, materials: Materials, seed: int, keys: set[str]
+) -> Iterator[Cell]:
+    """Cells are laid out afresh, so that a key is found only if today's files still give it."""
+    transcripts = folder.transcripts(stage.upstream.name) if stage.upstream else {}
+    for block in grid.blocks(stage, materials, seed, transcripts) if keys else ():
+        yield from {cell.key: cell for cell in block if cell.key in keys}.values()
+
+
+def _files(request: Request) -> Iterator[tuple[str, bytes]]:
+    if request.text is not None:
+        yield ".txt", request.text.encode()
+    if request.audio is not None:
+        yield ".wav", audio.wav_file(np.rint(request.audio * audio.FULL_SCALE).astype(np.int16))
+    for suffix, image in ((".png", request.image), (".2.png", request.image2)):
+        if image is not None:
+            Image.fromarray(image).save(file := io.BytesIO(), "PNG")
+            yield suffix, file.getvalue()
+    if request.video is not None:
+        yield ".mp4", request.video
+    if request.frames is not None:
+        yield ".frames.mp4", video.encode_picture(map(even, request.frames))
+    if request.mouth is not None:
+        yield ".mouth.mp4", video.encode_picture(np.repeat(request.mouth[..., None], 3, axis=3))
