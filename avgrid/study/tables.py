@@ -1,7 +1,6 @@
 """The one reader of users' tables. Every value stays text: `001` is an id and `NA` is a word."""
 
 import re
-import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -14,6 +13,7 @@ from avgrid.study.paths import PathFinder
 from avgrid.study.records import Reading, Record, readings
 
 _MOST_PROBLEMS = 20
+_MOST_HELD = 200_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,14 +143,18 @@ def _rows(table: Table, records: Iterator[Record], header: Record, names: list[s
         names = names[:-1]
     width, unnamed = len(names), "" in names  # data frames write their index without a name
     problems, faults, count, repeats = Problems(), 0, 0, 0
+    # Labels and references recur in most rows of a large table, and are then held once.
+    # `sys.intern` would do, but Python 3.12 never frees its strings.
+    held: dict[str, str] = {}
     for number, values in records:
         if number <= header[0] or not any(values):
             continue
         if width > 1 and values == header[1]:
             repeats += 1
         elif len(values) == width or (len(values) > width and not any(values[width:])):
-            # Labels and references recur in most rows of a large table, and are then held once.
-            found = dict(zip(names, map(sys.intern, values), strict=False))
+            if len(held) > _MOST_HELD:
+                held.clear()
+            found = dict(zip(names, map(held.setdefault, values, values), strict=False))
             if unnamed:
                 del found[""]
             count += 1

@@ -1,0 +1,130 @@
+"""Mozilla Common Voice: any release, any languages."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from avgrid import files
+from avgrid.datasets import accents as english
+from avgrid.datasets.dataset import Dataset, Entry, declared, name_of, some, walk
+from avgrid.errors import InputError, suggestion
+from avgrid.study.tables import require, stream_table
+
+_ATTRIBUTES = (
+    *("language", "locale", "accent", "accent_label", "gender", "age", "age_group", "variant"),
+    *("up_votes", "down_votes"),
+)
+_GENDERS = {"male_masculine": "male", "female_feminine": "female"}  # renamed in 17.0
+_AGE_GROUPS = {"teens": "under 19", "twenties": "19-29", "thirties": "30-39", "fourties": "40-49"}
+_AGE_GROUPS |= dict.fromkeys(("fifties", "sixties", "seventies", "eighties", "nineties"), "50+")
+_LOCALE = re.compile(r"[a-z]{2,3}(-[A-Za-z]+)*")
+_LOCALE_IN_NAME = re.compile(rf"common_voice_({_LOCALE.pattern})_\d+")
+_EXTENSION = re.compile(r"\.\w{2,4}$")
+
+
+def read(
+    source: str,
+    *,
+    media_root: str | None = None,
+    languages: Sequence[str] = (),
+    split: str | None = None,
+    accents: Sequence[str] = (),
+    samples: bool = False,
+) -> Dataset:
+    english.check(accents)
+    if split and not files.is_folder(source):
+        raise InputError(f"--split picks a table in a folder, and {source} is a file. Leave it out.")
+    tables = _tables(source, split or "validated") if files.is_folder(source) else [source]
+    wanted = [language.casefold() for language in languages]
+    name, person = ("sample_id", "subject") if samples else ("clip_id", "speaker")
+
+    @cache
+    def asked_for(locale: str) -> set[str]:
+        return {locale.casefold(), locale.casefold().partition("-")[0]}.intersection(wanted)
+
+    def clips(notes: list[str]) -> Iterator[Entry]:
+        locales = {}
+        for table in tables:
+            # A release has over a hundred languages, and the others' tables need not be opened.
+            if len(tables) > 1 and (locale := _folder_locale(table)):
+                locales[locale] = None
+                if (wanted and not asked_for(locale)) or (accents and locale != "en"):
+                    continue
+            for entry in _clips(table, media_root, name, person, notes):
+                locales[entry["locale"]] = None
+                if not wanted or asked_for(entry["locale"]):
+                    yield entry
+        for language in wanted:
+            if not any(language in asked_for(locale) for locale in locales):
+                hint = suggestion(language, filter(None, locales))
+                raise InputError(f"--languages: {source} has no language '{language}'. {hint}")
+
+    return Dataset(
+        columns=[name, "audio", "text", person, *_ATTRIBUTES],
+        entries=(lambda notes: english.with_accents(clips(notes), accents, notes)) if accents else clips,
+        person=person,
+        by=["accent" if accents else "language"],
+        sources=tables,
+    )
+
+
+def _tables(folder: str, split: str) -> list[str]:
+    """In a language's folder, a release's, or one that holds a release and its deltas."""
+    found = [path for path in walk(folder, skip=["clips"], depth=3) if files.suffix(path) in (".tsv", ".csv")]
+    names = (split, f"{split}.tsv", f"{split}.csv")
+    if tables := [path for path in found if name_of(path) in names]:
+        return tables
+    if not found:
+        raise InputError(f"{folder} holds no {split}.tsv. Give a Common Voice release, unpacked, or one TSV.")
+    others = some(sorted({name_of(path) for path in found}), 12)
+    raise InputError(
+        f"{folder} holds no {split}.tsv, but {others}. Give one of those, or name it with --split."
+    )
+
+
+def _folder_locale(table: str) -> str:
+    folder = name_of(files.parent(table))
+    return folder if _LOCALE.fullmatch(folder) else ""
+
+
+def _clips(path: str, media_root: str | None, name: str, person: str, notes: list[str]) -> Iterator[Entry]:
+    with stream_table(path, ["client_id", "path", "sentence", "filename", "text"]) as (table, rows):
+        of_2017 = "filename" in table.columns and "path" not in table.columns
+        file, text = ("filename", "text") if of_2017 else ("path", "sentence")
+        try:
+            require(table, [file, text])
+        except InputError as error:
+            raise InputError(f"{error.problems[0]} Give a table of clips, such as validated.tsv.") from None
+        accent = "accents" if "accents" in table.columns else "accent"
+        folder = media_root or files.join(files.parent(path), *["clips"] * (not of_2017))
+        usual_locale, plain = "en" if of_2017 else _folder_locale(path), cache(declared)
+        for row in rows:
+            get = row.values.get
+            if not (audio := row.values[file].replace("\\", "/")):
+                raise InputError(f"{table.place(row)}: {file} is blank. Correct the row, or remove it.")
+            clip = _EXTENSION.sub("", audio)  # the earliest releases leave it out
+            locale = plain(get("locale", ""))
+            if not locale:
+                locale = named[1] if (named := _LOCALE_IN_NAME.search(clip)) else usual_locale
+            label, age, gender = plain(get(accent, "")), plain(get("age", "")), plain(get("gender", ""))
+            if locale in ("en", ""):
+                label = english.LABELS.get(label, label)
+            yield {
+                name: clip,
+                "audio": files.join(folder, f"{clip}.mp3" if clip == audio else audio),
+                "text": row.values[text],
+                person: get("client_id", ""),
+                "language": locale.partition("-")[0],
+                "locale": locale,
+                "accent": label,
+                "accent_label": label,
+                "gender": _GENDERS.get(gender, gender),
+                "age": age,
+                "age_group": _AGE_GROUPS.get(age, ""),
+                "variant": plain(get("variant", "")),
+                "up_votes": get("up_votes", ""),
+                "down_votes": get("down_votes", ""),
+            }
+    notes += table.notes
+    if "client_id" not in table.columns:
+        notes.append(f"{path} does not say who speaks, so {person} is blank.")
