@@ -61,27 +61,40 @@ class _Transcriber:
             "temperature": 0.0,
             "return_dict_in_generate": True,
         }
+        self._codes: dict[int, str] = {}  # by token, if the language is to be detected
         if getattr(net.generation_config, "is_multilingual", False):
             self._options |= {"language": settings.language, "task": "transcribe"}
+            if not settings.language:
+                self._codes = {n: token.strip("<|>") for token, n in net.generation_config.lang_to_id.items()}
 
     def __call__(self, requests: Sequence[Request]) -> list[Answer]:
+        import torch
+
         def answer(group: Sequence[Request]) -> list[Answer]:
             return [self._long(request) for request in group] if _is_long(group[0]) else self._short(group)
 
-        return answer_by_group(requests, _is_long, answer)
+        with torch.inference_mode():
+            return answer_by_group(requests, _is_long, answer)
 
     def _short(self, requests: Sequence[Request]) -> list[Answer]:
-        output = self._generate(requests, {}, return_timestamps=False, force_unique_generate_call=True)
-        return [self._answer(tokens, self._end in tokens) for tokens in output["sequences"].tolist()]
+        # Given features, transformers would run the encoder twice: once more to detect the language.
+        heard = {"encoder_outputs": self._net.get_encoder()(self._features(requests)["input_features"])}
+        languages = self._detect(len(requests), **heard)
+        output = self._generate(languages, **heard, return_timestamps=False, force_unique_generate_call=True)
+        return [
+            self._answer(tokens, self._end in tokens, language)
+            for tokens, language in zip(output["sequences"].tolist(), languages, strict=True)
+        ]
 
     def _long(self, request: Request) -> Answer:
         """Whisper's own sequential method: each window starts at the last timestamp of the one before."""
-        whole = {"truncation": False, "padding": "longest"}
-        output = self._generate([request], whole, return_timestamps=True, return_segments=True)
+        features = self._features([request], truncation=False, padding="longest")
+        languages = self._detect(1, input_features=features["input_features"])
+        output = self._generate(languages, **features, return_timestamps=True, return_segments=True)
         finished = all(self._end in segment["result"]["sequences"] for segment in output["segments"][0])
-        return self._answer(output["sequences"][0].tolist(), finished)
+        return self._answer(output["sequences"][0].tolist(), finished, languages[0])
 
-    def _generate(self, requests: Sequence[Request], extraction: dict[str, Any], **options: Any) -> Any:
+    def _features(self, requests: Sequence[Request], **extraction: Any) -> Any:
         features = self._processor.feature_extractor(
             [request.audio for request in requests],
             sampling_rate=RATE_HZ,
@@ -89,13 +102,20 @@ class _Transcriber:
             return_attention_mask=True,
             **extraction,
         )
-        return self._net.generate(
-            **features.to(self._net.device, self._net.dtype), **self._options, **options
-        )
+        return features.to(self._net.device, self._net.dtype)
 
-    def _answer(self, tokens: list[int], finished: bool) -> Answer:
+    def _detect(self, count: int, **sound: Any) -> list[str | None]:
+        if not self._codes:
+            return [None] * count
+        return [self._codes[token] for token in self._net.detect_language(**sound).tolist()]
+
+    def _generate(self, languages: list[str | None], **options: Any) -> Any:
+        detected = {"language": [f"<|{code}|>" for code in languages]} if self._codes else {}
+        return self._net.generate(**self._options | detected, **options)
+
+    def _answer(self, tokens: list[int], finished: bool, language: str | None) -> Answer:
         text = self._processor.tokenizer.decode(tokens, skip_special_tokens=True).strip()
-        return Answer(text, "ok" if finished else "truncated")
+        return Answer(text, "ok" if finished else "truncated", language=language)
 
 
 def _is_long(request: Request) -> bool:

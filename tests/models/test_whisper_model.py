@@ -41,8 +41,10 @@ def test_each_clip_of_a_batch_gets_its_own_language(data):
     detect, as_english = whisper(), whisper(language="en")
     together = detect([english, german])
     assert together == detect([english]) + detect([german])
-    assert together == as_english([english]) + whisper(language="de")([german])
-    assert together[1:] != as_english([german])
+    assert [answer.language for answer in together] == ["en", "de"]
+    told = as_english([english]) + whisper(language="de")([german])
+    assert [(answer.text, answer.language) for answer in told] == [(a.text, None) for a in together]
+    assert together[1].text != as_english([german])[0].text
 
 
 def test_audio_past_30_s_is_heard_to_its_end(data):
@@ -50,9 +52,9 @@ def test_audio_past_30_s_is_heard_to_its_end(data):
     parts = heard(clips)
     long = Request(audio=np.concatenate([part.audio for part in parts]))
     assert len(long.audio) - len(parts[-1].audio) > 30 * audio.RATE_HZ
-    transcribe = whisper(language="en")
+    transcribe = whisper()
     whole, last = transcribe([long, parts[-1]])
-    assert whole.status == "ok" and last == transcribe(parts[-1:])[0]
+    assert (whole.status, whole.language) == ("ok", "en") and last == transcribe(parts[-1:])[0]
     assert jiwer.wer(words(" ".join(clip["text"] for clip in clips)), words(whole.text)) < 0.4
     ending = words(whole.text).split()[-len(last.text.split()) :]
     assert jiwer.wer(words(last.text), " ".join(ending)) < 0.5
