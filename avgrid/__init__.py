@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from avgrid.api.importing import import_dataset as import_dataset
+    from avgrid.api.importing import make_babble as make_babble
     from avgrid.api.planning import plan as plan
     from avgrid.api.reporting import make_report as make_report
     from avgrid.api.running import run as run
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 # No name here may also be that of a subpackage, which would replace it on import.
 _HOMES = {
+    "import_dataset": "api.importing",
+    "make_babble": "api.importing",
     "plan": "api.planning",
     "run": "api.running",
     "run_demo": "api.running",

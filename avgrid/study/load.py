@@ -3,16 +3,19 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
 from avgrid import files
 from avgrid.errors import InputError, describe
+from avgrid.settings import Settings
 from avgrid.study.encoding import decode_text
 from avgrid.study.limits import study_file_limit
 from avgrid.study.spec import Study
+
+Loaded = TypeVar("Loaded", bound=Settings)
 
 
 class _Loader(yaml.SafeLoader):
@@ -44,6 +47,11 @@ for _tag, _pattern in {
 
 
 def load_study(path: str) -> Study:
+    return load_settings(path, Study, "a study. It needs at least the keys name, clips and models.")
+
+
+def load_settings(path: str, kind: type[Loaded], wanted: str) -> Loaded:
+    """Any YAML file of settings. `wanted` ends the sentence "<path> is not"."""
     text = _read(path)
     try:
         _check_expansion(text, path)
@@ -55,9 +63,9 @@ def load_study(path: str) -> Study:
     except (ValueError, KeyError, AttributeError, RecursionError) as error:  # such as `!!int ten`
         raise InputError(f"{path}: a value cannot be read ({describe(error)}). Correct the YAML.") from error
     if not isinstance(given, dict):
-        raise InputError(f"{path} is not a study. It needs at least the keys name, clips and models.")
+        raise InputError(f"{path} is not {wanted}")
     try:
-        return Study.model_validate(given, context={"folder": files.parent(path)})
+        return kind.model_validate(given, context={"folder": files.parent(path)})
     except ValidationError as error:
         raise InputError(*(_explain(path, root, detail) for detail in error.errors())) from None
 
