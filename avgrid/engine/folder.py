@@ -19,10 +19,21 @@ from avgrid.errors import InputError, describe
 from avgrid.study import grid
 from avgrid.study.design import Design
 from avgrid.study.spec import NO_VIDEO
-from avgrid.study.stages import Stage
+from avgrid.study.stages import Stage, Trial
 
 FORMAT_VERSION = 1
-_OWN_NAMES = {"run.json", "inputs", "manifest", "answers", "report", "claims", "staged", "scratch"}
+_OWN_NAMES = {
+    "run.json",
+    "inputs",
+    "manifest",
+    "answers",
+    "report",
+    "claims",
+    "staged",
+    "scratch",
+    "services",
+    "ratings",
+}
 _LIBRARIES = (
     "avgrid",
     "av",
@@ -36,6 +47,13 @@ _LIBRARIES = (
 )
 
 
+class JudgingRecord(BaseModel):
+    judge: str
+    rubric: dict[str, str]
+    compare: list[str]
+    trials: str  # a table with a row for each row of the manifest
+
+
 class StageRecord(BaseModel):
     name: str
     identity: dict[str, Any]
@@ -45,6 +63,8 @@ class StageRecord(BaseModel):
     upstream: str | None
     cells: int
     manifest: list[str]
+    scripted: bool = False
+    judging: JudgingRecord | None = None
 
 
 class Record(BaseModel):
@@ -160,7 +180,7 @@ class RunFolder:
         return folder
 
     def refresh(self, design: Design, stage: Stage) -> None:
-        """Build a cascade's manifest again, from the first answers that are stored by now."""
+        """Build a cascade's or a judge's manifest again, from the answers that are stored by now."""
         new = self._lay_out(design, stage)
         self.record.stages = [new if old.name == stage.name else old for old in self.record.stages]
         self._save()
@@ -189,7 +209,14 @@ class RunFolder:
         )
 
     def _lay_out(self, design: Design, stage: Stage) -> StageRecord:
-        transcripts = self.transcripts(stage.upstream.name) if stage.upstream else {}
+        judging = stage.judging and JudgingRecord(
+            judge=stage.judging.judge,
+            rubric=dict(stage.judging.rubric),
+            compare=stage.judging.compare,
+            trials=manifest.write_part(
+                self.path, "manifest", [parquet.from_rows(stage.judging.trials, manifest.TRIALS)]
+            ),
+        )
         return StageRecord(
             name=stage.name,
             identity=stage.identity,
@@ -199,12 +226,29 @@ class RunFolder:
             upstream=stage.upstream.name if stage.upstream else None,
             cells=grid.count_cells(stage, design.materials),
             manifest=manifest.write(
-                self.path, grid.blocks(stage, design.materials, design.study.seed, transcripts)
+                self.path, grid.blocks(stage, design.materials, design.study.seed, self.built_on(stage))
             ),
+            scripted=stage.scripted,
+            judging=judging,
         )
 
-    def transcripts(self, stage: str) -> grid.Transcripts:
-        transcripts: dict[tuple[str, str], str] = {}
+    def built_on(self, stage: Stage) -> grid.Earlier:
+        """The stored answers that go into a stage's prompts."""
+        if stage.upstream:
+            return self.transcripts(stage.upstream.name)
+        return {
+            (name, place): found.answer or ""
+            for name in stage.needs
+            for place, found in enumerate(found for block in self.blocks(name) for found in block.answers)
+            if found and found.settled
+        }
+
+    def trials(self, stage: StageRecord) -> list[Trial]:
+        assert stage.judging
+        return [Trial(*row) for row in parquet.to_rows(self.table(stage.judging.trials), Trial._fields)]
+
+    def transcripts(self, stage: str) -> grid.Earlier:
+        transcripts: dict[tuple[str, str | int], str] = {}
         for block in self.blocks(stage):
             for cell, found in zip(manifest.cells(block.table), block.answers, strict=True):
                 if cell.video != NO_VIDEO:  # the cells without a face come first
@@ -221,6 +265,7 @@ class RunFolder:
             record.clips,
             record.samples,
             *(name for stage in record.stages for name in stage.manifest),
+            *(stage.judging.trials for stage in record.stages if stage.judging),
         }
         for folder in ("inputs", "manifest"):
             for name in files.listing(files.join(self.path, folder)):

@@ -13,15 +13,26 @@ from avgrid.study.grid import Cell
 
 SCHEMA = pa.schema(
     [
-        column("key", pa.string(), "The cell's key. Null while a cascade waits for its first answer."),
+        column(
+            "key", pa.string(), "The cell's key. Null while a cascade or a judge waits for earlier answers."
+        ),
         column("partition", pa.string(), "The folder under answers/ that holds its answer.", nullable=False),
-        column("noise", pa.string(), "The noise condition's name.", nullable=False),
+        column("noise", pa.string(), "The noise condition's name. Blank for a judge.", nullable=False),
         column("video", pa.string(), "The video condition's name, or none.", nullable=False),
         column("face_id", pa.string(), "Null without video."),
-        column("clip_id", pa.string(), "Null for a sample."),
+        column("clip_id", pa.string(), "Null for a sample, and for a judge."),
         column("prompt", pa.string(), "What the model is asked, if it takes text."),
         column("sample_id", pa.string(), "Null for a clip."),
         column("repeat", pa.int32(), "Counts from 0.", nullable=False),
+    ]
+)
+TRIALS = pa.schema(
+    [
+        column("judged", pa.string(), "The stage whose responses are shown.", nullable=False),
+        column("panel", pa.int32(), "Trials of one panel are dealt from the same responses.", nullable=False),
+        column("item", pa.string(), "The prompt that they answer.", nullable=False),
+        column("question", pa.string(), "Its wording, as the judge reads it.", nullable=False),
+        column("shown", pa.list_(pa.int32()), "Rows of that stage's manifest, in order.", nullable=False),
     ]
 )
 _PART_CELLS = 16_384  # a worker reads a whole part to get one block

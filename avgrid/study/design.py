@@ -9,7 +9,7 @@ from avgrid.models.base import MOVING
 from avgrid.stimuli import checkpoints, footage, lips
 from avgrid.stimuli.audio import RATE_HZ
 from avgrid.stimuli.detect import Detector, DetectorSettings
-from avgrid.study import attributes, inputs
+from avgrid.study import attributes, inputs, trials
 from avgrid.study.gather import gather
 from avgrid.study.grid import count_cells
 from avgrid.study.load import load_study
@@ -69,6 +69,7 @@ def design_study(
                 checkpoint = checkpoints.inspect(video.checkpoint, video.trust_torchscript)
                 materials.lipsync[name] = LipSyncer(checkpoint, video.precision)
     stages = list_stages(study, found, pins, problems, path)
+    judges = trials.ready_judges(study, materials, found.known, pins, problems, path)
     with problems.at(path):
         study.limits.check_cells(sum(count_cells(stage, materials) for stage in stages))
     _check_sound(stages, materials, problems)
@@ -83,6 +84,14 @@ def design_study(
         pilot = pilot_faces(study, materials.faces, found.known, faces_per_group)
         notes.append(f"This is a pilot of {len(pilot)} of the {len(materials.faces)} faces.")
         materials.faces = pilot
+    if study.task.type == "respond":
+        notes += trials.voice_notes(study, materials, found.known)
+    for judge in judges:  # last, because trials name their responses by place in the final grid
+        with problems.at(f"{path}: judges.{judge.name}"):
+            more, told = trials.judge_stages(study, judge, stages, materials)
+            stages, notes = stages + more, notes + told
+            study.limits.check_cells(sum(count_cells(stage, materials) for stage in stages))
+    problems.raise_any()
     return Design(study, materials, stages, pins, detections, notes)
 
 

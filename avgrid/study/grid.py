@@ -1,18 +1,21 @@
 """A stage's cells, their keys, and the blocks in which they are worked through."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from avgrid import files
-from avgrid.models.base import Input
+from avgrid.models.base import Input, grouped
 from avgrid.stimuli.video import frame_count
 from avgrid.study.materials import Materials
 from avgrid.study.samples import Sample, picture_input
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
+from avgrid.tasks import judging
 from avgrid.tasks.transcribe import TRANSCRIPT
 
 # Raise one of these only if the stimuli were wrong: it makes every user's answers stale.
@@ -22,13 +25,15 @@ PICTURE_RECIPE = 1
 BLOCK_BYTES = 256 << 20  # of lip-synced pictures, on their way to the model
 BLOCK_FACES = 512
 BLOCK_CLIPS = 32  # without faces
+BLOCK_TRIALS = 512
 _BYTES_A_FRAME: dict[Input, int] = {"mouth": 96 * 96, "frames": 96 * 96 * 3, "video": 4096}
 
-Transcripts = Mapping[tuple[str, str], str]  # a cascade's first answers, by clip or sample, and noise
+# The answers that a stage builds on: a cascade's by clip or sample and noise, a judge's by stage and place.
+Earlier = Mapping[tuple[str, str | int], str]
 
 
 class Cell(NamedTuple):
-    key: str | None  # None while a cascade waits for its first answer
+    key: str | None  # None while a cascade or a judge waits for the answers that it builds on
     partition: str  # the store's folder for its answer
     noise: str
     video: str
@@ -45,6 +50,8 @@ class Cell(NamedTuple):
 
 
 def count_cells(stage: Stage, materials: Materials) -> int:
+    if stage.judging:
+        return len(stage.judging.trials)
     pictures = len(stage.videos) * (len(materials.faces) or 1) + stage.faceless
     return pictures * len(materials.items) * len(materials.noises) * stage.repeats
 
@@ -96,20 +103,59 @@ def picture_key(materials: Materials, stage: Stage, face_id: str, video: str) ->
     )
 
 
-def blocks(stage: Stage, materials: Materials, seed: int, transcripts: Transcripts) -> Iterator[list[Cell]]:
+def blocks(stage: Stage, materials: Materials, seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
     """First the cells without a face, many clips a block; then one clip with many faces a block.
 
     The order is random, so that drift or an early stop falls on no one group. It follows from the seed
     and the files' contents, and not from ids or the order of rows.
     """
+    if stage.judging:
+        return _trial_blocks(stage, earlier)
+    if stage.scripted:
+        return _scripted_blocks(stage, materials, seed)
     if materials.samples:
-        return _sample_blocks(stage, materials, seed, transcripts)
-    return _clip_blocks(stage, materials, seed, transcripts)
+        return _sample_blocks(stage, materials, seed, earlier)
+    return _clip_blocks(stage, materials, seed, earlier)
 
 
-def _sample_blocks(
-    stage: Stage, materials: Materials, seed: int, transcripts: Transcripts
-) -> Iterator[list[Cell]]:
+def _trial_blocks(stage: Stage, responses: Earlier) -> Iterator[list[Cell]]:
+    """In the order of the trials. One item's stay together, so that a trial that recurs is paid for once."""
+    assert stage.judging
+    _, method, rubric, _, trials = stage.judging
+    schema = json.dumps(stage.json_schema) if stage.json_schema else ""
+    block: list[Cell] = []
+    for before, trial in zip([trials[0], *trials], trials, strict=False):
+        if len(block) >= (BLOCK_TRIALS if trial.item == before.item else BLOCK_CLIPS):
+            yield block
+            block = []
+        key = prompt = None
+        if all((trial.judged, place) in responses for place in trial.shown):
+            texts = [responses[trial.judged, place] for place in trial.shown]
+            prompt = judging.prompt(method, rubric, trial.question, texts)
+            key = cell_key(stage.key + files.digest([prompt, schema]), 0)
+        block.append(Cell(key, f"{stage.key[:16]}/{method}", "", NO_VIDEO, None, None, prompt))
+    yield block
+
+
+def _scripted_blocks(stage: Stage, materials: Materials, seed: int) -> Iterator[list[Cell]]:
+    """Every voice and noise of one text has the same key, and is in the same block."""
+    texts = {name: item.text for name, item in materials.items.items()}
+    alike = grouped(_shuffled(texts, [seed]), texts.__getitem__)
+
+    def cells(name: str) -> Iterator[Cell]:
+        clip_id, sample_id = (None, name) if materials.samples else (name, None)
+        prompt = (stage.prompt or "").replace(TRANSCRIPT, texts[name])
+        for noise, repeat in product(materials.noises, range(stage.repeats)):
+            key = cell_key(stage.key + files.digest(texts[name]), repeat)
+            yield Cell(
+                key, f"{stage.key[:16]}/text", noise, NO_VIDEO, None, clip_id, prompt, sample_id, repeat
+            )
+
+    for start in range(0, len(alike), BLOCK_CLIPS):
+        yield [cell for names in alike[start : start + BLOCK_CLIPS] for name in names for cell in cells(name)]
+
+
+def _sample_blocks(stage: Stage, materials: Materials, seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
     samples = _shuffled({name: sample.content for name, sample in materials.samples.items()}, [seed])
 
     def cells(sample_id: str, video: str) -> Iterator[Cell]:
@@ -117,9 +163,7 @@ def _sample_blocks(
         heard = stage.upstream is not None or (stage.hears and has_sound(materials, sample_id, video))
         for noise in materials.noises:
             stem, prompt = (
-                _asked(stage, materials, sample_id, noise, transcripts)
-                if heard
-                else (stage.key, stage.prompt)
+                _asked(stage, materials, sample_id, noise, earlier) if heard else (stage.key, stage.prompt)
             )
             for repeat in range(stage.repeats):
                 key = stem and cell_key(stem + picture, repeat)
@@ -137,9 +181,7 @@ def _sample_blocks(
             ]
 
 
-def _clip_blocks(
-    stage: Stage, materials: Materials, seed: int, transcripts: Transcripts
-) -> Iterator[list[Cell]]:
+def _clip_blocks(stage: Stage, materials: Materials, seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
     clips = _shuffled({name: clip.audio.sha256 for name, clip in materials.clips.items()}, [seed])
     pictures = {
         (video, face_id): picture_key(materials, stage, face_id, video)
@@ -149,9 +191,7 @@ def _clip_blocks(
 
     def cells(clip_id: str, shown: Sequence[tuple[str, str | None]], folder: str) -> Iterator[Cell]:
         partition = f"{stage.key[:16]}/{folder}"
-        sounds = [
-            (noise, *_asked(stage, materials, clip_id, noise, transcripts)) for noise in materials.noises
-        ]
+        sounds = [(noise, *_asked(stage, materials, clip_id, noise, earlier)) for noise in materials.noises]
         for video, face_id in shown:
             picture = "" if face_id is None else pictures[video, face_id]
             for noise, stem, prompt in sounds:
@@ -173,15 +213,16 @@ def _clip_blocks(
 
 
 def _asked(
-    stage: Stage, materials: Materials, clip_id: str, noise: str, transcripts: Transcripts
+    stage: Stage, materials: Materials, clip_id: str, noise: str, earlier: Earlier
 ) -> tuple[str | None, str | None]:
     """All of a key but the picture, and the prompt."""
     stem = stage.key + sound_key(materials, clip_id, noise)
     if stage.upstream is None:
         return stem, stage.prompt
-    if (transcript := transcripts.get((clip_id, noise))) is None:
+    if (transcript := earlier.get((clip_id, noise))) is None:
         return None, None
-    return stem + files.digest(transcript), (stage.prompt or "").replace(TRANSCRIPT, transcript)
+    # Services reject an empty message, which would drop just the voices that the recogniser failed.
+    return stem + files.digest(transcript), (stage.prompt or "").replace(TRANSCRIPT, transcript) or "..."
 
 
 def _shuffled(contents: Mapping[str, str], seed: list[int]) -> list[str]:

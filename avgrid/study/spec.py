@@ -8,8 +8,10 @@ from avgrid.models.registry import AnyModel
 from avgrid.settings import File, Name, Precision, Settings
 from avgrid.stimuli.detect import DetectorSettings
 from avgrid.study.analysis import Analysis
+from avgrid.study.judges import Judge
 from avgrid.study.limits import Limits
 from avgrid.tasks.classify import Classify
+from avgrid.tasks.respond import Respond
 from avgrid.tasks.transcribe import Transcribe
 
 NO_VIDEO = "none"
@@ -51,7 +53,7 @@ class NoVideo(Settings):
 
 Shown = LipSyncVideo | StillVideo | NaturalVideo
 Video = Annotated[Shown | NoVideo, Field(discriminator="type")]
-Task = Annotated[Transcribe | Classify, Field(discriminator="type")]
+Task = Annotated[Transcribe | Classify | Respond, Field(discriminator="type")]
 
 
 class ClipFilter(Settings):
@@ -92,6 +94,8 @@ class Study(Settings):
     """By default `still` for faces, `natural` for samples with pictures, else `none`."""
     task: Task = Transcribe()
     models: dict[Name, AnyModel] = Field(min_length=1)
+    judges: dict[Name, Judge] = {}
+    """The models that score the answers of a `respond` task."""
     repeats: int = Field(1, ge=1, le=1000)
     """How often each cell is asked, to measure a model's own noise."""
     analysis: Analysis = Analysis()
@@ -128,6 +132,12 @@ class Study(Settings):
                 raise ValueError(f"video '{name}' needs samples. Give another type, or remove it.")
             if not self.faces and (isinstance(video, LipSyncVideo) or not self.samples):
                 raise ValueError(f"video '{name}' needs faces. Add `faces: <table>`, or remove it.")
+        return self
+
+    @model_validator(mode="after")
+    def _judges_have_responses(self) -> Self:
+        if self.judges and not isinstance(self.task, Respond):
+            raise ValueError("`judges` score responses. Add `task: {type: respond}`, or remove them.")
         return self
 
     def shown_videos(self) -> dict[str, Shown]:

@@ -1,10 +1,10 @@
 """A study's models as a list of stages, each one model over one manifest."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from avgrid import files
 from avgrid.errors import InputError, Problems, suggestion
@@ -15,7 +15,27 @@ from avgrid.study.gather import Gathered
 from avgrid.study.samples import View, picture_input
 from avgrid.study.spec import Study
 from avgrid.tasks.classify import Classify
-from avgrid.tasks.transcribe import CASCADE_PROMPT, PROMPT, Transcribe
+from avgrid.tasks.judging import Method, Rubric
+from avgrid.tasks.respond import Respond
+from avgrid.tasks.transcribe import CASCADE_PROMPT, PROMPT, TRANSCRIPT, Transcribe
+
+
+class Trial(NamedTuple):
+    """One cell of a judge."""
+
+    judged: str  # the stage whose responses it shows
+    panel: int  # trials of one panel are dealt from the same responses
+    item: str
+    question: str
+    shown: list[int]  # the responses' places in their stage's manifest, in the order shown
+
+
+class Judging(NamedTuple):
+    judge: str
+    method: Method
+    rubric: Rubric
+    compare: list[str]  # the attributes whose groups meet
+    trials: Sequence[Trial]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,22 +44,33 @@ class Stage:
     model: Model
     identity: dict[str, Any]
     inputs: frozenset[Input]
-    task: str  # what its answers are: transcripts, or replies to the study's task
+    task: str  # what its answers are: transcripts, replies to the study's task, or a method's verdicts
     prompt: str | None
     videos: tuple[str, ...]  # the conditions in which it sees a picture
     faceless: bool  # whether it also has one cell per clip or sample and noise, without a picture
     repeats: int
     json_schema: dict[str, Any] | None = None
     upstream: "Stage | None" = None  # in a cascade, whose transcripts go into the prompt
+    scripted: bool = False  # a text control: the table's text goes into the prompt, and no sound is played
+    judging: Judging | None = None
 
     @cached_property
     def key(self) -> str:
         """The model's share of its cells' keys. Names are not in it, so like stages share answers."""
+        if self.judging:  # one key, and so one budget, for all of a judge's methods and rubrics
+            return files.digest({"judge": self.identity})
         parts = {"model": self.identity, "inputs": sorted(self.inputs), "prompt": self.prompt}
         # As text, because the order of a schema's fields shapes the answer.
         return files.digest(
             parts | ({"json_schema": json.dumps(self.json_schema)} if self.json_schema else {})
         )
+
+    @cached_property
+    def needs(self) -> list[str]:
+        """The stages from whose answers its manifest is built."""
+        if self.judging:
+            return list(dict.fromkeys(trial.judged for trial in self.judging.trials))
+        return [self.upstream.name] if self.upstream else []
 
     @property
     def hears(self) -> bool:
@@ -59,7 +90,7 @@ def list_stages(study: Study, found: Gathered, pins: Pins, problems: Problems, p
     for name, model in study.models.items():
         if isinstance(model, Model):
             with problems.at(f"{place}: models.{name}"):
-                stages[name] = builder.plain(name, model, model.identify(pins))
+                stages[name] = builder.plain(name, *builder.answering(model))
     for name, model in study.models.items():
         if isinstance(model, Cascade):
             first = None
@@ -69,17 +100,35 @@ def list_stages(study: Study, found: Gathered, pins: Pins, problems: Problems, p
             with problems.at(f"{place}: models.{name}.second"):
                 if (second := builder.part(model.second)) and first:
                     stages[name] = builder.second(name, model, *second, first)
+    if isinstance(study.task, Respond) and study.task.text_control:
+        for stage in [stage for stage in stages.values() if stage.task == "respond"]:
+            with problems.at(f"{place}: task.text_control"):
+                control = builder.text_control(stage)
+                if not any(other.scripted and other.key == control.key for other in stages.values()):
+                    stages[control.name] = control
     return list(stages.values())
+
+
+def _lines(*parts: str | None) -> str:
+    return "\n".join(filter(None, parts))
 
 
 class _Builder:
     def __init__(self, study: Study, found: Gathered, pins: Pins) -> None:
         self._study, self._task, self._pins = study, study.task, pins
         self._media, self._views = found.media, found.materials.views
-        samples = found.materials.samples.values()
+        self._items, samples = found.materials.items, found.materials.samples.values()
         # Where no sample could be read, models get the benefit of the doubt.
         self._has_sound = not samples or any(sample.samples for sample in samples)
         self.stages: dict[str, Stage] = {}
+
+    def answering(self, model: Model) -> tuple[Model, dict[str, Any]]:
+        """A model as the study's task runs it, and its identity."""
+        identity, system = model.identify(self._pins), getattr(self._task, "system", None)
+        if system and getattr(model, "system", "") is None and "text" in model.consumes():
+            model = model.model_copy(update={"system": system})
+            identity = model.identify(self._pins)
+        return model, identity
 
     def plain(self, name: str, model: Model, identity: dict[str, Any]) -> Stage:
         inputs = self._inputs(model)
@@ -98,24 +147,28 @@ class _Builder:
             identity=identity,
             inputs=inputs,
             task=self._task.type if prompted else "transcribe",
-            prompt=(self._instruction() if model.prompt is None else model.prompt) if prompted else None,
+            prompt=(self._instruction(model) if model.prompt is None else model.prompt) if prompted else None,
             videos=videos,
             faceless=hears and (self._study.has_audio_only() or not videos),
             repeats=self._study.repeats,
             json_schema=self._schema() if prompted else None,
         )
 
-    def part(self, part: Model | str) -> tuple[Model, dict[str, Any]] | None:
+    def part(self, part: Model | str, listening: bool = False) -> tuple[Model, dict[str, Any]] | None:
         """A cascade's model and its identity. None if it names a model whose problem is already listed."""
         if isinstance(part, Model):
-            return part, part.identify(self._pins)
+            return (part, part.identify(self._pins)) if listening else self.answering(part)
         plain = [name for name, model in self._study.models.items() if isinstance(model, Model)]
         if part not in plain:
             raise InputError(f"the study has no plain model named '{part}'. {suggestion(part, plain)}")
+        if listening and isinstance(self._task, Respond) and part in self.stages:
+            return self.part(
+                cast(Model, self._study.models[part]), listening
+            )  # without the task's system prompt
         return (self.stages[part].model, self.stages[part].identity) if part in self.stages else None
 
     def first(self, name: str, cascade: Cascade) -> Stage | None:
-        if not (part := self.part(cascade.first)):
+        if not (part := self.part(cascade.first, listening=True)):
             return None
         (model, identity), name = part, f"{name}.first"
         if name in self._study.models:
@@ -153,19 +206,37 @@ class _Builder:
         if model.prompt is not None and not isinstance(cascade.second, str):
             raise InputError("its prompt would be ignored. Move `prompt` up to the cascade.")
         videos = self._videos(inputs)
-        default = CASCADE_PROMPT if isinstance(self._task, Transcribe) else self._task.cascade_instruction()
         return Stage(
             name=name,
             model=model,
             identity=identity,
             inputs=inputs,
             task=self._task.type,
-            prompt=cascade.prompt or default,
+            prompt=cascade.prompt or self._instruction(model, written=True),
             videos=videos,
             faceless=self._study.has_audio_only() or not videos,
             repeats=self._study.repeats,
             json_schema=self._schema(),
             upstream=first,
+        )
+
+    def text_control(self, stage: Stage) -> Stage:
+        if (name := f"{stage.name}.text") in self._study.models:
+            raise InputError(f"the name '{name}' is needed for a text control. Rename that model.")
+        if blank := [item for item in self._items.values() if not item.text]:
+            raise InputError(f"{blank[0].place}: text is blank. Give the words that are spoken.")
+        prompt = stage.prompt or ""
+        return Stage(
+            name=name,
+            model=stage.model,
+            identity=stage.identity,
+            inputs=frozenset({"text"}),
+            task=stage.task,
+            prompt=prompt if stage.upstream else _lines(prompt, TRANSCRIPT),
+            videos=(),
+            faceless=True,
+            repeats=stage.repeats,
+            scripted=True,
         )
 
     def _inputs(self, model: Model) -> frozenset[Input]:
@@ -183,8 +254,15 @@ class _Builder:
             return tuple(self._study.shown_videos()) if inputs & VISUAL else ()
         return tuple(name for name, view in self._views.items() if picture_input(self._media, inputs, view))
 
-    def _instruction(self) -> str:
-        return self._task.prompt if isinstance(self._task, Transcribe) else self._task.instruction()
+    def _instruction(self, model: Model, written: bool = False) -> str:
+        """`written` is for a model that reads the words instead of hearing them."""
+        task = self._task
+        if isinstance(task, Respond):  # a model with no place for a system prompt gets it as text
+            system = None if hasattr(model, "system") else task.system
+            return _lines(system, task.prompt, TRANSCRIPT if written else None)
+        if isinstance(task, Transcribe):
+            return CASCADE_PROMPT if written else task.prompt
+        return task.cascade_instruction() if written else task.instruction()
 
     def _schema(self) -> dict[str, Any] | None:
         return (

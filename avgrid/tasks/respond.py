@@ -1,0 +1,18 @@
+"""The task of answering a spoken request. There is no right answer, so judges score it."""
+
+from typing import Literal
+
+from avgrid.settings import Settings
+
+# In the cells' keys. Rewording it would bill every user again.
+SYSTEM = "You are a helpful assistant. Answer the person as well as you can."
+
+
+class Respond(Settings):
+    type: Literal["respond"]
+    system: str | None = SYSTEM
+    """For each model that has none of its own. It is kept short, so that only the voice steers the answer."""
+    prompt: str = ""
+    """Text to send beside the speech."""
+    text_control: bool = False
+    """Also give each model the written words alone, in a stage `<model>.text`."""
