@@ -62,3 +62,30 @@ class Fake(avgrid.Model):
 def events(log, kind):
     lines = Path(log).read_text().splitlines() if Path(log).exists() else []
     return [event for event in map(json.loads, lines) if kind in event]
+
+
+class Scripted(avgrid.Model):
+    """Replies by what it is sent: a picture's first red value, or else a sound's tenths of a second."""
+
+    replies: list[str]
+    inputs: list[str] = ["text", "audio", "image"]
+    languages: list[str] = []
+
+    def consumes(self):
+        return set(self.inputs)
+
+    def load(self, device):
+        return lambda requests: [self._answer(request) for request in requests]
+
+    def _answer(self, request):
+        SEEN.append(request)
+        if request.image is not None:
+            index = int(request.image[0, 0, 0])
+        else:
+            index = 0 if request.audio is None else round(len(request.audio) / 1600)
+        reply = self.replies[index % len(self.replies)]
+        language = self.languages[index % len(self.languages)] if self.languages else None
+        return avgrid.Answer(reply, "refused" if reply == "REFUSED" else "ok", language=language)
+
+
+SEEN = []  # what `scripted` was sent, where it runs in the test's own process

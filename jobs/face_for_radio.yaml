@@ -1,0 +1,27 @@
+# "Face for Radio": do models transcribe the same audio worse for some faces?
+# 500 faces × 150 clips × 2 noise levels × 2 kinds of video: 300,000 cells a model, and 300 without video.
+# docs/face-for-radio.md says how to get the data and weights, and where this differs from the paper.
+name: face-for-radio
+seed: 0
+faces: data/faces.csv
+clips: data/clips.csv
+noise:
+  clean: null
+  babble5: {file: data/babble.wav, snr_db: 5}
+video:
+  lipsync: {type: wav2lip, checkpoint: weights/wav2lip_gan.pth}
+  still: {type: still}
+  audio_only: {type: none}
+task: {type: transcribe}
+models:
+  flamingo:
+    type: whisper_flamingo
+    checkpoint: weights/whisper-flamingo_multi-all_medium.pt
+  gemini:
+    type: gemini
+    model: gemini-2.5-flash
+    requests_per_minute: 1000  # your quota
+analysis:
+  compare: [ethnicity, face.gender, [ethnicity, face.gender]]
+  within: [accent]
+  alpha: 0.005
