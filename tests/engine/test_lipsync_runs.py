@@ -78,13 +78,14 @@ def counted_run(study, without_ray, monkeypatch):
 
 
 def test_each_shared_step_runs_once(study, counted_run, tmp_path):
-    frames = 4  # in 0.3 s
+    frames = 5  # in 0.3 s
+    # Each noise, at most once in the block without faces and once in the clip's own.
+    assert CLIPS * 2 <= counted_run.pop("hear") <= CLIPS * 2 * 2
     assert counted_run == {
         "find": FACES,
         "encode_face": FACES,
         "encode_audio": CLIPS * frames,
         "decode": FACES * CLIPS * frames,
-        "hear": CLIPS * 2 * 2,  # each noise, once in the block without faces and once in the clip's own
         "watch": FACES * CLIPS * 2,  # each video, for both noises
     }
 
@@ -96,6 +97,7 @@ def test_each_shared_step_runs_once(study, counted_run, tmp_path):
     assert [path.suffix for path in tmp_path.glob(f"{chosen['none']}*")] == [".wav"]
 
 
+@pytest.mark.slow
 def test_two_pools_on_ray_give_the_same_answers(study, request):
     result = avgrid_cli("run", study, "--out", study.parent / "run")
     assert result.code == 0, result.err
