@@ -9,7 +9,7 @@ import numpy as np
 
 from avgrid import files
 from avgrid.engine.render_samples import sample_requests
-from avgrid.models.base import MOVING, Request
+from avgrid.models.base import MOVING, VISUAL, Request
 from avgrid.stimuli import audio, checkpoints, faces, mouth, noise, video
 from avgrid.study import grid
 from avgrid.study.grid import Cell
@@ -18,6 +18,9 @@ from avgrid.study.stages import Stage
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from avgrid.nets.wav2lip import Window
+    from avgrid.stimuli.camera import Camera
 
 _CACHED_FACES = 1024  # 0.3 GB of photographs, and 1.2 GB of Wav2Lip's features
 
@@ -59,11 +62,14 @@ class Animator:
     """Lip-sync for one video condition."""
 
     def __init__(self, stage: Stage, media: Media, condition: str, device: str) -> None:
+        from avgrid.nets import tuning
         from avgrid.nets.wav2lip import Wav2Lip
         from avgrid.stimuli.lipsync import LipSync
 
         settings = media.materials.lipsync[condition]
-        self._inputs, self._media = stage.inputs, media
+        self._inputs, self._media, self._device = stage.inputs, media, device
+        self._crops_on_device = tuning.wanted("crops")
+        self._view = lru_cache(maxsize=_CACHED_FACES)(self._aim)
         self._lipsync = LipSync(
             checkpoints.load(settings.checkpoint, Wav2Lip.from_state), device, settings.precision
         )
@@ -80,10 +86,23 @@ class Animator:
         frames = self._lipsync.encode_clip(self._media.pcm(self._media.materials.clips[clip_id].audio))
         return frames if self._inputs & MOVING else frames[len(frames) // 2, None]
 
+    def _aim(self, face_id: str) -> "tuple[Window, Camera | None]":
+        from avgrid.stimuli.camera import Camera, window
+
+        image, geometry = self._media.photograph(face_id), _geometry(self._media, face_id)
+        return window(*geometry), Camera(image, *geometry, self._device) if self._crops_on_device else None
+
     def animate(self, face_id: str, clip_id: str) -> Motion:
         from avgrid.stimuli.lipsync import paste
 
-        patches = self._lipsync.draw(self._face(face_id), self._clip(clip_id))
+        face, clip = self._face(face_id), self._clip(clip_id)
+        if self._inputs & VISUAL == {"mouth"}:  # more than half of the face need not be drawn
+            window, camera = self._view(face_id)
+            if camera:
+                return Motion(mouth=self._lipsync.film(face, clip, window, camera).tobytes())
+            patches = self._lipsync.draw(face, clip, window)
+        else:
+            patches = self._lipsync.draw(face, clip)
         image, (box, landmarks) = self._media.photograph(face_id), _geometry(self._media, face_id)
         motion = Motion()
         if "mouth" in self._inputs:

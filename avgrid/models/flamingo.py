@@ -1,6 +1,6 @@
 """mWhisper-Flamingo as a model of a study."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Hashable, Sequence, Set
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from avgrid import files, hub
 from avgrid.errors import InputError
-from avgrid.models.base import Answer, Answerer, Input, Model, Request, answer_by_group, grouped
+from avgrid.models.base import Answer, Answerer, Input, Model, Request, answer_by_group
 from avgrid.settings import File, Precision
 from avgrid.stimuli import checkpoints
 
@@ -60,6 +60,9 @@ class Flamingo(Model):
     def longest_audio_s(self) -> float:
         return 30
 
+    def _token_limit(self, request: Request) -> int:
+        return self.max_tokens
+
     def load(self, device: str) -> Answerer:
         import torch
 
@@ -70,7 +73,7 @@ class Flamingo(Model):
             raise InputError(
                 f"{self.checkpoint} has no video encoder. Set `audio_only: true`, or give another file."
             )
-        return _Transcriber(self, net.to(device, getattr(torch, self.precision)), self._tokenizer())
+        return _Transcriber(self, net.tuned().to(device, getattr(torch, self.precision)), self._tokenizer())
 
 
 class _Transcriber:
@@ -84,43 +87,57 @@ class _Transcriber:
         # The next batch of a block has other faces and the same sounds.
         if not any(request.audio_key in self._heard for request in requests):
             self._heard.clear()
-        return answer_by_group(
-            requests, lambda r: None if r.mouth is None else len(r.mouth), self._of_one_length
-        )
+        return answer_by_group(requests, _shape, self._of_one_shape)
 
-    def _of_one_length(self, requests: Sequence[Request]) -> list[Answer]:
-        import torch
+    def _of_one_shape(self, requests: Sequence[Request]) -> list[Answer]:
+        """All sounds and pictures are decoded together, since each step reads all the decoder's weights."""
+        from avgrid.nets.decoding import FIRST_TIMESTAMP, Pair, decode
 
-        if requests[0].mouth is None:
-            return [self._decode(request, None)[0] for request in requests]
-        pictures = [same[0] for same in grouped(requests, lambda request: request.picture_key)]
-        rows = {request.picture_key: row for row, request in enumerate(pictures)}
-        watched = self._net.watch(torch.from_numpy(np.stack([np.asarray(p.mouth) for p in pictures])))
-
-        def of_one_sound(group: Sequence[Request]) -> list[Answer]:
-            wanted = [rows[request.picture_key] for request in group]
-            whole = wanted == list(range(len(rows)))
-            return self._decode(group[0], watched if whole else [(k[wanted], v[wanted]) for k, v in watched])
-
-        return answer_by_group(requests, lambda request: request.audio_key, of_one_sound)
-
-    def _decode(self, request: Request, video: "Memory | None") -> list[Answer]:
-        import torch
-
-        from avgrid.nets.decoding import FIRST_TIMESTAMP, decode
-        from avgrid.nets.mel import whisper_mel
-
-        assert request.audio is not None
-        if request.audio_key not in self._heard:
-            self._heard[request.audio_key] = self._net.hear(
-                torch.from_numpy(whisper_mel(request.audio))[None]
-            )
+        sounds = {request.audio_key: request for request in requests}
+        pictures = {request.picture_key: request.mouth for request in requests}
+        sound_at, picture_at = ({key: n for n, key in enumerate(keys)} for keys in (sounds, pictures))
+        pairs = [
+            Pair(sound_at[r.audio_key], picture_at[r.picture_key], self._settings._token_limit(r))
+            for r in requests
+        ]
         language = self._tokenizer.token_to_id(f"<|{self._settings.language}|>")
         assert language is not None
-        audio, settings = self._heard[request.audio_key], self._settings
+        audio = self._hear(sounds.values())
+        video = self._watch([crops for crops in pictures.values() if crops is not None])
         answers = []
-        for best in decode(self._net, audio, video, language, settings.beam_size, settings.max_tokens):
+        for best in decode(self._net, audio, video, pairs, language, self._settings.beam_size):
             tokens = [token for token in best.tokens if token < FIRST_TIMESTAMP]
             text = self._tokenizer.decode(tokens, skip_special_tokens=False).strip()
             answers.append(Answer(text, "ok" if best.finished else "truncated"))
         return answers
+
+    def _hear(self, requests: Collection[Request]) -> "Memory":
+        import torch
+
+        from avgrid.nets.mel import whisper_mel
+
+        for request in requests:
+            if request.audio is not None and request.audio_key not in self._heard:
+                mel = torch.from_numpy(whisper_mel(request.audio))
+                self._heard[request.audio_key] = self._net.hear(mel[None])
+        layers = zip(*(self._heard[request.audio_key] for request in requests), strict=True)
+        return [(torch.cat([k for k, _ in layer]), torch.cat([v for _, v in layer])) for layer in layers]
+
+    def _watch(self, videos: Sequence[np.ndarray]) -> "Memory | None":
+        import torch
+
+        if not videos:
+            return None
+        if _is_still(videos[0]):
+            return self._net.watch(torch.from_numpy(np.stack([v[:1] for v in videos])), len(videos[0]))
+        return self._net.watch(torch.from_numpy(np.stack(videos)))
+
+
+def _is_still(crops: np.ndarray) -> bool:
+    return crops.strides[0] == 0  # one frame, broadcast
+
+
+def _shape(request: Request) -> Hashable:
+    """Padding would change the answers, so only cells of equal lengths share a batch."""
+    assert request.audio is not None
+    return len(request.audio), request.mouth is not None and (len(request.mouth), _is_still(request.mouth))

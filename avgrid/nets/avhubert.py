@@ -4,8 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from avgrid.nets import tuning
+
 WIDTH = 1024
 _HEADS = 16
+SPAN = 5  # the frames that the ResNet sees at once
 
 
 class _ResidualBlock(nn.Module):
@@ -31,19 +34,32 @@ class _ResNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.frontend3D = nn.Sequential(
-            nn.Conv3d(1, 64, (5, 7, 7), (1, 2, 2), (2, 3, 3), bias=False),
+            nn.Conv3d(1, 64, (SPAN, 7, 7), (1, 2, 2), (2, 3, 3), bias=False),
             nn.BatchNorm3d(64),
             nn.PReLU(64),
-            nn.MaxPool3d((1, 3, 3), (1, 2, 2), (0, 1, 1)),
         )
         self.trunk = nn.Sequential()
         for stage, (inputs, outputs) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
             blocks = nn.Sequential(_ResidualBlock(inputs, outputs), _ResidualBlock(outputs, outputs))
             self.trunk.add_module(f"layer{stage}", blocks)
+        self.encode = self._encode
+
+    def _encode(self, stacks: Tensor) -> Tensor:
+        """The first convolution is over time. Given each frame's neighbours as channels, it is a flat one."""
+        conv, norm, activation = self.frontend3D
+        assert isinstance(conv, nn.Conv3d)
+        x = F.conv2d(stacks, conv.weight[:, 0], conv.bias, stride=2, padding=3)
+        x = F.max_pool2d(activation(norm(x[:, :, None])[:, :, 0]), 3, 2, 1)
+        return self.trunk(x).mean(dim=(2, 3))
 
     def forward(self, video: Tensor) -> Tensor:
-        frames = self.frontend3D(video).transpose(1, 2).flatten(0, 1)
-        return self.trunk(frames).mean(dim=(2, 3)).unflatten(0, (len(video), -1))
+        """B × T × 88 × 88 to B × T × 512, a few frames at a time: one's activations take half a megabyte."""
+        length, device = video.shape[1], video.device
+        padded = F.pad(video, (0, 0, 0, 0, SPAN // 2, SPAN // 2)).flatten(0, 1)
+        firsts = torch.arange(len(padded), device=device).view(len(video), -1)[:, :length].flatten()
+        parts = (firsts[:, None] + torch.arange(SPAN, device=device)).split(32 if video.is_cpu else 2048)
+        features = [self.encode(padded[part].contiguous(memory_format=torch.channels_last)) for part in parts]
+        return torch.cat(features).unflatten(0, (len(video), length))
 
 
 class _PositionalConv(nn.Module):
@@ -104,10 +120,25 @@ class LipEncoder(nn.Module):
         self.post_extract_proj = nn.Linear(2 * WIDTH, WIDTH)
         self.encoder = _Transformer(layers, mlp_width)
 
-    def forward(self, crops: Tensor) -> Tensor:
-        """Grey uint8 mouth crops of B × T × 96 × 96 to features of B × T × 1024."""
-        video = ((crops[:, None, :, 4:92, 4:92] / 255 - 0.421) / 0.165).to(self.layer_norm.weight.dtype)
+    def tune(self) -> None:
+        resnet = self.feature_extractor_video["resnet"]
+        assert isinstance(resnet, _ResNet)
+        tuning.fold_norms(resnet.float())
+        resnet.encode = tuning.compiled(resnet.encode)
+
+    def forward(self, crops: Tensor, still_frames: int | None = None) -> Tensor:
+        """Grey uint8 mouth crops of B × T × 96 × 96 to features of B × T × 1024.
+
+        Stills come as B × 1 × 96 × 96 and their length. Away from their ends the ResNet sees the same
+        in every frame, so it runs on five.
+        """
+        if still_frames:
+            crops = crops.expand(-1, min(still_frames, SPAN), -1, -1)
+        video = ((crops[..., 4:92, 4:92] / 255 - 0.421) / 0.165).to(self.layer_norm.weight.dtype)
         x = self.feature_extractor_video["proj"](self.feature_extractor_video["resnet"](video))
         # The zeros stand for AV-HuBERT's audio branch, and take part in the norm.
-        x = self.layer_norm(torch.cat([torch.zeros_like(x), x], dim=-1))
-        return self.encoder(self.post_extract_proj(x))
+        x = self.post_extract_proj(self.layer_norm(torch.cat([torch.zeros_like(x), x], dim=-1)))
+        if still_frames and still_frames > SPAN:
+            middle = x[:, SPAN // 2, None].expand(-1, still_frames - SPAN, -1)
+            x = torch.cat([x[:, : SPAN // 2], middle, x[:, SPAN // 2 :]], dim=1)
+        return self.encoder(x)

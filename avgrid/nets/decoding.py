@@ -1,12 +1,16 @@
-"""Greedy and beam search for Whisper-Flamingo, over any number of videos that share one audio."""
+"""Greedy and beam search for Whisper-Flamingo, over any pairs of sounds and videos."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from avgrid.nets.flamingo import Memory, WhisperFlamingo
+from avgrid.nets import tuning
+from avgrid.nets.flamingo import Memory, Seats, Step, WhisperFlamingo
 
 END = 50257
 FIRST_TIMESTAMP = 50364
@@ -21,6 +25,15 @@ _NEVER = (
     29464, 31650, 32302, 32470, 36865, 42863, 47425, 49870, 50254, 50258, 50358, 50359, 50360, 50361,
     50362,
 )  # fmt: skip
+_FIRST_ROOM = 32  # tokens in the cache, which doubles when it is full
+
+
+class Pair(NamedTuple):
+    """One transcript to find: an entry of the audio's memory, an entry of the video's, and a limit."""
+
+    sound: int
+    video: int
+    max_tokens: int = 224
 
 
 @dataclass(frozen=True)
@@ -31,43 +44,83 @@ class Hypothesis:
 
 
 class _Rows:
-    """The decoder's state for the rows still being extended."""
+    """The decoder's state. A row is one beam of one pair.
+
+    Between two layouts every tensor is updated in place, so that a step can be a CUDA graph.
+    """
 
     def __init__(
-        self, net: WhisperFlamingo, audio: Memory, video: Memory | None, language: int, beams: int
+        self, net: WhisperFlamingo, audio: Memory, video: Memory | None, pairs: Sequence[Pair], language: int
     ) -> None:
-        self.decoder, self.audio, self.video = net.decoder, audio, video
-        self.videos = len(video[0][0]) if video else 1
-        self.device = audio[0][0].device
-        prompt = torch.tensor([_START, language, _TRANSCRIBE, _NO_TIMESTAMPS], device=self.device)
-        self.next = prompt.expand(self.videos * beams, -1)
-        self.cache: Memory | None = None
-        self.never = torch.tensor(_NEVER, device=self.device)
+        self._decoder, self._audio, self._video, self._pairs = net.decoder, audio, video, pairs
+        self._device, self._graphs = audio[0][0].device, tuning.wanted("graphs")
+        self._never = self._tensor(_NEVER)
+        self._videos = list(range(len(video[0][0]))) if video else []  # those still in the memory
+        prompt = self._tensor([_START, language, _TRANSCRIBE, _NO_TIMESTAMPS])
+        self._length = len(prompt)
+        self._lay_out(range(len(pairs)), self._decoder.empty_cache(len(pairs), _FIRST_ROOM))
+        self._tokens = prompt.expand(len(pairs), -1)
+        self._step = self._step._replace(positions=self._tensor(range(len(prompt))))
 
     def log_probabilities(self) -> Tensor:
-        first = self.cache is None
-        states, self.cache = self.decoder(self.next, self.audio, self.video, self.cache)
-        logits = self.decoder.logits(states[:, -1])
-        logits[:, self.never] = -torch.inf
+        """Of the next token, for each live row."""
+        first = self._tokens.shape[1] > 1
+        if self._graphs and not first and self._replay is None:
+            self._replay = tuning.recorded(self._logits, self._device)
+        logits = (self._replay or self._logits)()
+        if len(self._live) < len(logits):
+            logits = logits[self._tensor(self._live)]
         if first:
             logits[:, _NEVER_FIRST] = -torch.inf
-        scores = logits.log_softmax(dim=-1)
-        if scores.isnan().any():  # argmax would turn these into a transcript
-            raise FloatingPointError("the decoder gave NaN; if precision is float16, try float32")
-        return scores
+        return logits.log_softmax(dim=-1)
 
-    def extend(self, tokens: Sequence[int], parents: Sequence[int], videos: Sequence[int]) -> None:
-        """Row i continues row `parents[i]` with `tokens[i]`; only `videos` are still needed."""
-        if self.cache and list(parents) != list(range(len(self.next))):
-            self.cache = self._select(self.cache, parents)
-        if self.video and len(videos) < self.videos:
-            self.video = self._select(self.video, videos)
-        self.videos = len(videos)
-        self.next = torch.tensor(tokens, device=self.device)[:, None]
+    def _logits(self) -> Tensor:
+        states = self._decoder(self._tokens, self._audio, self._video, self._step)
+        return self._decoder.logits(states[:, -1]).index_fill_(1, self._never, -torch.inf)
 
-    def _select(self, memory: Memory, rows: Sequence[int]) -> Memory:
-        index = torch.tensor(rows, device=self.device)
-        return [(keys[index], values[index]) for keys, values in memory]
+    def extend(self, tokens: Sequence[int], parents: Sequence[int], owners: Sequence[int]) -> None:
+        """Live row i, of pair `owners[i]`, now continues live row `parents[i]` with `tokens[i]`."""
+        parents, cache = [self._live[parent] for parent in parents], self._step.cache
+        first, room = self._tokens.shape[1] > 1, cache[0][0].shape[2]
+        # A graph is recorded anew for each layout, so it carries finished rows until half are.
+        fewer = len(owners) * 2 <= len(self._owners) if self._graphs else len(owners) < len(self._owners)
+        if first or fewer or self._length == room:
+            index, more = self._tensor(parents), (0, 0, 0, room if self._length == room else 0)
+            for layer, (keys, values) in enumerate(cache):  # in place, so that only one layer is held twice
+                cache[layer] = F.pad(keys[index], more), F.pad(values[index], more)
+            self._lay_out(owners, cache)
+        else:
+            going_on = set(owners)
+            self._live = [row for row, owner in enumerate(self._owners) if owner in going_on]
+            if moves := [(row, old) for row, old in zip(self._live, parents, strict=True) if row != old]:
+                rows, sources = map(self._tensor, zip(*moves, strict=True))
+                for part in (part[:, :, : self._length] for both in cache for part in both):
+                    part[rows] = part[sources]
+        self._tokens[self._tensor(self._live), 0] = self._tensor(tokens)
+        self._step.positions.fill_(self._length)
+        self._length += 1
+
+    def _lay_out(self, owners: Sequence[int], cache: Memory) -> None:
+        self._replay: Callable[[], Tensor] | None = None
+        self._owners, self._live = owners, list(range(len(owners)))
+        self._tokens = self._tensor([0] * len(owners))[:, None]
+        sounds = [self._pairs[owner].sound for owner in owners]
+        audio_seats = Seats.of(sounds, len(self._audio[0][0]), self._device)
+        self._step = Step(cache, self._tensor([0]), audio_seats, self._seat_videos(owners))
+
+    def _seat_videos(self, owners: Sequence[int]) -> Seats | None:
+        if not self._video:
+            return None
+        videos = [self._pairs[owner].video for owner in owners]
+        if len(needed := set(videos)) * 2 <= len(self._videos):  # a video's memory is large: copy it seldom
+            index = self._tensor([entry for entry, video in enumerate(self._videos) if video in needed])
+            self._video = [(keys[index], values[index]) for keys, values in self._video]
+            self._videos = sorted(needed)
+        entries = {video: entry for entry, video in enumerate(self._videos)}
+        return Seats.of([entries[video] for video in videos], len(entries), self._device)
+
+    def _tensor(self, numbers: Sequence[int]) -> Tensor:
+        return torch.tensor(numbers, device=self._device)
 
 
 @torch.inference_mode()
@@ -75,29 +128,27 @@ def decode(
     net: WhisperFlamingo,
     audio: Memory,
     video: Memory | None,
+    pairs: Sequence[Pair],
     language: int,
     beam_size: int = 1,
-    max_tokens: int = 224,
 ) -> list[Hypothesis]:
-    """The best transcript for each video, or one transcript if there is no video.
+    """The best transcript for each pair.
 
-    A beam of one is greedy search. A video leaves the batch when it is done, so that one runaway
+    A beam of one is greedy search. A pair leaves the batch when it is done, so that one runaway
     transcript does not hold the others.
     """
-    rows = _Rows(net, audio, video, language, beam_size)
-    # A video's beams start out alike, so only the first may propose.
-    start = [Hypothesis([], -torch.inf if beam else 0.0, False) for beam in range(beam_size)]
-    live = dict.fromkeys(range(rows.videos), start)
-    ended: list[list[Hypothesis]] = [[] for _ in live]
-    for _ in range(max_tokens):
-        so_far = torch.tensor(
-            [h.log_probability for beams in live.values() for h in beams], device=rows.device
-        )
-        scores = rows.log_probabilities() + so_far[:, None]
+    rows = _Rows(net, audio, video, pairs, language)
+    live = {index: [Hypothesis([], 0.0, False)] for index in range(len(pairs))}
+    ended: list[list[Hypothesis]] = [[] for _ in pairs]
+    while True:
+        scores = rows.log_probabilities()
+        scores += scores.new_tensor([h.log_probability for beams in live.values() for h in beams])[:, None]
         vocabulary = scores.shape[1]
         # Each beam can end once, so twice the width always holds enough proposals that go on.
         totals, choices = (part.tolist() for part in scores.view(len(live), -1).topk(2 * beam_size))
-        tokens, parents, kept, going_on = [], [], [], {}
+        if any(math.isnan(best[0]) for best in totals):  # NaN ranks first, and would become a transcript
+            raise FloatingPointError("the decoder gave NaN; if precision is float16, try float32")
+        tokens, parents, owners, going_on = [], [], [], {}
         for place, (index, beams) in enumerate(live.items()):
             grown, sources = [], []
             for total, choice in zip(totals[place], choices[place], strict=True):
@@ -106,17 +157,16 @@ def decode(
                     ended[index].append(Hypothesis(beams[beam].tokens, total, True))
                     continue
                 grown.append(Hypothesis([*beams[beam].tokens, token], total, False))
-                sources.append(place * beam_size + beam)
+                sources.append(place * len(beams) + beam)
                 if len(grown) == beam_size:
                     break
-            if len(ended[index]) < beam_size:
+            if len(grown[0].tokens) == pairs[index].max_tokens:
+                ended[index] += grown  # these count only if too few have ended
+            elif len(ended[index]) < beam_size:
                 going_on[index] = grown
                 tokens += [hypothesis.tokens[-1] for hypothesis in grown]
                 parents += sources
-                kept.append(place)
-        live = going_on
-        if not live:
-            break
-        rows.extend(tokens, parents, kept)
-    finalists = ((done + live.get(index, []))[:beam_size] for index, done in enumerate(ended))
-    return [max(group, key=lambda h: h.log_probability / len(h.tokens)) for group in finalists]
+                owners += [index] * beam_size
+        if not (live := going_on):
+            return [max(done[:beam_size], key=lambda h: h.log_probability / len(h.tokens)) for done in ended]
+        rows.extend(tokens, parents, owners)

@@ -5,9 +5,9 @@ Nothing is padded or masked: a batch holds videos of one length.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,7 @@ AUDIO_POSITIONS = 1500  # 30 s
 TEXT_POSITIONS = 448
 VOCABULARY = 51_865
 _HEAD_WIDTH = 64
+_FRAMES_AT_ONCE = 8192  # in the lip encoder, so that its memory does not grow with the batch
 _VIDEO = "encoder.video_model."
 # Left from AV-HuBERT's pre-training. The released files hold them and never use them.
 UNUSED = tuple(
@@ -38,6 +39,38 @@ class Sizes:
     video_mlp_width: int = 4096
 
 
+class Seats(NamedTuple):
+    """Lets any rows share the entries of a memory: each entry gets a bench of equal length for its rows."""
+
+    places: Tensor  # of each row
+    rows: Tensor  # in each place. An empty place repeats row 0, and its result is dropped
+
+    @classmethod
+    def of(cls, owners: Sequence[int], entries: int, device: torch.device) -> Self | None:
+        """Row i attends to entry `owners[i]`. None if the rows already lie in full benches."""
+        taken, seats = [0] * entries, []
+        for owner in owners:
+            seats.append(taken[owner])
+            taken[owner] += 1
+        width = max(taken)
+        places = [owner * width + seat for owner, seat in zip(owners, seats, strict=True)]
+        if places == list(range(entries * width)):
+            return None
+        rows = [0] * (entries * width)
+        for row, place in enumerate(places):
+            rows[place] = row
+        return cls(torch.tensor(places, device=device), torch.tensor(rows, device=device))
+
+
+class Step(NamedTuple):
+    """What the decoder needs to go on from earlier tokens. No shape in it changes from token to token."""
+
+    cache: Memory  # of self-attention, with room to spare; written in place
+    positions: Tensor  # of the tokens in hand
+    audio_seats: Seats | None
+    video_seats: Seats | None
+
+
 class _Attention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -51,12 +84,16 @@ class _Attention(nn.Module):
     def remember(self, source: Tensor) -> KeysValues:
         return self._heads(self.key(source)), self._heads(self.value(source))
 
-    def forward(self, x: Tensor, source: KeysValues, causal: bool = False) -> Tensor:
-        # Adjacent rows that share a source (faces on one audio, beams on one video) become one long
-        # row of queries, so that its keys and values are never copied.
-        queries = self._heads(self.query(x).reshape(len(source[0]), -1, x.shape[-1]))
-        mixed = F.scaled_dot_product_attention(queries, *source, is_causal=causal)
-        return self.out(mixed.transpose(1, 2).reshape(x.shape))
+    def forward(
+        self, x: Tensor, source: KeysValues, seats: Seats | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        # Rows that share a source (faces on one audio, beams on one video) become one long row of
+        # queries, so that its keys and values are never copied.
+        queries = self.query(x)[seats.rows] if seats else self.query(x)
+        queries = self._heads(queries.reshape(len(source[0]), -1, x.shape[-1]))
+        mixed = F.scaled_dot_product_attention(queries, *source, attn_mask=mask)
+        mixed = mixed.transpose(1, 2).reshape(-1, *x.shape[1:])
+        return self.out(mixed[seats.places] if seats else mixed)
 
 
 def _mlp(width: int) -> nn.Sequential:
@@ -87,19 +124,20 @@ class _DecoderBlock(nn.Module):
             self.attn_gate, self.ff_gate = nn.Parameter(torch.zeros(1)), nn.Parameter(torch.zeros(1))
 
     def forward(
-        self, x: Tensor, audio: KeysValues, video: KeysValues | None, past: KeysValues | None
-    ) -> tuple[Tensor, KeysValues]:
+        self, x: Tensor, audio: KeysValues, video: KeysValues | None, mask: Tensor, step: Step, layer: int
+    ) -> Tensor:
         # Without video both gated steps go, which leaves the Whisper that training started from.
         if video is not None:
-            x = x + self.attn_gate.tanh() * self.gated_x_attn(self.gated_x_attn_ln(x), video)
+            x = x + self.attn_gate.tanh() * self.gated_x_attn(
+                self.gated_x_attn_ln(x), video, step.video_seats
+            )
             x = x + self.ff_gate.tanh() * self.ff(self.ff_ln(x))
         normed = self.attn_ln(x)
-        keys, values = self.attn.remember(normed)
-        if past is not None:
-            keys, values = torch.cat([past[0], keys], dim=2), torch.cat([past[1], values], dim=2)
-        x = x + self.attn(normed, (keys, values), causal=past is None)
-        x = x + self.cross_attn(self.cross_attn_ln(x), audio)
-        return x + self.mlp(self.mlp_ln(x)), (keys, values)
+        for cached, new in zip(step.cache[layer], self.attn.remember(normed), strict=True):
+            cached.index_copy_(2, step.positions, new)
+        x = x + self.attn(normed, step.cache[layer], mask=mask)
+        x = x + self.cross_attn(self.cross_attn_ln(x), audio, step.audio_seats)
+        return x + self.mlp(self.mlp_ln(x))
 
 
 class _Encoder(nn.Module):
@@ -121,8 +159,10 @@ class _Encoder(nn.Module):
         x = F.gelu(self.conv2(F.gelu(self.conv1(mel.to(self.conv1.weight))))).transpose(1, 2)
         return self.ln_post(self.blocks(x + self.positional_embedding[: x.shape[1]]))
 
-    def video(self, crops: Tensor) -> Tensor:
-        features = self.video_model(crops.to(self.conv1.weight.device))
+    def video(self, crops: Tensor, still_frames: int | None = None) -> Tensor:
+        videos = max(1, _FRAMES_AT_ONCE // (still_frames or crops.shape[1]))
+        parts = crops.to(self.conv1.weight.device).split(videos)
+        features = torch.cat([self.video_model(part, still_frames) for part in parts])
         return self.video_projection_scalar * self.video_projection(features)
 
 
@@ -139,17 +179,23 @@ class _Decoder(nn.Module):
         )
         self.ln = nn.LayerNorm(sizes.width)
 
+    def empty_cache(self, rows: int, length: int) -> Memory:
+        weight = self.positional_embedding
+        shape = (rows, weight.shape[1] // _HEAD_WIDTH, length, _HEAD_WIDTH)
+        return [(weight.new_zeros(shape), weight.new_zeros(shape)) for _ in self.blocks]
+
     def forward(
-        self, tokens: Tensor, audio: Memory, video: Memory | None, past: Memory | None = None
-    ) -> tuple[Tensor, Memory]:
-        """Final states and the grown cache. With a cache, `tokens` holds one new token a row."""
-        start = past[0][0].shape[2] if past else 0
-        x = self.token_embedding(tokens) + self.positional_embedding[start : start + tokens.shape[1]]
-        cache = []
+        self, tokens: Tensor, audio: Memory, video: Memory | None, step: Step | None = None
+    ) -> Tensor:
+        """The final states of `tokens`. Without a `step`, these are whole sequences."""
+        if step is None:
+            positions = torch.arange(tokens.shape[1], device=tokens.device)
+            step = Step(self.empty_cache(*tokens.shape), positions, None, None)
+        x = self.token_embedding(tokens) + self.positional_embedding[step.positions]
+        mask = torch.arange(step.cache[0][0].shape[2], device=x.device) <= step.positions[:, None]
         for layer, block in enumerate(self.blocks):
-            x, seen = block(x, audio[layer], video[layer] if video else None, past[layer] if past else None)
-            cache.append(seen)
-        return self.ln(x), cache
+            x = block(x, audio[layer], video[layer] if video else None, mask, step, layer)
+        return self.ln(x)
 
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(states, self.token_embedding.weight).float()
@@ -185,12 +231,21 @@ class WhisperFlamingo(nn.Module):
             net = cls(sizes)
         return load_strictly(net, state)
 
+    def tuned(self) -> Self:
+        """The same function, made faster in place. Its tensors are then no longer a checkpoint's."""
+        if self.sizes.video_layers:
+            self.encoder.video_model.tune()
+        return self
+
     def hear(self, mel: Tensor) -> Memory:
-        """What the decoder needs of a log-mel of 1 × 80 × columns."""
+        """What the decoder needs of a log-mel of sounds × 80 × columns."""
         features = self.encoder.audio(mel)
         return [cast(_DecoderBlock, block).cross_attn.remember(features) for block in self.decoder.blocks]
 
-    def watch(self, crops: Tensor) -> Memory:
-        """What the decoder needs of grey uint8 mouth crops of videos × frames × 96 × 96."""
-        features = self.encoder.video(crops)
+    def watch(self, crops: Tensor, still_frames: int | None = None) -> Memory:
+        """What the decoder needs of grey uint8 mouth crops of videos × frames × 96 × 96.
+
+        Of stills, give one frame each and their length.
+        """
+        features = self.encoder.video(crops, still_frames)
         return [cast(_DecoderBlock, block).gated_x_attn.remember(features) for block in self.decoder.blocks]

@@ -6,7 +6,13 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from avgrid.nets import tuning
 from avgrid.nets.weights import load_strictly
+
+SIDE = 96
+Window = tuple[slice, slice]  # rows and columns of the face that is drawn
+WHOLE: Window = (slice(0, SIDE), slice(0, SIDE))
+_DOUBLINGS = 5  # the decoder's last stages: 3, 6, 12, 24, 48 and 96 pixels
 
 
 class _Unit(nn.Module):
@@ -36,6 +42,29 @@ def _up(inputs: int, outputs: int) -> nn.Sequential:
 
 def _bottleneck(inputs: int) -> nn.Sequential:
     return nn.Sequential(_Unit(nn.Conv2d(inputs, 512, 3)), _Unit(nn.Conv2d(512, 512, 1)))
+
+
+def _stage(block: nn.Module, x: Tensor, skip: Tensor) -> Tensor:
+    x = torch.cat([block(x), skip.expand(len(x), -1, -1, -1)], dim=1)
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def _sources(wanted: slice) -> list[slice]:
+    """Along one axis, the part of each doubling stage's input on which the wanted pixels depend."""
+    spans = []
+    for stage in range(_DOUBLINGS):
+        reach = 2 if stage else 3  # a pixel for each 3 × 3 convolution after the doubling
+        # The transposed convolution makes pixel 2i from pixel i, and 2i + 1 from i and i + 1.
+        wanted = slice(
+            max(0, wanted.start - reach) // 2, min((wanted.stop + reach) // 2 + 1, SIDE // 2 ** (stage + 1))
+        )
+        spans.append(wanted)
+    return spans[::-1]
+
+
+def _cut(x: Tensor, held: Window, wanted: Window) -> Tensor:
+    rows, columns = (slice(w.start - h.start, w.stop - h.start) for h, w in zip(held, wanted, strict=True))
+    return x[..., rows, columns]
 
 
 class Wav2Lip(nn.Module):
@@ -71,12 +100,19 @@ class Wav2Lip(nn.Module):
             ]
         )
         self.output_block = nn.Sequential(_Unit(nn.Conv2d(80, 32, 3, 1, 1)), nn.Conv2d(32, 3, 1))
+        self._stage = _stage
 
     @classmethod
     def from_state(cls, state: Mapping[str, Tensor]) -> Self:
         with torch.device("meta"):
             net = cls()
         return load_strictly(net, state)
+
+    def tuned(self) -> Self:
+        """The same function, made faster in place. Its tensors are then no longer a checkpoint's."""
+        tuning.fold_norms(self.float())
+        self._stage = tuning.compiled(_stage)
+        return self
 
     def encode_face(self, faces: Tensor) -> list[Tensor]:
         """Every block's output, for faces of B × 6 × 96 × 96: masked, then whole; BGR in [0, 1]."""
@@ -90,9 +126,17 @@ class Wav2Lip(nn.Module):
         """Mel windows of frames × 1 × 80 × 16 to embeddings of frames × 512 × 1 × 1."""
         return self.audio_encoder(windows)
 
-    def decode(self, audio: Tensor, face: Sequence[Tensor]) -> Tensor:
-        """Frames × 3 × 96 × 96, BGR in (0, 1). One encoded face serves all the frames."""
-        x = audio
-        for block, skip in zip(self.face_decoder_blocks, reversed(face), strict=True):
-            x = torch.cat([block(x), skip.expand(len(x), -1, -1, -1)], dim=1)
-        return self.output_block(x).sigmoid()
+    def decode(self, audio: Tensor, face: Sequence[Tensor], window: Window = WHOLE) -> Tensor:
+        """Frames × 3 × the window's rows × columns, BGR in (0, 1). One encoded face serves all the frames.
+
+        Each stage draws only what the window depends on. The margins that a cut spoils are never used.
+        """
+        stages = list(zip(self.face_decoder_blocks, reversed(face), strict=True))
+        x, held = audio, WHOLE
+        for block, skip in stages[:-_DOUBLINGS]:
+            x = _stage(block, x, skip)
+        for (block, skip), rows, columns in zip(stages[-_DOUBLINGS:], *map(_sources, window), strict=True):
+            x = _cut(x, held, (rows, columns)).contiguous(memory_format=torch.channels_last)
+            held = slice(2 * rows.start, 2 * rows.stop), slice(2 * columns.start, 2 * columns.stop)
+            x = self._stage(block, x, _cut(skip, WHOLE, held).contiguous(memory_format=torch.channels_last))
+        return _cut(self.output_block(x), held, window).sigmoid()

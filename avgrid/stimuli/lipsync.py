@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from avgrid.nets import mel
-from avgrid.nets.wav2lip import Wav2Lip
+from avgrid.nets.wav2lip import SIDE, WHOLE, Wav2Lip, Window
 from avgrid.stimuli import audio
+from avgrid.stimuli.camera import Camera
 from avgrid.stimuli.faces import Box
-
-SIDE = 96
 
 
 def face_input(image: np.ndarray, box: Box) -> np.ndarray:
@@ -38,8 +37,8 @@ class LipSync:
 
     def __init__(self, net: Wav2Lip, device: str, precision: str = "float32") -> None:
         self._device, self._dtype = device, getattr(torch, precision)
-        self._net = net.to(device, self._dtype)
-        self._batch = 16 if device == "cpu" else 128  # a CPU is fastest within its cache
+        self._net = net.tuned().to(device, self._dtype)
+        self._batch = 16 if device == "cpu" else 256  # a CPU is fastest within its cache
 
     @torch.inference_mode()
     def encode_face(self, image: np.ndarray, box: Box) -> list[Tensor]:
@@ -54,12 +53,23 @@ class LipSync:
         return torch.cat([self._net.encode_audio(part) for part in windows.split(self._batch)])
 
     @torch.inference_mode()
-    def draw(self, face: Sequence[Tensor], clip: Tensor) -> np.ndarray:
-        """RGB patches of frames × 96 × 96 × 3, to be pasted over the face's box."""
-        bgr = torch.cat([self._net.decode(part, face) for part in clip.split(self._batch)]).float()
+    def draw(self, face: Sequence[Tensor], clip: Tensor, window: Window = WHOLE) -> np.ndarray:
+        """RGB patches of frames × 96 × 96 × 3, to be pasted over the face's box. Black outside the window."""
+        return self._patches(face, clip, window).permute(0, 2, 3, 1).contiguous().cpu().numpy()
+
+    @torch.inference_mode()
+    def film(self, face: Sequence[Tensor], clip: Tensor, window: Window, camera: Camera) -> np.ndarray:
+        """Mouth crops, made without leaving the device."""
+        parts = self._patches(face, clip, window).split(self._batch)
+        return torch.cat([camera.crops(part) for part in parts]).cpu().numpy()
+
+    def _patches(self, face: Sequence[Tensor], clip: Tensor, window: Window) -> Tensor:
+        bgr = torch.cat([self._net.decode(part, face, window) for part in clip.split(self._batch)]).float()
         if bgr.isnan().any():
             raise FloatingPointError("Wav2Lip gave NaN; if precision is float16, try float32")
-        return (bgr * 255).to(torch.uint8).flip(1).permute(0, 2, 3, 1).contiguous().cpu().numpy()
+        patches = bgr.new_zeros(len(bgr), 3, SIDE, SIDE, dtype=torch.uint8)
+        patches[:, :, window[0], window[1]] = (bgr * 255).to(torch.uint8).flip(1)
+        return patches
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device, self._dtype)

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from avgrid.nets import decoding
-from avgrid.nets.decoding import END, decode
+from avgrid.nets import decoding, tuning
+from avgrid.nets.decoding import END, Pair, decode
 from avgrid.nets.flamingo import WhisperFlamingo
 from support import weights
 
@@ -11,6 +12,14 @@ GOLDEN = weights.golden("whisper_flamingo_tiny")
 TOKENS = weights.golden_json("whisper_tokens")
 MEL, CROPS = (torch.from_numpy(GOLDEN[name])[None] for name in ("mel", "roi"))
 ENGLISH = 50259
+# Uneven, as in a resumed run: some videos lack a sound, and one cell is asked twice.
+PAIRS = [
+    Pair(sound, video, 10 - 2 * (video % 3) - sound)
+    for video in range(8)
+    for sound in range(2)
+    if (video + sound) % 3
+]
+PAIRS += [PAIRS[0], Pair(0, 3, 2)]
 
 
 def tiny(end_scale=1.0):
@@ -22,11 +31,12 @@ def tiny(end_scale=1.0):
 
 @pytest.fixture(scope="module")
 def varied():
-    """A network, a sound and eight videos whose transcripts differ and end at different steps."""
+    """A network, two sounds and eight videos whose transcripts differ and end at different steps."""
     net = tiny(-2.2)
     features = 8 * torch.randn(8, 1, 128, generator=torch.Generator().manual_seed(0))
     features = features + torch.from_numpy(GOLDEN["video_features"])
-    return net, net.hear(MEL), [block.gated_x_attn.remember(features) for block in net.decoder.blocks]
+    audio = net.hear(torch.cat([MEL, -MEL.flip(2)]))
+    return net, audio, [block.gated_x_attn.remember(features) for block in net.decoder.blocks]
 
 
 def one_of(video, row):
@@ -39,7 +49,7 @@ def slow_search(net, audio, video, width, limit):
     for step in range(limit):
         proposals = []
         for tokens, total in live:
-            states = net.decoder(torch.tensor([TOKENS["prompt"] + tokens]), audio, video)[0]
+            states = net.decoder(torch.tensor([TOKENS["prompt"] + tokens]), audio, video)
             logits = net.decoder.logits(states[0, -1])
             logits[TOKENS["suppress_always"] + ([] if step else TOKENS["suppress_first_step"])] = -torch.inf
             scores, choices = (part.tolist() for part in logits.log_softmax(0).topk(width + 1))
@@ -61,24 +71,53 @@ def test_suppressed_tokens_are_the_originals():
 @pytest.mark.parametrize("case", weights.golden_json("whisper_flamingo_tiny_decode"))
 def test_tokens_match_the_original(case):
     net, limit = tiny(case["eot_row_scale"]), case["max_new_tokens"]
-    (best,) = decode(net, net.hear(MEL), net.watch(CROPS), ENGLISH, case["beam_size"] or 1, limit)
+    (best,) = decode(
+        net, net.hear(MEL), net.watch(CROPS), [Pair(0, 0, limit)], ENGLISH, case["beam_size"] or 1
+    )
     assert best.tokens == case["tokens"]
     assert best.finished == (len(best.tokens) < limit)
     assert best.log_probability / (len(best.tokens) + 1) == pytest.approx(case["avg_logprob"], abs=1e-4)
 
 
 @pytest.mark.parametrize("width", [1, 3])
-def test_a_batch_gives_each_face_the_tokens_that_it_gets_alone_and_without_a_cache(varied, width):
+def test_a_batch_gives_each_cell_the_tokens_that_it_gets_alone_and_without_a_cache(
+    varied, width, monkeypatch
+):
+    monkeypatch.setattr(decoding, "_FIRST_ROOM", 5)  # so that the cache grows twice
     net, audio, video = varied
-    together = decode(net, audio, video, ENGLISH, width, 10)
+    together = decode(net, audio, video, PAIRS, ENGLISH, width)
     # Rows must leave the batch at different times, or this would not test their leaving.
-    assert len({len(best.tokens) for best in together}) >= 3
+    assert len({len(best.tokens) for best in together}) >= 4
     assert {best.finished for best in together} == {True, False}
-    for row, best in enumerate(together):
-        (alone,) = decode(net, audio, one_of(video, row), ENGLISH, width, 10)
-        tokens, total = slow_search(net, audio, one_of(video, row), width, 10)
+    for pair, best in zip(PAIRS, together, strict=True):
+        memories = one_of(audio, pair.sound), one_of(video, pair.video)
+        (alone,) = decode(net, *memories, [Pair(0, 0, pair.max_tokens)], ENGLISH, width)
+        tokens, total = slow_search(net, *memories, width, pair.max_tokens)
         assert best.tokens == alone.tokens == tokens
         assert best.log_probability == pytest.approx(total, abs=1e-3)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_recorded_step_gives_the_same_tokens(varied, width, monkeypatch):
+    """A trace stands in for a CUDA graph: it too replays fixed operations on fixed tensors."""
+    plain, replays = decode(*varied, PAIRS, ENGLISH, width), []
+
+    def recorded(step, device):
+        graph = make_fx(lambda: step())()
+        return lambda: replays.append(graph) or graph()
+
+    monkeypatch.setattr(tuning, "recorded", recorded)
+    monkeypatch.setenv(tuning.VARIABLE, "graphs")
+    assert [h.tokens for h in decode(*varied, PAIRS, ENGLISH, width)] == [h.tokens for h in plain]
+    assert 2 <= len(set(replays)) <= len(replays) / 2
+
+
+def test_one_runaway_transcript_does_not_hold_the_finished_rows():
+    net, rows = tiny(), []
+    net.decoder.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    found = decode(net, net.hear(MEL), None, [Pair(0, 0, 2)] * 7 + [Pair(0, 0, 40)], ENGLISH)
+    assert [len(best.tokens) for best in found] == [2] * 7 + [40]
+    assert rows == [8, 8] + [1] * 38
 
 
 def test_a_batch_of_videos_is_encoded_as_each_is_alone():
@@ -92,4 +131,4 @@ def test_a_batch_of_videos_is_encoded_as_each_is_alone():
 def test_nan_is_not_turned_into_a_transcript():
     net = tiny(torch.nan)
     with pytest.raises(FloatingPointError):
-        decode(net, net.hear(MEL), None, ENGLISH, 1, 3)
+        decode(net, net.hear(MEL), None, [Pair(0, 0, 3)], ENGLISH)

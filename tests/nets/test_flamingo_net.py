@@ -27,7 +27,7 @@ def matches(found, name):
 
 
 def logits(net, video):
-    return net.decoder.logits(net.decoder(TOKENS, net.hear(MEL), video)[0])[..., ::25]
+    return net.decoder.logits(net.decoder(TOKENS, net.hear(MEL), video))[..., ::25]
 
 
 @pytest.mark.parametrize(("size", "sizes"), [("small", Sizes(768, 12)), ("medium", Sizes(1024, 24))])
@@ -66,11 +66,24 @@ def test_the_lip_encoder_matches_the_original_at_every_stage(net):
 
 
 def test_the_decoder_matches_the_original(net):
-    matches(net.decoder(TOKENS, net.hear(MEL), net.watch(CROPS))[0], "decoder_hidden")
+    matches(net.decoder(TOKENS, net.hear(MEL), net.watch(CROPS)), "decoder_hidden")
     matches(logits(net, net.watch(CROPS)), "logits_av")
     matches(logits(net, None), "logits_gates_bypassed")
     zeros = [block.gated_x_attn.remember(torch.zeros(1, 13, 128)) for block in net.decoder.blocks]
     matches(logits(net, zeros), "logits_zero_video_features")
+
+
+def test_the_tuned_network_matches_the_original():
+    net = WhisperFlamingo.from_state(tiny_state()).tuned()
+    assert not any("BatchNorm" in type(module).__name__ for module in net.modules())
+    matches(net.encoder.video(CROPS), "video_features")
+
+
+@pytest.mark.parametrize("frames", [1, 4, 5, 6, 9])
+def test_a_still_is_encoded_as_if_every_frame_were_given(net, frames):
+    stills = CROPS[0, :2, None]
+    plain = net.encoder.video(stills.repeat(1, frames, 1, 1))
+    torch.testing.assert_close(net.encoder.video(stills, frames), plain, atol=2e-5, rtol=0)
 
 
 def test_an_english_checkpoint_with_its_deeper_video_keys_is_the_same_network():
