@@ -3,6 +3,7 @@
 from typing import Literal
 
 from avgrid.settings import Settings
+from avgrid.tasks.prompts import Prompt
 
 # Prompts are in the cells' keys. Rewording one would bill every user again.
 PROMPT = "Write down exactly what the speaker says. Reply with those words only."
@@ -12,5 +13,5 @@ TRANSCRIPT = "{transcript}"
 
 class Transcribe(Settings):
     type: Literal["transcribe"] = "transcribe"
-    prompt: str = PROMPT
+    prompt: Prompt = PROMPT
     """The instruction for models that take one."""
