@@ -10,6 +10,7 @@ from hypothesis import settings
 from avgrid import engine
 from avgrid.engine import cluster, manifest
 from avgrid.engine.workers import Job, LipSyncWorker, ModelWorker
+from support.services import server, server_without_ray  # noqa: F401
 
 # Workers and child processes must find the plug-ins too.
 _PLUGINS = str(Path(__file__).parent / "plugins")

@@ -1,37 +1,163 @@
-"""Running a design's stages in turn. Ray starts only if a cell needs an answer."""
+"""Running a design's stages. Ray starts only if a cell needs an answer.
 
+Local models take turns, on the main thread. Each service runs beside them in a thread of its own, so that
+no model waits for another's quota.
+"""
+
+import threading
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
+from functools import cached_property
 
 from rich.console import Console
+from rich.text import Text
 
-from avgrid.engine import cluster
+from avgrid.engine import cluster, halt
 from avgrid.engine.folder import RunFolder
+from avgrid.engine.manifest import BlockPlace
 from avgrid.engine.progress import StageProgress
+from avgrid.engine.remote import actors, estimate
+from avgrid.engine.remote.background import in_background
+from avgrid.engine.remote.job import Halted
+from avgrid.engine.remote.services import Services
+from avgrid.errors import InputError, Problems, printable
+from avgrid.models.service import Service
 from avgrid.study.design import Design
+from avgrid.study.stages import Stage
+
+_PATIENCE_S = 20  # after an interruption, for the calls in flight, which are paid for either way
 
 
 def answer_all(folder: RunFolder, design: Design, console: Console) -> list[str]:
     """Answer every cell that has no answer, or only a failure. Return why any stage stopped early."""
-    stops = []
     with ExitStack() as stack:
-        for stage in design.stages:
-            if stage.upstream:
-                folder.refresh(design, stage)
-            blocks, done = [], 0
-            for block in folder.blocks(stage.name):
-                done += sum(bool(found and found.settled) for found in block.answers)
-                if block.open_keys():
-                    blocks.append(block.place)
-            if not blocks:
-                continue
-            with StageProgress(console, stage.name, folder.stage(stage.name).cells, done) as progress:
-                stack.enter_context(cluster.connect())
-                from avgrid.engine import (
-                    pipeline,
-                )  # imports Ray, which must see the environment that connect sets
+        return _Run(folder, design, console, stack).finish()
 
+
+def _needs(stage: Stage) -> list[Stage]:
+    """The stages from whose answers this one's cells are made."""
+    return [stage.upstream] if stage.upstream else []
+
+
+def _follows(stage: Stage, earlier: Stage) -> bool:
+    """At once, stages with one key would pay twice, and those of one model spend its budget twice."""
+    model = stage.model
+    one_budget = earlier.model is model and isinstance(model, Service) and model.budget_usd is not None
+    return one_budget or earlier.key == stage.key or any(earlier.name == need.name for need in _needs(stage))
+
+
+class _Run:
+    def __init__(self, folder: RunFolder, design: Design, console: Console, stack: ExitStack) -> None:
+        self._folder, self._design, self._console, self._stack = folder, design, console, stack
+        self._waiting = list(design.stages)
+        self._running: dict[Future[None], Stage] = {}
+        self._gpu_turn = threading.Lock()  # a local stage, or the rendering of one wave for a service
+        self._stops: list[str] = []
+        self._refusals = Problems()
+
+    def finish(self) -> list[str]:
+        self._check_keys()
+        try:
+            while (self._waiting or self._running) and not halt.reason():
+                if stage := self._next():
+                    self._waiting.remove(stage)
+                    self._begin(stage)
+                for ended in wait(self._running, 0 if stage else 0.2, FIRST_COMPLETED).done:
+                    del self._running[ended]
+                    ended.result()
+        except Exception:
+            self._wind_down()
+            raise
+        self._wind_down()
+        self._refusals.raise_any()
+        return self._stops
+
+    def _check_keys(self) -> None:
+        """A missing key is found before anything is spent. A stage that is complete needs none."""
+        problems = Problems()
+        for stage in self._design.stages:
+            with problems.at(stage.name):
                 try:
-                    pipeline.run_stage(folder.path, stage, design.materials, blocks, progress.update)
-                except pipeline.StageStopped as stop:
-                    stops.append(str(stop))
-    return stops
+                    if isinstance(stage.model, Service):
+                        stage.model.read_key()
+                except InputError:
+                    if self._open_blocks(stage)[1] < self._folder.stage(stage.name).cells:
+                        raise
+        problems.raise_any()
+
+    def _next(self) -> Stage | None:
+        """Services start first, since they leave the main thread free."""
+        busy = list(self._running.values())
+        ready = [
+            stage
+            for place, stage in enumerate(self._waiting)
+            if not any(_follows(stage, other) for other in busy + self._waiting[:place])
+        ]
+        return min(ready, key=lambda stage: not isinstance(stage.model, Service), default=None)
+
+    def _open_blocks(self, stage: Stage) -> tuple[list[BlockPlace], int]:
+        blocks, done = [], 0
+        for block in self._folder.blocks(stage.name):
+            done += sum(bool(found and found.settled) for found in block.answers)
+            if block.open_keys():
+                blocks.append(block.place)
+        return blocks, done
+
+    def _begin(self, stage: Stage) -> None:
+        if _needs(stage):
+            self._folder.refresh(self._design, stage)
+        blocks, done = self._open_blocks(stage)
+        if not blocks:
+            return
+        progress = StageProgress(self._console, stage.name, self._folder.stage(stage.name).cells, done)
+        if isinstance(stage.model, Service):
+            for note in estimate.cautions(stage, self._design.materials):
+                self._say(f"Note: {note}")
+            self._running[in_background(self._run_service, self._services, stage, progress)] = stage
+            return
+        while not self._gpu_turn.acquire(timeout=0.2):
+            if halt.reason():
+                return
+        try:
+            with progress:
+                self._run_local(stage, blocks, progress)
+        finally:
+            self._gpu_turn.release()
+
+    def _run_local(self, stage: Stage, blocks: list[BlockPlace], progress: StageProgress) -> None:
+        self._stack.enter_context(cluster.connect())
+        from avgrid.engine import pipeline  # imports Ray, which must see the environment that connect sets
+
+        try:
+            pipeline.run_stage(self._folder.path, stage, self._design.materials, blocks, progress.update)
+        except pipeline.StageStopped as stop:
+            self._stops.append(str(stop))
+
+    @cached_property
+    def _services(self) -> Services:
+        self._stack.enter_context(cluster.connect())
+        self._stack.enter_context(actors.session())
+        return Services(self._folder, self._design, self._gpu_turn, self._say)
+
+    def _run_service(self, services: Services, stage: Stage, progress: StageProgress) -> None:
+        try:
+            with progress:
+                services.run(stage, progress.update)
+        except (Halted, InputError) as error:
+            (self._stops if isinstance(error, Halted) else self._refusals).append(f"{stage.name}: {error}")
+            if len(self._running) > 1 or self._waiting or self._gpu_turn.locked():  # the end may be days away
+                self._say(f"{stage.name} stopped: {error}")
+
+    def _wind_down(self) -> None:
+        if "_services" not in vars(self):
+            return
+        self._services.interrupt()
+        deadline = time.monotonic() + _PATIENCE_S
+        while wait(self._running, 0.2).not_done and time.monotonic() < deadline:
+            continue
+        if all(future.done() for future in self._running):
+            self._services.close()
+
+    def _say(self, text: str) -> None:
+        self._console.print(Text(printable(text)), soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Stages whose model is behind an API: paced, budgeted, retried, and holding no GPU."""

@@ -1,0 +1,204 @@
+"""The async actor that calls a service. It takes several shares of cells at a time, and commits them."""
+
+import asyncio
+import dataclasses
+import random
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from avgrid.engine import manifest
+from avgrid.engine.remote.job import Halted, Job, Scene, scenes_of
+from avgrid.engine.remote.ledger import Price
+from avgrid.engine.remote.outbox import Outbox, failure
+from avgrid.engine.remote.staging import Composer
+from avgrid.engine.store import Store
+from avgrid.errors import describe
+from avgrid.models.base import grouped
+from avgrid.models.wire import Message, Trouble
+from avgrid.study.grid import Cell
+
+SHARES_AT_ONCE = 8
+_PULSE_S = 0.2
+_HELD_BYTES = 256 << 20  # of rendered media, waiting or in flight
+_THROTTLES_AN_ATTEMPT = 10  # a 429 is the quota's doing, and hardly counts against a cell
+
+
+class Caller:
+    def __init__(self, job: Job) -> None:
+        self._job, self._model, self._name = job, job.model, uuid.uuid4().hex
+        try:
+            self._composer = Composer(job)
+            self._client = job.model.connect(job.ledger.ask("key"))
+        except Exception as error:
+            job.ledger.ask("stop", describe(error))
+            raise
+        self._renderer = ThreadPoolExecutor(1)  # its caches are for one thread
+        self._outbox = Outbox(job.run, lambda *counts: self._note("count", *counts), self._stop)
+        self._concurrency = job.model.calls_at_once(job.workers)
+        self._in_flight = asyncio.Semaphore(self._concurrency)
+        # One request at a time to each shared actor, so that a stop leaves no queue behind there.
+        self._rendering, self._admitting, self._pacing = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
+        self._room, self._stopped, self._all_idle = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._held_cells = self._held_bytes = 0
+        self._pulse: asyncio.Task[None] | None = None
+
+    async def __call__(self, share: pa.Table) -> pa.Table:
+        self._pulse = self._pulse or asyncio.create_task(self._beat())
+        cells = manifest.cells(share)
+        name = cells[0].key
+        try:
+            if await self._note("begin", self._name, name):
+                cells = await asyncio.to_thread(self._unanswered, cells)
+            await self._answer_all(cells)
+        except Exception as error:
+            await self._stop(describe(error))
+        await self._outbox.flushed(hurry=not self._held_cells)
+        await self._note("end", name)
+        if self._stopped.is_set():
+            await self._all_idle.wait()  # an error ends the whole pool, whose calls in flight are paid for
+            raise Halted
+        return pa.table({"cells": [len(cells)]})
+
+    async def close(self) -> None:
+        if self._pulse:
+            self._pulse.cancel()
+        self._renderer.shutdown()
+        await self._client.close()
+
+    def _unanswered(self, cells: list[Cell]) -> list[Cell]:
+        """Ray runs a share again after its worker's death, answered cells included."""
+        left = []
+        for some in grouped(cells, lambda cell: cell.partition):
+            stored = Store(self._job.run).answers(some[0].partition)
+            left += [cell for cell in some if not ((found := stored.get(str(cell.key))) and found.settled)]
+        return left
+
+    async def _answer_all(self, cells: list[Cell]) -> None:
+        calls: list[asyncio.Task[None]] = []
+        async with self._rendering:
+            for scene in scenes_of(cells):
+                while self._held_cells >= 2 * self._concurrency or self._held_bytes >= _HELD_BYTES:
+                    self._room.clear()
+                    await self._room.wait()
+                if self._stopped.is_set():
+                    break
+                calls += await self._start(scene)
+        await asyncio.gather(*calls)
+
+    async def _start(self, scene: Scene) -> list[asyncio.Task[None]]:
+        loop = asyncio.get_running_loop()
+        try:
+            messages = await loop.run_in_executor(self._renderer, self._composer.messages, scene)
+        except Exception as error:
+            for cell in scene:
+                self._outbox.add(cell, failure(error))
+            return []
+        self._held_cells += len(scene)
+        self._held_bytes += sum(message.media_bytes for message in messages)
+        return [asyncio.create_task(self._answer(*pair)) for pair in zip(scene, messages, strict=True)]
+
+    async def _answer(self, cell: Cell, message: Message) -> None:
+        try:
+            if trouble := await self._persist(cell, message):
+                self._outbox.add(cell, failure(trouble.text))
+        except Exception as error:
+            await self._stop(describe(error))
+        finally:
+            self._held_cells -= 1
+            self._held_bytes -= message.media_bytes
+            self._room.set()
+
+    async def _persist(self, cell: Cell, message: Message) -> Trouble | None:
+        """Try until the cell is answered, or return why it failed. One that met only 429s stays open."""
+        failures = throttles = 0
+        fault = None
+        while not self._stopped.is_set():
+            async with self._in_flight:
+                outcome = await self._attempt(cell, message)
+            if not isinstance(outcome, Trouble):
+                return None if outcome else fault
+            if outcome.kind == "throttled":
+                if (throttles := throttles + 1) >= _THROTTLES_AN_ATTEMPT * self._model.attempts:
+                    return outcome
+            elif outcome.kind in ("transient", "rejected"):
+                fault, failures = outcome, failures + 1
+                if outcome.kind == "rejected" or failures >= self._model.attempts:
+                    break
+                wait_s = self._model.backoff_s * 2 ** min(failures - 1, 4) * random.uniform(0.5, 1)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopped.wait(), max(wait_s, outcome.delay_s or 0))
+        return fault
+
+    async def _attempt(self, cell: Cell, message: Message) -> Trouble | bool:
+        """One call: its trouble, or whether it was made."""
+        usage = self._model.estimate(message.size)
+        call, estimate = uuid.uuid4().hex, Price(usage.tokens, self._model.cost_usd(usage) or 0)
+        async with self._admitting:
+            tokens = None if self._stopped.is_set() else await self._note("admit", self._name, call, estimate)
+        if tokens is None:
+            self._stopped.set()
+            return False
+        started = time.monotonic()
+        try:
+            async with self._client.uploaded(message) as sendable:
+                if not (ticket := await self._turn(tokens)):
+                    await self._note("withdraw", call)
+                    return False
+                started = time.monotonic()
+                answer = await self._client.ask(sendable)
+                self._outbox.add(cell, dataclasses.replace(answer, latency_s=time.monotonic() - started))
+        except Exception as error:
+            return await self._report(call, self._client.trouble(error), time.monotonic() - started)
+        counted = None if answer.input_tokens is None else answer.input_tokens + (answer.output_tokens or 0)
+        await asyncio.gather(
+            self._job.limiter.tell("settle", ticket, counted),
+            self._note("answered", call, Price(counted or 0, answer.cost_usd or 0)),
+        )
+        return True
+
+    async def _turn(self, tokens: float) -> str | None:
+        async with self._pacing:
+            await self._outbox.keeping_up()
+            if self._stopped.is_set():
+                return None
+            turn = asyncio.ensure_future(self._job.limiter.tell("acquire", self._job.limits, tokens))
+            stop = asyncio.ensure_future(self._stopped.wait())
+            await asyncio.wait([turn, stop], return_when=asyncio.FIRST_COMPLETED)
+            turn.cancel()
+            stop.cancel()
+            return None if self._stopped.is_set() else str(turn.result())
+
+    async def _report(self, call: str, trouble: Trouble, took_s: float) -> Trouble:
+        if trouble.kind == "throttled":
+            await self._job.limiter.tell("pause", trouble.delay_s)
+        if await self._note("troubled", call, trouble.kind, trouble.text, trouble.delay_s, took_s):
+            self._stopped.set()
+        return trouble
+
+    async def _stop(self, reason: str) -> None:
+        self._stopped.set()
+        await self._note("stop", reason)
+
+    async def _note(self, method: str, *args: Any) -> Any:
+        """Tell the ledger. Without it nothing new may be spent, but answers in hand are still stored."""
+        try:
+            return await self._job.ledger.tell(method, *args)
+        except Exception:
+            self._stopped.set()
+            return None
+
+    async def _beat(self) -> None:
+        while state := await self._note("state", self._name):
+            if state.stopped:
+                self._stopped.set()
+            if state.idle:
+                break
+            await asyncio.sleep(_PULSE_S)
+        else:  # the ledger is gone, so the other workers get the time that one call may take
+            await asyncio.sleep(min(self._model.timeout_s, 20))
+        self._all_idle.set()

@@ -1,0 +1,97 @@
+"""What a service stage's workers are given, and the cells that they work through."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from avgrid.engine import manifest, parquet
+from avgrid.engine.folder import RunFolder
+from avgrid.engine.remote.limiter import Limits
+from avgrid.errors import describe
+from avgrid.models.base import grouped
+from avgrid.models.service import Service
+from avgrid.study.design import Materials
+from avgrid.study.grid import Cell
+from avgrid.study.stages import Stage
+
+Scene = list[Cell]  # cells that show one picture
+
+
+class Halted(Exception):
+    """A stage cannot go on. What it committed is kept."""
+
+
+class Handle(Protocol):
+    """An object in another process."""
+
+    async def tell(self, method: str, *args: Any) -> Any: ...
+
+    def ask(self, method: str, *args: Any) -> Any:
+        """The same, outside an event loop."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    run: str
+    stage: Stage
+    model: Service
+    materials: Materials
+    ledger: Handle
+    limiter: Handle
+    limits: Limits
+    workers: int
+
+    def go_on(self) -> None:
+        if reason := self.ledger.ask("state").stopped:
+            raise Halted(reason)
+
+    @contextmanager
+    def stopping_on_error(self) -> Iterator[None]:
+        """Tell the ledger, so that a wave which is being rendered meanwhile is given up."""
+        try:
+            yield
+        except Exception as error:
+            self.ledger.ask("stop", str(error) if isinstance(error, Halted) else describe(error))
+            raise
+
+
+def open_scenes(folder: RunFolder, stage: str) -> Iterator[Scene]:
+    """The cells without an answer, each key once.
+
+    Cells that failed before come last, so that any which always fail cannot keep a run from the rest.
+    """
+    seen: set[str] = set()
+    failed: list[Scene] = []
+    for block in folder.blocks(stage):
+        fresh: list[Cell] = []
+        again: list[Cell] = []
+        for cell, found in zip(manifest.cells(block.table), block.answers, strict=True):
+            if cell.key and cell.key not in seen and not (found and found.settled):
+                seen.add(cell.key)
+                (again if found else fresh).append(cell)
+        yield from scenes_of(fresh)
+        failed += scenes_of(again)
+    yield from failed
+
+
+def scenes_of(cells: Iterable[Cell]) -> list[Scene]:
+    return grouped(cells, lambda cell: cell.scene)
+
+
+def in_shares(scenes: Iterable[Scene], size: int) -> Iterator[list[Cell]]:
+    """Whole scenes, as many as fit in `size` cells, and at least one."""
+    share: list[Cell] = []
+    for scene in scenes:
+        if share and len(share) + len(scene) > size:
+            yield share
+            share = []
+        share += scene
+    if share:
+        yield share
+
+
+def as_table(cells: Sequence[Cell]) -> pa.Table:
+    return parquet.from_rows(cells, manifest.SCHEMA)

@@ -1,0 +1,109 @@
+"""Running the stages whose model is a service. Each has a thread, a ledger and a pool of its own."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+
+from avgrid import files
+from avgrid.engine import halt
+from avgrid.engine.folder import RunFolder
+from avgrid.engine.remote import actors, spending
+from avgrid.engine.remote.background import in_background
+from avgrid.engine.remote.caller import SHARES_AT_ONCE, Caller
+from avgrid.engine.remote.job import Halted, Handle, Job, as_table, in_shares, open_scenes
+from avgrid.engine.remote.ledger import Ledger
+from avgrid.engine.remote.limiter import Limits
+from avgrid.engine.remote.staging import Staging
+from avgrid.errors import InputError
+from avgrid.models.service import Service
+from avgrid.study.design import Design
+from avgrid.study.stages import Stage
+
+_REQUESTS_A_WORKER = 1000  # a minute: about what one core renders
+
+
+class Services:
+    def __init__(
+        self, folder: RunFolder, design: Design, gpu_turn: threading.Lock, say: Callable[[str], None]
+    ) -> None:
+        self._folder, self._design, self._say = folder, design, say
+        self._stages = [stage for stage in design.stages if isinstance(stage.model, Service)]
+        self._accounts = spending.open_accounts(folder.path, self._stages)
+        self._staging = Staging(folder.path, gpu_turn)
+        self._interrupted = threading.Event()
+
+    def interrupt(self) -> None:
+        """Every stage starts no further call, stores the answers to those in flight, and ends."""
+        self._interrupted.set()
+
+    def close(self) -> None:
+        self._staging.clear()
+
+    def run(self, stage: Stage, on_progress: Callable[[int, int], None]) -> None:
+        """Raises `Halted` if the stage stops early, and `InputError` if the service refuses it outright."""
+        model = stage.model
+        assert isinstance(model, Service)
+        key, spent_usd = model.read_key(), self._spent_usd(model)
+        with actors.started(Ledger, model.budget_usd, spent_usd, model.outage_s) as ledger:
+            job = Job(
+                run=self._folder.path,
+                stage=stage,
+                model=model,
+                materials=self._design.materials,
+                ledger=ledger,
+                limiter=actors.shared_limiter(files.digest(model.quota_name(key))),
+                limits=Limits(*model.limits_among(s.model for s in self._stages)),
+                workers=_workers(model),
+            )
+            try:
+                ledger.ask("keep_key", key)
+                with self._watched(ledger, on_progress):
+                    self._call(job)
+            except Halted as stop:
+                state = ledger.ask("state")
+                raise (InputError if state.bad_input else Halted)(state.stopped or str(stop)) from stop
+
+    def _call(self, job: Job) -> None:
+        with closing(self._staging.waves(job, open_scenes(self._folder, job.stage.name))) as waves:
+            for scenes in waves:
+                with job.stopping_on_error():
+                    # Small enough that each worker gets its part, and large enough to fill its calls.
+                    even = math.ceil(sum(map(len, scenes)) / (job.workers * SHARES_AT_ONCE))
+                    size = min(even, math.ceil(job.model.calls_at_once(job.workers) / 2))
+                    shares = [as_table(share) for share in in_shares(scenes, size)]
+                    job.go_on()
+                    actors.on_cpus(Caller, job, shares, SHARES_AT_ONCE)
+
+    def _spent_usd(self, model: Service) -> float:
+        if model.budget_usd is None:
+            return 0
+        keys = {key for stage in self._stages if stage.model is model for key in self._accounts[stage.name]}
+        return spending.spent_usd(self._folder.path, model, keys)
+
+    @contextmanager
+    def _watched(self, ledger: Handle, on_progress: Callable[[int, int], None]) -> Iterator[None]:
+        finished = threading.Event()
+
+        def watch() -> None:
+            last = False
+            while not last:
+                last = finished.wait(0.2)
+                if self._interrupted.is_set() or halt.reason():
+                    ledger.ask("stop", "it was interrupted.")
+                state = ledger.ask("state")
+                on_progress(state.done, state.failed)
+
+        watcher = in_background(watch)
+        try:
+            yield
+        finally:
+            finished.set()
+            with suppress(Halted):
+                watcher.result()
+
+
+def _workers(model: Service) -> int:
+    wanted = math.ceil((model.requests_per_minute or 1) / _REQUESTS_A_WORKER)
+    most = model.max_workers or max(1, actors.cores() // 2)
+    return model.workers or max(model.min_workers or 1, min(wanted, most))
