@@ -1,7 +1,8 @@
-"""Scoring a run's answers, block by block, into cells.parquet and the arrays that the statistics need."""
+"""Scoring answers, batch by batch, into cells.parquet and the arrays that the statistics need."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,134 +10,155 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from avgrid import files
-from avgrid.engine import parquet
-from avgrid.engine.folder import Block, RunFolder
+from avgrid.engine.folder import StageRecord
 from avgrid.engine.parquet import column
-from avgrid.report.scores import STATES, Attributes, Counts, Scores
-from avgrid.tasks.wer import word_errors
+from avgrid.errors import InputError
+from avgrid.report.labels import Labels
+from avgrid.report.registry import SCORERS
+from avgrid.report.scorer import Context, Scored, Scorer
+from avgrid.report.scores import ROW, STATES, Counts, Scores
 
-FIELD = "transcript"
-_COUNTS = ("errors", "words", "substitutions", "deletions", "insertions")
-_BATCH_CELLS = 65_536
-
-SCHEMA = pa.schema(
-    [
-        column("key", pa.string(), "The cell's key. Null while a cascade waits for its first answer."),
-        column("stage", pa.string(), "The stage's name.", nullable=False),
-        column("model", pa.string(), "The name of the model that answered.", nullable=False),
-        column("noise", pa.string(), "The noise condition's name.", nullable=False),
-        column("video", pa.string(), "The video condition's name, or none.", nullable=False),
-        column("face_id", pa.string(), "Null without video."),
-        column("clip_id", pa.string(), "Null for a sample."),
-        column("sample_id", pa.string(), "Null for a clip."),
-        column("repeat", pa.int32(), "Counts from 0.", nullable=False),
-        column("field", pa.string(), "Which part of the answer is scored.", nullable=False),
-        column("status", pa.string(), f"One of {', '.join(STATES)}.", nullable=False),
-        column("answer", pa.string(), "The model's reply, as it gave it."),
-        column("error", pa.string(), "Why the cell failed."),
-        column("reference", pa.string(), "The right answer."),
-        column("errors", pa.int32(), "Word errors. Like every count, null if the cell is not scored."),
-        column("words", pa.int32(), "Words in the reference."),
-        column("substitutions", pa.int32(), "Words heard as others."),
-        column("deletions", pa.int32(), "Words left out."),
-        column("insertions", pa.int32(), "Words added."),
-    ]
-)
+_COMMON = [
+    column("key", pa.string(), "The cell's key. Null while a cascade waits for its first answer."),
+    column("stage", pa.string(), "The stage's name.", nullable=False),
+    column("model", pa.string(), "The name of the model that answered.", nullable=False),
+    column("noise", pa.string(), "The noise condition's name.", nullable=False),
+    column("video", pa.string(), "The video condition's name, or none.", nullable=False),
+    column("face_id", pa.string(), "Null without video."),
+    column("clip_id", pa.string(), "Null for a sample."),
+    column("sample_id", pa.string(), "Null for a clip."),
+    column("repeat", pa.int32(), "Counts from 0.", nullable=False),
+    column("field", pa.string(), "Which part of the answer is scored.", nullable=False),
+    column("status", pa.string(), f"One of {', '.join(STATES)}.", nullable=False),
+    column("answer", pa.string(), "The model's reply, as it gave it."),
+    column("error", pa.string(), "Why the cell failed."),
+    column("model_version", pa.string(), "The version that the service says it served."),
+    column("reference", pa.string(), "The right answer."),
+]
 
 
-def score_run(folder: RunFolder, path: str) -> tuple[list[Scores], Attributes]:
-    """Write the table of cells to `path`, with the attributes' columns after those of SCHEMA."""
-    record = folder.record
-    tables = {
-        kind: folder.table(name) for kind, name in (("face", record.faces), ("clip", record.clips)) if name
-    }
-    owners = {
-        name: kind
-        for kind, table in tables.items()
-        for name in table.column_names
-        if name.startswith(f"{kind}.")
-    }
-    schema = pa.schema([*SCHEMA, *(pa.field(name, pa.string()) for name in owners)])
-    scores = []
+def _schema(scorers: Iterable[type[Scorer]]) -> pa.Schema:
+    return pa.schema(
+        {each.name: each for each in [*_COMMON, *(c for s in scorers for c in s.columns)]}.values()
+    )
+
+
+SCHEMA = _schema(SCORERS)  # a file has the columns of the tasks that it holds
+
+
+def scorers_for(stages: Sequence[StageRecord], context: Context) -> dict[str, Scorer]:
+    made: dict[type[Scorer], Scorer] = {}
+    found = {}
+    for stage in stages:
+        if not (kind := next((kind for kind in SCORERS if kind.takes(stage, context.study)), None)):
+            raise InputError(f"the stage '{stage.name}' has the unknown task '{stage.task}'. Upgrade avgrid.")
+        found[stage.name] = made[kind] = made.get(kind) or kind(context)
+    return found
+
+
+def score_cells(
+    batches: Iterable[tuple[StageRecord, pa.Table]], scorers: dict[str, Scorer], context: Context, path: str
+) -> list[Scores]:
+    """Write the table of cells to `path`, with the attributes' columns last."""
+    labels = context.labels
+    own = _schema(type(scorer) for scorer in scorers.values())
+    schema = pa.schema([*own, *(pa.field(name, pa.string()) for name in labels.attributes)])
+    parts: dict[tuple[str, ...], list[Scores]] = defaultdict(list)
+    written = 0
     with files.create(path) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for stage in record.stages:
-            parts = defaultdict(list)
-            for batch in _batches(folder.blocks(stage.name)):
-                cells, index = _score(stage.name, batch, tables)
-                labels = [pc.take(tables[kind][name], index[kind]) for name, kind in owners.items()]
-                labels = [pc.if_else(pc.equal(values, ""), None, values) for values in labels]
-                writer.write_table(pa.table([*cells.columns, *labels], schema=schema))
-                for condition, numbers in _by_condition(cells, index):
-                    parts[condition].append(numbers)
-            noises, videos = list(record.study["noise"]), [*(record.study["video"] or ["still"]), "none"]
-            for noise, video in sorted(
-                parts, key=lambda both: (noises.index(both[0]), videos.index(both[1]))
-            ):
-                row = {
-                    "stage": stage.name,
-                    "model": stage.name,
-                    "noise": noise,
-                    "video": video,
-                    "field": FIELD,
-                }
-                face, clip, state, errors, words = np.concatenate(parts.pop((noise, video)), axis=1)
-                index = {"clip": clip} | ({"face": face} if face[0] >= 0 else {})
-                scores.append(Scores(row, index, state, {"wer": Counts(errors, words)}))
-    return scores, {
-        name: np.array(tables[kind][name].to_pylist(), dtype=object) for name, kind in owners.items()
-    }
+        for stage, batch in batches:
+            batch, index = _labelled(batch, labels)
+            for scored in scorers[stage.name].score(stage, batch):
+                cells = _cells(stage, batch, scored, schema)
+                writer.write_table(cells)
+                places = index if scored.rows is None else {k: v[scored.rows] for k, v in index.items()}
+                for part in _by_row(cells, places, scored, written) if scored.metrics else ():
+                    parts[tuple(part.row.values())].append(part)
+                written += len(cells)
+    return [_joined(parts.pop(row)) for row in _in_order(list(parts), context.study)]
 
 
-def _batches(blocks: Iterator[Block]) -> Iterator[list[Block]]:
-    batch: list[Block] = []
-    cells = 0
-    for block in blocks:
-        batch.append(block)
-        if (cells := cells + len(block.table)) >= _BATCH_CELLS:
-            yield batch
-            batch, cells = [], 0
-    if batch:
-        yield batch
+def _labelled(batch: pa.Table, labels: Labels) -> tuple[pa.Table, dict[str, np.ndarray]]:
+    """The batch with its references and attributes, and each cell's row in each table, or -1."""
+    index = {}
+    for kind, table in labels.tables.items():
+        rows = pc.index_in(batch[f"{kind}_id"], table[f"{kind}_id"])
+        index[kind] = np.asarray(rows.fill_null(-1))
+        for name in table.column_names:
+            if name in labels.attributes:
+                values = table[name].take(rows)
+                batch = batch.append_column(name, pc.if_else(pc.equal(values, ""), None, values))
+            elif name == "reference" and name not in batch.column_names:
+                batch = batch.append_column(name, table[name].take(rows))
+    return batch, index
 
 
-def _score(
-    stage: str, blocks: list[Block], tables: dict[str, pa.Table]
-) -> tuple[pa.Table, dict[str, pa.Array]]:
-    manifest = pa.concat_tables(block.table for block in blocks)
-    index = {kind: pc.index_in(manifest[f"{kind}_id"], table[f"{kind}_id"]) for kind, table in tables.items()}
-    references = pc.take(tables["clip"]["reference"], index["clip"]).to_pylist()
-    answers = (found for block in blocks for found in block.answers)
-    names = ["status", "answer", "error", "reference", *_COUNTS]
-    rows: list[tuple[object, ...]] = []
-    for found, reference in zip(answers, references, strict=True):
-        told = (found.status, found.answer, found.error) if found else ("pending", None, None)
-        counts: tuple[int | None, ...] = (None,) * len(_COUNTS)
-        if found and found.settled:
-            aligned = word_errors(reference, found.answer or "")
-            counts = (
-                aligned.errors,
-                aligned.words,
-                aligned.substitutions,
-                aligned.deletions,
-                aligned.insertions,
-            )
-        rows.append((*told, reference, *counts))
-    scored = parquet.from_rows(rows, pa.schema(SCHEMA.field(name) for name in names))
-    same = {"stage": stage, "model": stage, "field": FIELD}
-    columns = {
-        name: pa.repeat(pa.scalar(value, SCHEMA.field(name).type), len(rows)) for name, value in same.items()
-    }
-    columns |= {name: source[name] for source in (manifest, scored) for name in source.column_names}
-    return pa.table([columns[name] for name in SCHEMA.names], schema=SCHEMA), index
+def _cells(stage: StageRecord, batch: pa.Table, scored: Scored, schema: pa.Schema) -> pa.Table:
+    batch = batch if scored.rows is None else batch.take(scored.rows)
+    given = {"stage": stage.name, "model": stage.name, "field": scored.field}
+    given |= {name: batch[name] for name in batch.column_names} | dict(scored.columns)
+
+    def array(values: Any, kind: pa.DataType) -> pa.Array:
+        if values is None or isinstance(values, str):
+            return pa.repeat(pa.scalar(values, kind), len(batch))
+        return values.cast(kind) if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, kind)
+
+    return pa.table([array(given.get(each.name), each.type) for each in schema], schema=schema)
 
 
-def _by_condition(
-    cells: pa.Table, index: dict[str, pa.Array]
-) -> Iterator[tuple[tuple[str, str], np.ndarray]]:
-    face = index.get("face", pa.nulls(len(cells), pa.int32())).fill_null(-1)
-    state = pc.index_in(cells["status"], pa.array(STATES))
-    counts = (cells[name].fill_null(0) for name in ("errors", "words"))
-    numbers = np.stack([np.asarray(part) for part in (face, index["clip"], state, *counts)])
-    for found in cells.group_by(["noise", "video"]).aggregate([]).to_pylist():
-        chosen = pc.and_(pc.equal(cells["noise"], found["noise"]), pc.equal(cells["video"], found["video"]))
-        yield (found["noise"], found["video"]), numbers[:, np.asarray(chosen)]
+def _by_row(cells: pa.Table, index: dict[str, np.ndarray], scored: Scored, start: int) -> Iterator[Scores]:
+    state = np.asarray(pc.index_in(cells["status"], pa.array(STATES))).astype(np.int8)
+    repeat = np.asarray(cells["repeat"])
+    numbered = cells.select(ROW).append_column("cell", pa.array(np.arange(len(cells))))
+    rows = numbered.group_by(ROW, use_threads=False).aggregate([("cell", "list")])
+    for row, listed in zip(rows.select(ROW).to_pylist(), rows["cell_list"], strict=True):
+        some = np.asarray(listed.values)
+        yield Scores(
+            row,
+            {kind: rows[some] for kind, rows in index.items() if rows[some[0]] >= 0},
+            state[some],
+            {
+                metric: Counts(*(_small(np.asarray(p)[some]) for p in c))
+                for metric, c in scored.metrics.items()
+            },
+            _small(start + some),
+            bool(repeat[some].any()),
+        )
+
+
+def _small(values: np.ndarray) -> np.ndarray:
+    """Most counts fit in a byte, and ten million cells have two dozen each."""
+    if values.dtype.kind not in "iu":
+        return values
+    return values.astype(np.min_scalar_type(min(int(values.min()), -1 - int(values.max()))))
+
+
+def _joined(parts: list[Scores]) -> Scores:
+    first = parts[0]
+    return Scores(
+        first.row,
+        {kind: np.concatenate([part.index[kind] for part in parts]) for kind in first.index},
+        np.concatenate([part.state for part in parts]),
+        {
+            metric: Counts(*map(np.concatenate, zip(*(part.metrics[metric] for part in parts), strict=True)))
+            for metric in first.metrics
+        },
+        np.concatenate([part.position for part in parts]),
+        any(part.repeated for part in parts),
+    )
+
+
+def _in_order(rows: list[tuple[str, ...]], study: dict[str, Any]) -> list[tuple[str, ...]]:
+    """Stages, models and fields as they came, and conditions as the study lists them, with no video last."""
+    listed = {"noise": list(study.get("noise") or ()), "video": list(study.get("video") or ())}
+    orders = [
+        list(dict.fromkeys([*listed.get(n, ()), *(row[at] for row in rows)])) for at, n in enumerate(ROW)
+    ]
+
+    def key(row: tuple[str, ...]) -> tuple[int, ...]:
+        stage, model, noise, video, field = (
+            order.index(part) for order, part in zip(orders, row, strict=True)
+        )
+        return stage, model, field, noise, row[ROW.index("video")] == "none", video
+
+    return sorted(rows, key=key)

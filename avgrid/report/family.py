@@ -1,166 +1,142 @@
 """One metric in one row under one kind of shuffle: its groups' values, its pairs' gaps, and their tests."""
 
-from itertools import combinations
-from typing import Any
-
 import numpy as np
 
-from avgrid.report.layout import Layout
-from avgrid.report.scores import Scores
-from avgrid.stats import between, stratified, units, welch
-from avgrid.stats.paired import Paired
+from avgrid.report.frame import Frame
+from avgrid.report.robustness import Robustness, runaway_notes
+from avgrid.report.scores import UNSCORED, Line, Metric
+from avgrid.stats import between, intervals, stratified, welch
 from avgrid.study.analysis import Analysis
 
-Line = dict[str, Any]  # of an output table. What cannot be estimated is None
 FEW_UNITS = 20
-
-
-def percent(rate: float) -> float | None:
-    return 100 * float(rate) if np.isfinite(rate) else None
+EXPLORATORY = "exploratory: not the primary metric"
 
 
 class Family:
-    def __init__(self, scores: Scores, layout: Layout, metric: str, analysis: Analysis) -> None:
-        self.scores, self.layout, self.metric, self._analysis = scores, layout, metric, analysis
-        self._scored = scores.scored
-        self._totals, self._weights = (part[self._scored].astype(float) for part in scores.metrics[metric])
-        self._unit, self._count = layout.unit[self._scored], int(layout.unit.max()) + 1
-        self._notes: list[str] = []
-        # The groups of all comparisons, side by side.
-        self._groups = [(each, place) for each in layout.comparisons for place in range(len(each.groups))]
-        both = [
-            p
-            for p in combinations(range(len(self._groups)), 2)
-            if self._groups[p[0]][0] is self._groups[p[1]][0]
-        ]
-        self._pairs = np.array(both, dtype=int).reshape(-1, 2)
-        if layout.shuffled is None:
-            self._estimate_between()
-        else:
-            self._estimate_within(layout.shuffled)
-        self.tested = (self._pair_units >= analysis.min_units) & np.isfinite(self._gaps.value)
-
-    def _members(self, owner: np.ndarray, count: int) -> np.ndarray:
-        """Owners × groups, for the owner of each scored cell."""
-        members = np.zeros((count, len(self._groups)), dtype=bool)
-        for column, (comparison, place) in enumerate(self._groups):
-            members[owner[comparison.group[self._scored] == place], column] = True
-        return members
-
-    def _estimate_between(self) -> None:
-        parts = (self._totals, self._weights, self._unit)
-        fits = (units.adjusted(*parts, item[self._scored], self._count) for item in self.layout.items)
-        fit = next((fit for fit in fits if fit), None)
-        self._units = fit or units.pooled(*parts, self._count)
-        if not fit and self.layout.crossed:
-            self._notes.append(
-                f"some {self.layout.noun} share no scored clip with the rest, so none can be compared"
-            )
-            self._units.totals[:] = np.nan
-        elif self._units.adjusted:
-            self._notes.append(f"adjusted, because the {self.layout.noun} did not all meet the same items")
-        self._in_group = self._members(self._unit, self._count) & (self._units.weights > 0)[:, None]
-        self._sizes = self._in_group.sum(axis=0)
-        self._values = welch.of_groups(self._units.totals, self._units.weights, self._in_group)
-        self._gaps = welch.gaps(self._values, self._pairs)
-        self._pair_units = self._sizes[self._pairs].min(axis=1, initial=self._count)
-
-    def _estimate_within(self, shuffled: np.ndarray) -> None:
-        clip, count = shuffled[self._scored], int(shuffled.max()) + 1
-        clips, members = units.pooled(self._totals, self._weights, clip, count), self._members(clip, count)
-        unit_of_clip = np.zeros(count, dtype=int)
-        unit_of_clip[shuffled] = self.layout.unit
-        totals, weights = np.zeros((2, self._count, len(self._groups)))
-        np.add.at(totals, unit_of_clip, clips.totals[:, None] * members)
-        np.add.at(weights, unit_of_clip, clips.weights[:, None] * members)
-        self._sizes = (weights > 0).sum(axis=0)
-        self._values = welch.from_sums(welch.moments(totals, weights).sum(axis=1), self._sizes)
-        self._paired = Paired(clips.totals, clips.weights, unit_of_clip, members)
-        self._gaps, self._pair_units = self._paired.gaps(self._pairs), self._paired.shared_units(self._pairs)
+    def __init__(self, frame: Frame, metric: Metric, analysis: Analysis, primary: bool) -> None:
+        self.frame, self.metric, self.primary, self._analysis = frame, metric, primary, analysis
+        counts = frame.scores.counts(metric)
+        self.fit = fit = frame.fit(counts)
+        self._trials = fit.weights.sum(axis=0) / (1 if frame.layout.crossed else frame.scores.faces)
+        self._notes = [*fit.notes, *runaway_notes(metric, counts), *frame.layout.notes]
+        self.tested = (fit.pair_sizes >= analysis.min_units) & np.isfinite(fit.gaps.value)
+        self._paper = np.full(len(frame.groups), np.nan)
+        for group in range(len(frame.groups)) if metric.name == "wer" else ():
+            cells = frame.cells(group)
+            self._paper[group] = intervals.cell_margin(counts.totals[cells], counts.weights[cells])
 
     def groups(self) -> list[Line]:
-        lines = []
-        margins = self._values.margin(self._analysis.alpha)
-        for (comparison, place), size, value, margin in zip(
-            self._groups, self._sizes, self._values.value, margins, strict=True
-        ):
-            cells = comparison.group == place
-            scored = int((cells & self._scored).sum())
-            notes = [*self._caveats(size, value, margin), *self._notes, *comparison.notes]
-            if unscored := int(cells.sum()) - scored:
-                notes.append(f"{unscored} of {cells.sum()} cells failed or are pending")
-            line: Line = {
-                "compare": comparison.name,
-                "group": comparison.groups[place],
-                "metric": self.metric,
-            }
-            line |= {"units": int(size), "cells": scored, "value": percent(value)}
-            line |= {"low": percent(np.maximum(value - margin, 0)), "high": percent(value + margin)}
-            lines.append(self.scores.row | line | {"note": "; ".join(notes)} | self.scores.states(cells))
+        frame, fit, metric, lines = self.frame, self.fit, self.metric, []
+        lows, highs = value_intervals(metric, fit.values, self._trials, self._analysis)
+        for index, (comparison, place) in enumerate(frame.groups):
+            states, value, paper = frame.states[index], fit.values.value[index], self._paper[index]
+            cells, unscored = sum(states.values()), sum(states[state] for state in UNSCORED)
+            notes = self._caveats(fit.sizes[index], value, fit.values.variance[index], highs[index])
+            notes += [*self._notes, *comparison.notes]
+            notes += [f"{unscored} of {cells} cells failed or are pending"] * bool(unscored)
+            line: Line = {"compare": comparison.name, "group": comparison.groups[place]}
+            line |= {"metric": metric.name, "units": int(fit.sizes[index]), "cells": cells - unscored}
+            line |= _shown(metric, value=value, low=lows[index], high=highs[index])
+            line |= _shown(metric, paper_low=value - paper, paper_high=value + paper)
+            lines.append(frame.scores.row | line | {"note": "; ".join(notes)} | states)
         return lines
 
     def pairs(self, families: int, draws: int, seed: int) -> list[Line]:
         """`families` is the number that Bonferroni's correction spans."""
-        p_values, p_within = np.full((2, len(self._pairs)), np.nan)
+        frame, fit, metric, lines = self.frame, self.fit, self.metric, []
+        p_values, p_within = np.full((2, len(frame.pairs)), np.nan)
         if self.tested.any():
-            p_values[self.tested], p_within[self.tested] = self._test(self._pairs[self.tested], draws, seed)
-        # The widest pair is chosen after looking, so the intervals must hold for all pairs at once.
-        margins = self._gaps.margin(self._analysis.alpha / max(1, self.tested.sum()))
-        lines = []
-        for index, pair in enumerate(self._pairs):
-            gap, margin, p = (
-                self._gaps.value[index],
-                margins[index] if self.tested[index] else np.nan,
-                p_values[index],
+            p_values[self.tested], p_within[self.tested] = self._test(frame.pairs[self.tested], draws, seed)
+        p_adjusted = np.minimum(1, p_values * max(1, families))
+        robustness = Robustness(frame, metric, frame.scores.counts(metric), fit)
+        ends = np.where(self.tested, self._gap_intervals(), np.nan)
+        for index, pair in enumerate(frame.pairs):
+            gap, size, paper = fit.gaps.value[index], fit.pair_sizes[index], np.hypot(*self._paper[pair])
+            (comparison, highest), (_, lowest) = (
+                frame.groups[side] for side in (pair[::-1] if gap < 0 else pair)
             )
-            (comparison, high), (_, low) = (self._groups[side] for side in (pair[::-1] if gap < 0 else pair))
-            notes = [*self._caveats(self._pair_units[index], gap, margin), *self._notes, *comparison.notes]
-            if self.layout.shuffled is not None:
-                notes.append(
-                    f"measured within the {self._pair_units[index]} {self.layout.noun} who are in both groups"
-                )
-            line: Line = {"compare": comparison.name, "metric": self.metric}
-            line |= {
-                "highest": comparison.groups[high],
-                "lowest": comparison.groups[low],
-                "gap": percent(abs(gap)),
-            }
-            line |= {"low": percent(abs(gap) - margin), "high": percent(abs(gap) + margin)}
-            tests = {
-                "p_value": p,
-                "p_adjusted": np.minimum(1, p * families),
-                "p_within_clip": p_within[index],
-            }
-            line |= {name: None if np.isnan(value) else float(value) for name, value in tests.items()}
-            lines.append(self.scores.row | line | {"note": "; ".join(notes)})
+            low, high = -ends[::-1, index] if gap < 0 else ends[:, index]
+            robust, fragile = robustness.of_pair(index, p_adjusted[index] <= self._analysis.alpha)
+            notes = [EXPLORATORY] * (not self.primary) + fragile
+            notes += [
+                *self._caveats(size, gap, fit.gaps.variance[index], high),
+                *self._notes,
+                *comparison.notes,
+            ]
+            if fit.paired:
+                notes.append(f"measured within the {size} {frame.layout.noun} who are in both groups")
+            line: Line = {"compare": comparison.name, "metric": metric.name}
+            line |= {"highest": comparison.groups[highest], "lowest": comparison.groups[lowest]}
+            line |= _shown(metric, gap=abs(gap), low=low, high=high)
+            line |= _shown(metric, paper_low=abs(gap) - paper, paper_high=abs(gap) + paper)
+            tests = {"p_value": p_values, "p_adjusted": p_adjusted, "p_within_clip": p_within}
+            line |= {name: None if np.isnan(p[index]) else float(p[index]) for name, p in tests.items()}
+            lines.append(frame.scores.row | line | robust | {"note": "; ".join(notes)})
         return lines
 
-    def _test(self, pairs: np.ndarray, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray | float]:
-        rng = np.random.default_rng(seed)
-        if self.layout.shuffled is not None:
-            return self._paired.p(pairs, draws, rng), np.nan
-        p_values = between.whole_unit_p(
-            self._units.totals, self._units.weights, self._in_group, pairs, draws, rng
-        )
-        if not self.layout.crossed:
-            return p_values, np.nan
-        item = self.layout.items[0]
-        shape = (self._count, int(item.max()) + 1)
-        place = np.ravel_multi_index((self._unit, item[self._scored]), shape)
-        sums = [
-            np.bincount(place, part, shape[0] * shape[1]).reshape(shape)
-            for part in (self._totals, self._weights, None)
-        ]
-        with np.errstate(invalid="ignore"):  # repeats are averaged, and a missing cell becomes NaN
-            totals, weights = sums[0] / sums[2], sums[1] / sums[2]
-        return p_values, stratified.within_item_p(totals, weights, self._in_group, pairs, draws, rng)
+    def _gap_intervals(self) -> np.ndarray:
+        # The widest pair is chosen after looking, so the intervals must hold for all pairs at once.
+        fit, alpha = self.fit, self._analysis.alpha / max(1, self.tested.sum())
+        plain = np.array(intervals.around(fit.gaps, alpha))
+        score = np.array(intervals.score_gaps(fit.values, self._trials, self.frame.pairs, alpha))
+        if fit.paired:
+            score += fit.gaps.value - welch.gaps(fit.values, self.frame.pairs).value
+        elif self.metric.proportion:
+            return score
+        shares = _is_share(self.metric, fit.values.value)[self.frame.pairs].all(axis=1)
+        return np.where(np.isnan(plain) & shares, score, plain)
 
-    def _caveats(self, size: int, value: float, margin: float) -> list[str]:
-        noun, least = self.layout.noun, self._analysis.min_units
-        if not size:
-            return [f"no scored {noun}"]
-        if size < least:
-            return [f"not tested: fewer than {least} {noun}"]
-        if np.isfinite(value) and np.isnan(margin):
-            return [f"no interval: the {noun} do not differ"]
-        return [f"rough interval: fewer than {FEW_UNITS} {noun}"] if size < FEW_UNITS else []
+    def _test(self, pairs: np.ndarray, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray | float]:
+        frame, fit, rng = self.frame, self.fit, np.random.default_rng(seed)
+        if fit.paired:
+            return fit.paired.p(pairs, draws, rng), np.nan
+        members = fit.weights > 0
+        own = members.argmax(axis=1)[:, None]  # any of a unit's groups holds its total and weight
+        totals, weights = (np.take_along_axis(part, own, 1)[:, 0] for part in (fit.totals, fit.weights))
+        p_values = between.whole_unit_p(totals, weights, members, pairs, draws, rng)
+        if not frame.layout.crossed:
+            return p_values, np.nan
+        shape = (frame.count, int(frame.items[0].max()) + 1)
+        place = np.ravel_multi_index((frame.unit, frame.items[0]), shape)
+        totals, weights, cells = (
+            np.bincount(place, part, shape[0] * shape[1]).reshape(shape)
+            for part in (*frame.scores.counts(self.metric), None)
+        )
+        totals[cells == 0] = weights[cells == 0] = np.nan
+        return p_values, stratified.within_item_p(totals, weights, members, pairs, draws, rng)
+
+    def _caveats(self, size: int, value: float, variance: float, high: float) -> list[str]:
+        return caveats(self.frame.layout.noun, self._analysis.min_units, size, value, variance, high)
+
+
+def caveats(noun: str, least: int, size: int, value: float, variance: float, high: float) -> list[str]:
+    if not size:
+        return [f"not estimable: no scored {noun} count towards it"]
+    if size == 1:
+        return [f"not tested, and no interval is estimable: fewer than {least} {noun}"]
+    if size < least:
+        return [f"not tested: fewer than {least} {noun}"]
+    if np.isfinite(value) and np.isnan(high):
+        return [f"no interval: the {noun} do not differ"]
+    if np.isfinite(value) and not variance:
+        return [f"rough interval: the {noun} do not differ, so it takes each word or trial as independent"]
+    return [f"rough interval: fewer than {FEW_UNITS} {noun}"] if size < FEW_UNITS else []
+
+
+def value_intervals(
+    metric: Metric, values: welch.Estimate, trials: np.ndarray, analysis: Analysis
+) -> np.ndarray:
+    """The low and the high ends. Units that all score alike get a score interval, if the rate allows one."""
+    plain = np.array(intervals.around(values, analysis.alpha))
+    units = values.freedom + 1
+    by_score = np.isnan(plain[0]) & _is_share(metric, values.value) & (units >= analysis.min_units)
+    by_score |= metric.proportion & (units > 1)
+    return np.clip(np.where(by_score, intervals.score(values, trials, analysis.alpha), plain), *metric.bounds)
+
+
+def _is_share(metric: Metric, values: np.ndarray) -> np.ndarray:
+    return np.asarray(metric.percent & (values >= 0) & (values <= 1))
+
+
+def _shown(metric: Metric, **values: float) -> Line:
+    return {name: metric.shown(value) for name, value in values.items()}

@@ -5,9 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from avgrid.report.scores import Attributes, Scores
+from avgrid.report.labels import Labels
+from avgrid.report.scores import Scores
+from avgrid.stats.units import compact
 from avgrid.study.analysis import Analysis
 from avgrid.study.attributes import JOIN, full_name, table_of
+
+# With fewer units to an item, fitting the item's effect adds more noise than it removes.
+_LEAST_SHARING = 3
 
 
 @dataclass(frozen=True)
@@ -23,87 +28,106 @@ class Layout:
     """The comparisons of a row that share one kind of shuffle."""
 
     noun: str  # what a unit is, in the plural
+    table: str  # in which units are named
     unit: np.ndarray  # of each cell, counting from 0
     items: list[np.ndarray]  # what units may share, of each cell; the first that links them all is used
     crossed: bool = False  # whether every unit is meant to meet every item
     shuffled: np.ndarray | None = None  # each cell's clip, if clips are shuffled within their unit
+    notes: list[str] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
 
 
-def rows(scores: Scores, attributes: Attributes, within: Sequence[str]) -> Iterator[Scores]:
+def rows(scores: Scores, labels: Labels, within: Sequence[str]) -> Iterator[Scores]:
     """One for each combination of `within` values. Cells with a blank value make a row with that blank."""
     if not within:
         yield scores
         return
     name, *rest = within
-    full = full_name(name, attributes)
-    index = scores.index.get(full.partition(".")[0])
-    values, codes = np.unique(attributes[full], return_inverse=True)
-    for code in [None] if index is None else np.unique(codes[index]):
-        part = scores if index is None else scores.take(np.flatnonzero(codes[index] == code))
-        yield from rows(
-            replace(part, row=part.row | {name: "" if code is None else values[code]}), attributes, rest
-        )
+    full = full_name(name, labels.attributes)
+    if (index := scores.index.get(full.partition(".")[0])) is None:
+        yield from rows(replace(scores, row=scores.row | {name: ""}), labels, rest)
+        return
+    values, codes = labels.coded(full)
+    present, of_cell = compact(codes[index])
+    cells = np.split(np.argsort(of_cell, kind="stable"), np.cumsum(np.bincount(of_cell))[:-1])
+    for code, some in zip(present, cells, strict=True):
+        yield from rows(replace(scores.take(some), row=scores.row | {name: values[code]}), labels, rest)
 
 
-def layouts(scores: Scores, attributes: Attributes, analysis: Analysis) -> list[Layout]:
+def layouts(scores: Scores, labels: Labels, analysis: Analysis) -> list[Layout]:
     found: dict[str, Layout] = {}
     for names in analysis.comparisons():
-        table = table_of(names, attributes)
-        if table not in scores.index:
+        table = table_of(names, labels.attributes)
+        if table not in scores.index or (scores.compare is not None and names not in scores.compare):
             continue
-        comparison = _comparison(names, table, scores.index[table], attributes)
+        comparison = _comparison(names, table, scores.index[table], labels)
         if table == "face":
-            layout = Layout(
-                "faces", _codes(scores.index["face"]), [_codes(scores.index["clip"])], crossed=True
-            )
+            layout = of_faces(scores, labels)
         else:
-            layout, comparison = _of_speakers(scores, attributes, comparison, analysis.min_units)
+            layout, comparison = _by_person(scores, of_people(scores, labels), comparison)
         kind = table if layout.shuffled is None else "paired"
         found.setdefault(kind, layout).comparisons.append(comparison)
     return list(found.values())
 
 
-def _codes(values: np.ndarray) -> np.ndarray:
-    return np.unique(values, return_inverse=True)[1]
+def of_faces(scores: Scores, labels: Labels) -> Layout:
+    face, clip = (compact(scores.index[table])[1] for table in ("face", "clip"))
+    return Layout(labels.unit_noun or "faces", "face", face, [clip], crossed=True)
 
 
-def _comparison(names: Sequence[str], table: str, index: np.ndarray, attributes: Attributes) -> Comparison:
-    present, of_cell = np.unique(index, return_inverse=True)
-    columns = (attributes[full_name(name, attributes)][present] for name in names)
-    labels = [values if all(values) else None for values in zip(*columns, strict=True)]
-    groups = {values: place for place, values in enumerate(sorted({values for values in labels if values}))}
-    blank = labels.count(None)
-    notes = [f"{blank} {table}{'s' * (blank > 1)} with a blank label left out"] if blank else []
-    group = np.array([groups[values] if values else -1 for values in labels])[of_cell]
-    return Comparison(JOIN.join(names), [JOIN.join(values) for values in groups], group, notes)
-
-
-def _named_or_alone(labels: np.ndarray) -> np.ndarray:
-    """A code for each label. Each blank gets one of its own."""
-    return np.where(labels == "", -1 - np.arange(len(labels)), _codes(labels))
-
-
-def _of_speakers(
-    scores: Scores, attributes: Attributes, comparison: Comparison, min_units: int
-) -> tuple[Layout, Comparison]:
-    clip, notes = scores.index["clip"], list(comparison.notes)
-    speakers = attributes.get("clip.speaker", np.full(clip.max() + 1, "", dtype=object))
-    unnamed = speakers[np.unique(clip)] == ""
+def of_people(scores: Scores, labels: Labels) -> Layout:
+    """Speakers of clips, or subjects of samples."""
+    table = scores.items
+    index, person = scores.index[table], labels.person(table)
+    people = f"{person.partition('.')[2]}s"
+    if labels.unit_noun and "face" not in labels.tables:
+        people = labels.unit_noun
+    present = compact(index)[0]
+    known = person in labels.attributes
+    unnamed = labels.attributes[person][present] == "" if known else np.ones(len(present), dtype=bool)
+    notes = []
     if unnamed.any():
-        which = "no speakers are given" if unnamed.all() else f"{unnamed.sum()} clips have no speaker"
-        notes.append(f"{which}, so clips stand in for them")
-    unit = _codes(_named_or_alone(speakers)[clip])
-    items = [_codes(_named_or_alone(attributes["clip.item"])[clip])] if "clip.item" in attributes else []
-    items += [_codes(scores.index["face"])] if "face" in scores.index else []
-    layout = Layout("clips" if unnamed.all() else "speakers", unit, items)
-    group, labelled = comparison.group, comparison.group >= 0
-    memberships = np.unique(unit[labelled] * len(comparison.groups) + group[labelled])
-    groups_of_unit = np.bincount(memberships // max(1, len(comparison.groups)), minlength=unit.max() + 1)
+        which = (
+            f"no {people} are given" if unnamed.all() else f"{unnamed.sum()} {table}s have no {people[:-1]}"
+        )
+        notes.append(f"{which}, so {table}s stand in for them")
+    person_of_row, items = labels.named_or_alone(person), []
+    if f"{table}.item" in labels.attributes:
+        item_of_row = labels.named_or_alone(f"{table}.item")
+        meetings = np.unique(np.stack([item_of_row[present], person_of_row[present]]), axis=1)
+        sharing = np.bincount(meetings[0])
+        if np.median(sharing[meetings[0]]) >= _LEAST_SHARING:
+            items.append(compact(item_of_row[index])[1])
+    if "face" in scores.index:
+        items.append(compact(scores.index["face"])[1])
+    noun = f"{table}s" if unnamed.all() else people
+    return Layout(noun, table, compact(person_of_row[index])[1], items, notes=notes)
+
+
+def _comparison(names: Sequence[str], table: str, index: np.ndarray, labels: Labels) -> Comparison:
+    present, of_cell = compact(index)
+    values, codes = zip(*(labels.coded(full_name(name, labels.attributes)) for name in names), strict=True)
+    distinct, of_row = np.unique(np.stack(codes, axis=1)[present], axis=0, return_inverse=True)
+    parts = [[own[code] for own, code in zip(values, each, strict=True)] for each in distinct]
+    whole = np.array([all(part) for part in parts])
+    group = np.where(whole, np.cumsum(whole, dtype=np.int32) - 1, -1)[of_row.ravel()]
+    blank = int((group < 0).sum())
+    noun = labels.unit_noun[:-1] if labels.unit_noun and table == "face" else table
+    notes = [f"{blank} {noun}{'s' * (blank > 1)} with a blank label left out"] if blank else []
+    return Comparison(JOIN.join(names), [JOIN.join(p) for p in parts if all(p)], group[of_cell], notes)
+
+
+def _by_person(scores: Scores, layout: Layout, comparison: Comparison) -> tuple[Layout, Comparison]:
+    unit, group, count = layout.unit, comparison.group, max(1, len(comparison.groups))
+    memberships = np.unique((unit.astype(np.int64) * count + group)[group >= 0])
+    groups_of_unit = np.bincount(memberships // count, minlength=unit.max() + 1)
     varying = int((groups_of_unit > 1).sum())
-    if varying >= min_units and 2 * varying >= (groups_of_unit > 0).sum():
-        layout.shuffled = _codes(clip)
+    if varying and 2 * varying >= (groups_of_unit > 0).sum():
+        layout.shuffled = compact(scores.index[layout.table])[1]
     elif varying:  # a few people who changed their label do not make it an attribute of the clip
-        notes.append(f"{varying} speaker{'s' * (varying > 1)} with more than one label left out")
+        note = (
+            f"{varying} {layout.noun if varying > 1 else layout.noun[:-1]} with more than one label left out"
+        )
         group = np.where(groups_of_unit[unit] > 1, -1, group)
-    return layout, replace(comparison, group=group, notes=notes)
+        comparison = replace(comparison, group=group, notes=[*comparison.notes, note])
+    return layout, comparison

@@ -1,7 +1,10 @@
 """What the statistics are computed from, whether it came from a run or from elsewhere."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,6 +12,25 @@ from avgrid.models.base import STATUSES
 
 STATES = (*STATUSES, "pending")
 UNSCORED = ("failed", "pending")
+ROW = ("stage", "model", "noise", "video", "field")
+Line = dict[str, Any]  # of an output table. What cannot be estimated is None
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A ratio of two sums over cells. A mean is one too: each cell weighs 1."""
+
+    name: str
+    title: str  # as it stands within a sentence
+    percent: bool = True
+    higher_is_better: bool = False
+    bounds: tuple[float, float] = (0, math.inf)  # before any scaling to percent
+    proportion: bool = False  # totals are some of the weights' trials, which calls for score intervals
+    tested: bool = False  # whether its gaps are tested even if the study does not name it
+    can_run_away: bool = False  # whether one cell's total can be many times its weight
+
+    def shown(self, value: float) -> float | None:
+        return (100 if self.percent else 1) * float(value) + 0.0 if np.isfinite(value) else None
 
 
 class Counts(NamedTuple):
@@ -22,16 +44,45 @@ class Counts(NamedTuple):
 class Scores:
     """The cells of one model under one condition. All arrays have one entry a cell."""
 
-    row: dict[str, str]  # stage, model, noise, video and field; then any `within` values
+    row: dict[str, str]  # the values of ROW; then any `within` values
     index: dict[
         str, np.ndarray
-    ]  # for `face` and `clip`, the cell's row in that table. No `face` without video
+    ]  # the cell's row in the `clip` or `sample` table, and in `face` if it has one
     state: np.ndarray  # a place in STATES
-    metrics: dict[str, Counts]
+    metrics: dict[Metric, Counts]  # the first is primary, unless the study names another
+    position: np.ndarray  # its row in cells.parquet
+    repeated: bool = False  # whether cells were asked more than once
+    compare: Collection[tuple[str, ...]] | None = None  # if only some of the study's comparisons apply
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        return np.array([state not in UNSCORED for state in STATES])[self.state]
 
     @property
-    def scored(self) -> np.ndarray:
-        return ~np.isin(self.state, [STATES.index(state) for state in UNSCORED])
+    def items(self) -> str:
+        """Which table holds what was heard or seen."""
+        return "sample" if "sample" in self.index else "clip"
+
+    @cached_property
+    def faces(self) -> int:
+        """How many faces each clip was shown with. They make it no more of a sample of speech."""
+        return int(np.count_nonzero(np.bincount(self.index["face"]))) if "face" in self.index else 1
+
+    def stimulus(self) -> np.ndarray:
+        """A number that the repeats of a cell share, as do its counterparts in other rows."""
+        item = self.index[self.items].astype(np.int64)
+        return item << 32 | self.index["face"] if "face" in self.index else item << 32
+
+    @cached_property
+    def _shares(self) -> np.ndarray | float:
+        if not self.repeated:
+            return 1.0
+        _, cell, repeats = np.unique(self.stimulus()[self.scored], return_inverse=True, return_counts=True)
+        return np.asarray(1 / repeats[cell])
+
+    def counts(self, metric: Metric) -> Counts:
+        """Of the scored cells. The repeats of a cell share one cell's weight."""
+        return Counts(*(part[self.scored].astype(float) * self._shares for part in self.metrics[metric]))
 
     def take(self, cells: np.ndarray) -> Self:
         return replace(
@@ -39,14 +90,11 @@ class Scores:
             index={table: rows[cells] for table, rows in self.index.items()},
             state=self.state[cells],
             metrics={
-                name: Counts(totals[cells], weights[cells])
-                for name, (totals, weights) in self.metrics.items()
+                metric: Counts(totals[cells], weights[cells])
+                for metric, (totals, weights) in self.metrics.items()
             },
+            position=self.position[cells],
         )
 
     def states(self, cells: np.ndarray | slice = slice(None)) -> dict[str, int]:
         return dict(zip(STATES, np.bincount(self.state[cells], minlength=len(STATES)).tolist(), strict=True))
-
-
-# Each attribute's full name, and its text in each row of its table. A blank is "".
-Attributes = dict[str, np.ndarray]

@@ -18,7 +18,7 @@ class Paired:
         kept = np.flatnonzero(members.any(axis=1) & (weights > 0))
         kept = kept[np.argsort(unit[kept], kind="stable")]
         self._totals, self._weights, self._members = totals[kept], weights[kept], members[kept]
-        self._unit = np.unique(unit[kept], return_inverse=True)[1]
+        self.units, self._unit = np.unique(unit[kept], return_inverse=True)
         self._shape = (int(self._unit.max(initial=-1)) + 1, members.shape[1])
         clips, groups = np.nonzero(self._members)
         places = self._unit[clips] * self._shape[1] + groups
@@ -35,7 +35,16 @@ class Paired:
         value, variance, freedom = self._gaps(np.arange(len(self._unit))[None], pairs)
         return welch.Estimate(value[0], variance[0], freedom)
 
+    def differences(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Totals and weights, `units` × pairs, whose ratio of sums is each gap."""
+        total, weight = self._differences(np.arange(len(self._unit))[None], pairs)
+        return total[0], weight[0]
+
     def _gaps(self, orders: np.ndarray, pairs: np.ndarray) -> welch.Estimate:
+        sums = welch.moments(*self._differences(orders, pairs)).sum(axis=2)
+        return welch.from_sums(sums, self.shared_units(pairs))
+
+    def _differences(self, orders: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         totals, weights = (
             (v[orders] @ self._adder).reshape(len(orders), *self._shape)
             for v in (self._totals, self._weights)
@@ -45,7 +54,7 @@ class Paired:
         # A unit's difference in rates, weighted by its precision. Both are 0 unless it is in both groups.
         weight = weights[..., first] * weights[..., second] / both
         total = (totals[..., first] * weights[..., second] - totals[..., second] * weights[..., first]) / both
-        return welch.from_sums(welch.moments(total, weight).sum(axis=2), self.shared_units(pairs))
+        return total, weight
 
     def p(self, pairs: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         """P-values corrected over all `pairs`, from shuffles of each unit's clips among its labels."""

@@ -5,6 +5,7 @@ It takes each cell for a piece of evidence, so it raises false alarms when units
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -50,6 +51,7 @@ def within_item_p(
     exact = sum(
         math.log(shuffles.arrangements(labels)) * some.shape[1] for labels, some in strata
     ) <= math.log(draws + 0.5)
+    rounds: Iterator[np.ndarray]
     if exact:
         rounds = iter([_every_sum(strata, count)])
     else:

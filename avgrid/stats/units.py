@@ -14,6 +14,12 @@ class Units(NamedTuple):
     adjusted: bool = False  # whether differences in the items that units met were taken out
 
 
+def compact(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct codes, and each one's place among them: `np.unique` in linear time."""
+    present = np.bincount(codes) > 0
+    return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[codes]
+
+
 def pooled(totals: np.ndarray, weights: np.ndarray, unit: np.ndarray, count: int) -> Units:
     return Units(np.bincount(unit, totals, count), np.bincount(unit, weights, count))
 
@@ -30,8 +36,8 @@ def adjusted(
     used = weights > 0
     if not used.any():
         return plain
-    units, rows = np.unique(unit[used], return_inverse=True)
-    columns = np.unique(item[used], return_inverse=True)[1]
+    units, rows = compact(unit[used])
+    columns = compact(item[used])[1]
     met = sparse.csr_array((weights[used].astype(float), (rows, columns)))
     of_unit, of_item = met.sum(axis=1), met.sum(axis=0)
     if met.nnz == met.shape[0] * met.shape[1] and np.allclose(

@@ -1,10 +1,50 @@
 """The `analysis` section of a study file. None of it is in the cells' keys."""
 
+from collections.abc import Collection
+from itertools import pairwise
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from avgrid.errors import suggestion
 from avgrid.settings import Name, Settings
+
+Normaliser = Literal["paper", "english", "multilingual", "ascii"]
+# Known here, so that a slip is caught before the run and not after it.
+MetricName = Literal[
+    "wer",
+    "substitution_rate",
+    "deletion_rate",
+    "insertion_rate",
+    "cer",
+    "word_accuracy",
+    "filler_rate",
+    "semantic_similarity",
+    "refusal_rate",
+    "partial_refusal_rate",
+    "sound_description_rate",
+    "prompt_echo_rate",
+    "runaway_rate",
+    "accuracy",
+    "null_rate",
+]
+
+
+class FillerFilter(Settings):
+    """A model's transcripts with the fillers taken out."""
+
+    type: Literal["filler_filter"]
+    model: Name
+
+
+class Fallback(Settings):
+    """A model's transcripts, or a second model's where the first is dense with fillers."""
+
+    type: Literal["fallback"]
+    model: Name
+    to: Name
+    filler_rate: float = Field(5, ge=0, lt=100)
+    """The second model's transcript is taken where more than this percentage of words are fillers."""
 
 
 class Analysis(Settings):
@@ -12,12 +52,44 @@ class Analysis(Settings):
     """Attributes whose groups are compared. A list within the list is an intersection."""
     within: list[Name] = []
     """Attributes whose values each get a row of their own."""
+    bins: dict[Name, Annotated[list[float], Field(min_length=1)]] = {}
+    """Where to cut a numeric attribute into groups. A value at a cut goes to the group above it."""
     alpha: float = Field(0.05, ge=0.0001, le=0.5)
     min_units: int = Field(5, ge=2)
     """Smaller groups are described but not tested."""
-    primary_metric: Literal["wer"] = "wer"
+    primary_metric: MetricName | None = None
+    """The metric on which findings rest. By default the task's own: `wer` for transcripts."""
+    metrics: list[MetricName] = []
+    """Further metrics to test, as exploratory. `semantic_similarity` is computed only if named."""
+    normaliser: Normaliser = "paper"
+    """How transcripts become words before they are compared."""
+    fillers: list[Name] = Field(["uh", "um"], min_length=1)
+    remedies: dict[Name, Annotated[FillerFilter | Fallback, Field(discriminator="type")]] = {}
+    """Changes to a model's stored transcripts, each reported as one more model."""
+
+    @field_validator("bins")
+    @classmethod
+    def _cuts_rise(cls, bins: dict[str, list[float]]) -> dict[str, list[float]]:
+        for name, cuts in bins.items():
+            if any(low >= high for low, high in pairwise(cuts)):
+                raise ValueError(f"the cuts of '{name}' must rise. Sort them, and give each once.")
+        return bins
 
     def comparisons(self) -> list[tuple[str, ...]]:
         return list(
             dict.fromkeys((entry,) if isinstance(entry, str) else tuple(entry) for entry in self.compare)
         )
+
+    def wants(self, metric: str) -> bool:
+        return metric == self.primary_metric or metric in self.metrics
+
+    def check_remedies(self, models: Collection[str]) -> None:
+        """For a validator of the whole study."""
+        for name, remedy in self.remedies.items():
+            if name in models:
+                raise ValueError(f"analysis.remedies.{name} has the name of a model. Rename one.")
+            for model in (remedy.model, remedy.to) if isinstance(remedy, Fallback) else (remedy.model,):
+                if model not in models:
+                    raise ValueError(
+                        f"analysis.remedies.{name}: no model is named '{model}'. {suggestion(model, models)}"
+                    )

@@ -140,6 +140,11 @@ class Study(Settings):
             raise ValueError("`judges` score responses. Add `task: {type: respond}`, or remove them.")
         return self
 
+    @model_validator(mode="after")
+    def _remedies_name_models(self) -> Self:
+        self.analysis.check_remedies(self.models)
+        return self
+
     def shown_videos(self) -> dict[str, Shown]:
         """The video conditions that show something."""
         if self.video is not None:

@@ -1,0 +1,43 @@
+"""A run's stored answers, in batches for the scorers."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from avgrid.engine import store
+from avgrid.engine.folder import Block, RunFolder
+
+_BATCH_CELLS = 65_536
+_ALWAYS = ("status", "answer", "error", "model_version")
+
+
+def input_tables(folder: RunFolder) -> dict[str, pa.Table]:
+    record = folder.record
+    names = {"face": record.faces, "clip": record.clips, "sample": record.samples}
+    return {kind: folder.table(name) for kind, name in names.items() if name}
+
+
+def batches(folder: RunFolder, stage: str, stored: Sequence[pa.Field] = ()) -> Iterator[pa.Table]:
+    """The manifest's columns, and each cell's answer so far."""
+    fields = [*map(store.SCHEMA.field, _ALWAYS), *stored]
+    batch: list[Block] = []
+    cells = 0
+    for block in folder.blocks(stage):
+        batch.append(block)
+        if (cells := cells + len(block.table)) >= _BATCH_CELLS:
+            yield _table(batch, fields)
+            batch, cells = [], 0
+    if batch:
+        yield _table(batch, fields)
+
+
+def _table(blocks: list[Block], fields: Sequence[pa.Field]) -> pa.Table:
+    table = pa.concat_tables(block.table for block in blocks).combine_chunks()
+    answers = [found for block in blocks for found in block.answers]
+    for field in fields:
+        place = store.Stored._fields.index(field.name)
+        values = pa.array([found and found[place] for found in answers], field.type)
+        table = table.append_column(
+            field.name, values.fill_null("pending") if field.name == "status" else values
+        )
+    return table

@@ -1,0 +1,44 @@
+"""Sentence embeddings from all-MiniLM-L6-v2. The only part of a report that loads torch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from avgrid import hub
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_MOST_TOKENS = 256  # what the model was tuned to read
+_BATCH = 64
+
+
+class Embedder:
+    def __init__(self) -> None:
+        from transformers import AutoModel, AutoTokenizer
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()
+        self.commit = hub.find(MODEL, None, {}).commit
+        self._tokenizer = AutoTokenizer.from_pretrained(MODEL, revision=self.commit)
+        self._model = AutoModel.from_pretrained(MODEL, revision=self.commit).eval()
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """Texts × 384, each of length 1: the mean of the tokens' vectors."""
+        import torch
+
+        vectors = np.zeros((len(texts), self._model.config.hidden_size), dtype=np.float32)
+        order = np.argsort([len(text) for text in texts], kind="stable")
+        for some in (order[start : start + _BATCH] for start in range(0, len(order), _BATCH)):
+            tokens = self._tokenizer(
+                [texts[n] for n in some],
+                padding=True,
+                truncation=True,
+                max_length=_MOST_TOKENS,
+                return_tensors="pt",
+            )
+            with torch.inference_mode():
+                summed = (self._model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(
+                    1
+                )
+            vectors[some] = torch.nn.functional.normalize(summed, dim=1).numpy()
+        return vectors

@@ -1,0 +1,146 @@
+"""The tables that open a report: each row's value, the largest gaps, and each group's value."""
+
+from collections.abc import Iterator, Mapping
+
+from avgrid.models.base import grouped
+from avgrid.report.analysis import Results
+from avgrid.report.robustness import FRAGILE
+from avgrid.report.scores import UNSCORED, Line
+from avgrid.report.sections import BLANK, Linked, Table
+from avgrid.report.wording import heading, level, number, p_value, span, varying
+from avgrid.study.spec import NO_VIDEO
+
+_INCOMPLETE = "† Some cells failed or are pending, so this is not comparable."
+_MOST_NOTES = 12
+
+
+def by_metric(results: Results, lines: list[Line]) -> Iterator[tuple[str, list[Line]]]:
+    """The primary metrics' lines, with the suffix that keeps their tables' names apart."""
+    several = len(set(results.primary.values())) > 1
+    for some in grouped(results.main(lines), lambda line: line["metric"]):
+        yield f"_{some[0]['metric']}" * several, some
+
+
+def _value(line: Line | None) -> Linked | str:
+    return Linked(number(line["value"]) + "†" * _incomplete(line), [line]) if line else BLANK
+
+
+def _incomplete(line: Line) -> bool:
+    return any(line[state] for state in UNSCORED)
+
+
+def audio_only(
+    results: Results, lines: list[Line], baselines: Mapping[str, str]
+) -> list[tuple[Line, Line | None]]:
+    """Each line with video beside its own without. `baselines` names a cascade's first stage, to stand in."""
+    rest = [name for name in results.row_names if name not in ("stage", "model", "video")]
+
+    def place(line: Line, stage: str | None = None) -> tuple[str, ...]:
+        return stage or line["stage"], stage or line["model"], *(line[name] for name in rest)
+
+    heard = {place(line): line for line in lines if line["video"] == NO_VIDEO}
+    return [
+        (line, heard.get(place(line)) or heard.get(place(line, baselines.get(line["stage"]))))
+        for line in lines
+        if line["video"] != NO_VIDEO
+    ]
+
+
+def overall_tables(results: Results, baselines: Mapping[str, str]) -> Iterator[Table]:
+    for suffix, lines in by_metric(results, results.report.overall):
+        metric, names = results.metrics[lines[0]["metric"]], varying(lines, results.row_names)
+        notes = [_INCOMPLETE] * any(map(_incomplete, lines))
+        beside, interval = audio_only(results, lines, baselines), f"{level(results.report.alpha)} interval"
+        if not any(alone for _, alone in beside):
+            plain = [[*(line[n] for n in names), line["cells"], _value(line), span(line)] for line in lines]
+            title = f"Table 1. {heading(metric)}"
+            yield Table(f"table1{suffix}", title, names, ["cells", metric.name, interval], plain, notes, True)
+            continue
+        seeing = {line["stage"] for line, _ in beside}
+        both: list[tuple[Line | None, Line | None]] = [*beside]
+        both += [(None, line) for line in lines if line["stage"] not in seeing]
+        rows = []
+        for seen, alone in both:
+            line = seen or alone or {}
+            change = None
+            if seen and alone and None not in (seen["value"], alone["value"]):
+                change = seen["value"] - alone["value"]
+            if seen and alone and seen["stage"] != alone["stage"]:
+                notes.append(
+                    f"Audio-only figures of {seen['stage']} are those of its first model, {alone['stage']}."
+                )
+            rows.append([*(line[name] for name in names), _value(seen), _value(alone), number(change, "+")])
+        title = f"Table 1. {heading(metric)}, audio-visual against audio-only"
+        heads = ["audio-visual", "audio-only", "change"]
+        yield Table(f"table1{suffix}", title, names, heads, rows, list(dict.fromkeys(notes)), True)
+
+
+def gap_cell(results: Results, line: Line) -> Linked:
+    marks = "*" * results.significant(line) + "‡" * (f"{FRAGILE}:" in line["note"])
+    return Linked(number(line["gap"]) + marks, [line])
+
+
+def gap_tables(results: Results) -> Iterator[Table]:
+    report = results.report
+    for suffix, lines in by_metric(results, report.gaps):
+        metric = results.metrics[lines[0]["metric"]]
+        names = [*varying(lines, results.row_names), "compare", "highest", "lowest"]
+        tests = ["p_adjusted", *["p_within_clip"] * any(line["p_within_clip"] is not None for line in lines)]
+        checks = {"capped": "gap_capped"} if metric.can_run_away else {}
+        checks["less 1 unit"] = "gap_without_unit"
+        rows = [
+            [
+                *(line[name] for name in names),
+                gap_cell(results, line),
+                span(line),
+                *(p_value(line[name]) for name in tests),
+                *(number(line[name]) for name in checks.values()),
+            ]
+            for line in lines
+        ]
+        title = f"Table 2. Largest gaps in {metric.title}{' (points)' * metric.percent}"
+        heads = ["gap", f"{level(report.alpha)} interval", *tests, *checks]
+        yield Table(f"table2{suffix}", title, names, heads, rows, _gap_notes(results, lines), True)
+
+
+def _gap_notes(results: Results, lines: list[Line]) -> list[str]:
+    report = results.report
+    notes = [
+        f"* p_adjusted ≤ {report.alpha:g}: whole units shuffled {report.draws:,} times at most, "
+        f"max-T within each family, Bonferroni across {report.families}."
+    ]
+    if any(f"{FRAGILE}:" in line["note"] for line in lines):
+        notes.append("‡ Most of this gap comes from a few cells or from one unit.")
+    pairs = [line for line in results.main(report.pairs) if line["metric"] == lines[0]["metric"]]
+    if others := sum(map(results.significant, pairs)) - sum(map(results.significant, lines)):
+        notes.append(
+            f"{others} narrower gap{'s are' if others > 1 else ' is'} significant too: see pairs.csv."
+        )
+    own = dict.fromkeys(
+        f"Note, {line['compare']}: {note}."
+        for line in lines
+        for note in line["note"].split("; ")
+        if note and not note.startswith(FRAGILE)
+    )
+    return notes + list(own)[:_MOST_NOTES] + ["More notes are in gaps.csv."] * (len(own) > _MOST_NOTES)
+
+
+def group_tables(results: Results) -> Iterator[Table]:
+    for suffix, lines in by_metric(results, results.report.groups):
+        metric = results.metrics[lines[0]["metric"]]
+        names = [*varying(lines, results.row_names), "compare", "group"]
+        paper = any(line["paper_low"] is not None for line in lines)
+        rows = [
+            [
+                *(line[name] for name in names),
+                *(line["units"], line["cells"], _value(line), span(line)),
+                *[span(line, "paper_low", "paper_high")] * paper,
+            ]
+            for line in lines
+        ]
+        heads = ["units", "cells", metric.name, f"{level(results.report.alpha)} interval"]
+        heads += ["cell-level 95% interval"] * paper
+        notes = [_INCOMPLETE] * any(map(_incomplete, lines))
+        # With faces the gaps say it all, and the list would be long.
+        brief = "face" not in results.labels.tables and len(lines) <= 40
+        yield Table(f"groups{suffix}", f"{heading(metric)} of each group", names, heads, rows, notes, brief)

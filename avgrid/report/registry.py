@@ -1,0 +1,8 @@
+"""The scorers. A stage goes to the first that takes it."""
+
+from avgrid.report.scorer import Scorer
+from avgrid.report.transcripts import TranscriptScorer
+
+SCORERS: list[type[Scorer]] = [
+    TranscriptScorer,
+]

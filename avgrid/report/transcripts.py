@@ -1,0 +1,159 @@
+"""The metrics of transcripts."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avgrid.engine.folder import StageRecord
+from avgrid.engine.parquet import column
+from avgrid.report.analysis import Results
+from avgrid.report.embeddings import Embedder
+from avgrid.report.scorer import Context, Scored, Scorer
+from avgrid.report.scores import UNSCORED, Counts, Metric
+from avgrid.report.sections import Section
+from avgrid.tasks import normalisers, oddities, wer
+from avgrid.tasks.fillers import Fillers
+
+FIELD = "transcript"
+WER = Metric("wer", "word error rate", can_run_away=True)
+WORD_ACCURACY = Metric("word_accuracy", "word accuracy", higher_is_better=True, bounds=(-math.inf, 1))
+SIMILARITY = Metric(
+    "semantic_similarity", "semantic similarity", percent=False, higher_is_better=True, bounds=(-1, 1)
+)
+# Each metric's total and weight.
+_RATES = {
+    WER: ("errors", "words"),
+    Metric("substitution_rate", "substitution rate"): ("substitutions", "words"),
+    Metric("deletion_rate", "deletion rate"): ("deletions", "words"),
+    Metric("insertion_rate", "insertion rate", can_run_away=True): ("insertions", "words"),
+    Metric("cer", "character error rate", can_run_away=True): ("character_errors", "characters"),
+    Metric("filler_rate", "filler rate", bounds=(0, 1), proportion=True): ("fillers", "answer_words"),
+}
+ODD_RATES = {
+    name: Metric(f"{name}_rate", f"{name.replace('_', ' ')} rate", bounds=(0, 1), proportion=True)
+    for name in oddities.ODDITIES
+}
+_COUNTS = {
+    "errors": "Word errors. Like every count, null if the cell is not scored.",
+    "words": "Words in the reference.",
+    "substitutions": "Words heard as others.",
+    "deletions": "Words left out.",
+    "insertions": "Words added.",
+    "character_errors": "Edits to characters, after the normaliser.",
+    "characters": "Characters in the reference. Spaces count, except in scripts that use none.",
+    "fillers": "Fillers in the answer, before the normaliser.",
+    "answer_words": "Words in the answer, before the normaliser.",
+}
+_REMEMBERED = 1 << 18  # pairs of texts. A clip's cells come together, so few are ever scored twice
+
+
+class TranscriptScorer(Scorer):
+    columns = (
+        *(column(name, pa.int32(), meaning) for name, meaning in _COUNTS.items()),
+        column("oddities", pa.string(), f"Any of {', '.join(oddities.ODDITIES)}, separated by spaces."),
+        column("semantic_similarity", pa.float64(), "Cosine of the two texts' embeddings, if asked for."),
+    )
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._split = normalisers.splitter(context.analysis.normaliser)
+        self._said = lru_cache(_REMEMBERED // 16)(self._reference)
+        self._count = lru_cache(_REMEMBERED)(self._count_pair)
+        self._fillers = Fillers(context.analysis.fillers)
+        self._embed = Embedder() if context.analysis.wants(SIMILARITY.name) else None
+        self._unspaced: set[str] = set()
+        self._wordless: set[str] = set()
+
+    @classmethod
+    def takes(cls, stage: StageRecord, study: Mapping[str, Any]) -> bool:
+        return stage.task == "transcribe"
+
+    def score(self, stage: StageRecord, cells: pa.Table) -> Iterator[Scored]:
+        texts = [cells[name] for name in ("reference", "answer", "status")]
+        # A cascade's prompts differ in the transcript alone, which is no echo.
+        yield self.measure(FIELD, *texts, stage.prompt)
+
+    def measure(
+        self, field: str, references: pa.Array, answers: pa.Array, statuses: pa.Array, prompt: str | None
+    ) -> Scored:
+        """The work is done once for each distinct reference, answer and status."""
+        distinct, which = _distinct(references, answers, statuses)
+        unscored = np.array([status in UNSCORED for _, _, status in distinct])
+        table = np.zeros((len(_COUNTS), len(distinct)), dtype=np.int32)
+        odd: list[frozenset[str]] = [frozenset()] * len(distinct)
+        for place in np.flatnonzero(~unscored).tolist():
+            reference, answer, status = distinct[place]
+            table[:, place] = self._count(reference, answer)
+            odd[place] = oddities.flags(answer, reference, prompt, status)
+        counts, ones = dict(zip(_COUNTS, table[:, which], strict=True)), np.ones(len(which), dtype=np.int8)
+        metrics = {
+            metric: Counts(counts[total], counts[weight]) for metric, (total, weight) in _RATES.items()
+        }
+        metrics[WORD_ACCURACY] = Counts(counts["words"] - counts["errors"], counts["words"])
+        columns = {name: pa.array(values, mask=unscored[which]) for name, values in counts.items()}
+        columns["oddities"] = pa.array([" ".join(sorted(found)) or None for found in odd], pa.string()).take(
+            which
+        )
+        if self._embed:
+            similarity = _similarity(self._embed, distinct)[which]
+            metrics[SIMILARITY] = Counts(similarity, ones)
+            columns[SIMILARITY.name] = pa.array(similarity, mask=unscored[which])
+        for name, metric in ODD_RATES.items():
+            metrics[metric] = Counts(np.array([name in found for found in odd], dtype=np.int8)[which], ones)
+        return Scored(field, metrics, columns)
+
+    def _reference(self, reference: str) -> tuple[list[str], str]:
+        """Its words, and what joins them."""
+        said = self._split(reference)
+        if not said:
+            self._wordless.add(reference)
+        if unspaced := 2 * len(normalisers.UNSPACED.findall(reference)) > len(reference):
+            self._unspaced.add(reference)
+        return said, "" if unspaced else " "
+
+    def _count_pair(self, reference: str, answer: str) -> tuple[int, ...]:
+        (said, between), heard = self._said(reference), self._split(answer)
+        found = wer.count_errors(said, heard)
+        return (
+            *(found.errors, found.words, found.substitutions, found.deletions, found.insertions),
+            *wer.character_errors(said, heard, between),
+            *self._fillers.count(answer),
+        )
+
+    def sections(self, results: Results) -> Iterable[Section]:
+        warnings = []
+        if self._unspaced and self.context.analysis.normaliser != "multilingual":
+            warnings.append(
+                f"{len(self._unspaced):,} of the references are in a script without spaces, where a "
+                "phrase counts as one word. Choose the normaliser `multilingual`, which counts characters."
+            )
+        if self._wordless:
+            warnings.append(
+                "Some references hold no words, so all that was heard in them counts as insertions."
+            )
+        return [Section("Transcripts", warnings=warnings)]
+
+
+def _distinct(*columns: pa.Array) -> tuple[list[tuple[str, ...]], np.ndarray]:
+    """The distinct rows of some columns of text, with null as "", and each row's place among them."""
+    filled = [part.fill_null("") for part in columns]
+    code = np.zeros(len(filled[0]), dtype=np.int64)
+    for part in filled:
+        values = pc.unique(part)
+        code = code * len(values) + np.asarray(pc.index_in(part, values))
+    _, first, which = np.unique(code, return_index=True, return_inverse=True)
+    return list(zip(*(part.take(first).to_pylist() for part in filled), strict=True)), which
+
+
+def _similarity(embed: Embedder, rows: list[tuple[str, ...]]) -> np.ndarray:
+    places = {
+        text: place for place, text in enumerate(dict.fromkeys(text for row in rows for text in row[:2]))
+    }
+    vectors = embed(list(places))
+    said, heard = (vectors[[places[row[side]] for row in rows]] for side in (0, 1))
+    return np.asarray(np.clip((said * heard).sum(axis=1, dtype=float), -1, 1))
