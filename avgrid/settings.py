@@ -1,5 +1,6 @@
 """What every section of a study file is made of."""
 
+import os
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, ValidationInfo, model_validator
@@ -16,7 +17,10 @@ def study_folder(info: ValidationInfo) -> str:
 
 
 def _from_study_folder(path: str, info: ValidationInfo) -> str:
-    return files.absolute(path, study_folder(info))
+    written = files.absolute(path, study_folder(info))
+    if "\\" in path and not os.path.exists(written):  # the study was written on Windows
+        return files.absolute(path.replace("\\", "/"), study_folder(info))
+    return written
 
 
 FROM_STUDY_FOLDER = AfterValidator(_from_study_folder)

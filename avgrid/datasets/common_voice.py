@@ -8,7 +8,7 @@ from avgrid import files
 from avgrid.datasets import accents as english
 from avgrid.datasets.dataset import Dataset, Entry, declared, name_of, some, walk
 from avgrid.errors import InputError, suggestion
-from avgrid.study.tables import require, stream_table
+from avgrid.study.tables import stream_table
 
 _ATTRIBUTES = (
     *("language", "locale", "accent", "accent_label", "gender", "age", "age_group", "variant"),
@@ -91,10 +91,11 @@ def _clips(path: str, media_root: str | None, name: str, person: str, notes: lis
     with stream_table(path, ["client_id", "path", "sentence", "filename", "text"]) as (table, rows):
         of_2017 = "filename" in table.columns and "path" not in table.columns
         file, text = ("filename", "text") if of_2017 else ("path", "sentence")
-        try:
-            require(table, [file, text])
-        except InputError as error:
-            raise InputError(f"{error.problems[0]} Give a table of clips, such as validated.tsv.") from None
+        if missing := [column for column in (file, text) if column not in table.columns]:
+            raise InputError(
+                f"{path} has no column {' or '.join(missing)}, but {', '.join(table.columns)}. "
+                "Give a table of clips, such as validated.tsv."
+            )
         accent = "accents" if "accents" in table.columns else "accent"
         folder = media_root or files.join(files.parent(path), *["clips"] * (not of_2017))
         usual_locale, plain = "en" if of_2017 else _folder_locale(path), cache(declared)
@@ -122,8 +123,8 @@ def _clips(path: str, media_root: str | None, name: str, person: str, notes: lis
                 "age": age,
                 "age_group": _AGE_GROUPS.get(age, ""),
                 "variant": plain(get("variant", "")),
-                "up_votes": get("up_votes", ""),
-                "down_votes": get("down_votes", ""),
+                "up_votes": get("up_votes", "").removesuffix(".0"),
+                "down_votes": get("down_votes", "").removesuffix(".0"),
             }
     notes += table.notes
     if "client_id" not in table.columns:

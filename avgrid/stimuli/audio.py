@@ -18,8 +18,10 @@ FULL_SCALE = 32_768
 _SILENT_PEAK = 2
 _RATES_HZ = range(1_000, 768_001)
 _BLOCK_VALUES = 1 << 21
+_BLOCK_S = 30  # a block at a low rate grows when it is resampled
+_CANCELLED = 0.02  # unrelated channels keep half of their energy in an average
 
-Blocks = Iterator[tuple[np.ndarray, int]]  # mono float32, and its rate
+Blocks = Iterator[tuple[np.ndarray, int]]  # float32, and its rate
 
 
 def decode(
@@ -39,9 +41,9 @@ def decode(
         raise InputError(f"{name} ends {missing:,} bytes early. Copy or download it again.")
     first = round((start_s or 0) * RATE_HZ)
     last = math.inf if end_s is None else round(end_s * RATE_HZ)
-    parts, position = [np.empty(0, np.float32)], 0
+    parts, position, energy = [np.empty(0, np.float32)], 0, np.zeros(2)
     try:
-        for block in _resampled(_blocks(data, name), name):
+        for block in _resampled(_averaged(_blocks(data, name), energy), name):
             if position + len(block) > first:
                 parts.append(block[max(0, first - position) : int(min(len(block), last - position))])
             position += len(block)
@@ -53,10 +55,21 @@ def decode(
     except Exception as error:  # each decoder has its own family of errors
         raise InputError(f"{name} is damaged or is not audio. Replace it with a file that plays.") from error
     containers.check_reached(name, position / RATE_HZ, start_s, end_s)
+    if energy[0] < _CANCELLED * energy[1]:
+        raise InputError(f"{name} has channels in opposite phase, which cancel. Export one of them alone.")
     mono = np.concatenate(parts)
     # Floats and resampling can pass full scale. Turning the clip down distorts less than clipping it.
     peak = float(np.abs(mono).max(initial=1.0))
     return np.clip(np.rint(mono * (FULL_SCALE / peak)), -FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
+
+
+def _averaged(blocks: Blocks, energy: np.ndarray) -> Blocks:
+    """Samples × channels as mono. `energy` gains that of the average, and the channels' own."""
+    for block, rate_hz in blocks:
+        mono = block.mean(axis=1)
+        if block.shape[1] == 2:
+            energy += np.square(mono).sum(), np.square(block).sum() / 2
+        yield mono, rate_hz
 
 
 def _resampled(blocks: Blocks, name: str) -> Iterator[np.ndarray]:
@@ -86,8 +99,9 @@ def _blocks(data: bytes, name: str) -> Blocks:
         yield from _container_blocks(data, name)
         return
     with file:
-        while len(block := file.read(_BLOCK_VALUES // file.channels, dtype="float32", always_2d=True)):
-            yield block.mean(axis=1), file.samplerate
+        size = min(_BLOCK_VALUES // file.channels, _BLOCK_S * file.samplerate)
+        while len(block := file.read(size, dtype="float32", always_2d=True)):
+            yield block, file.samplerate
 
 
 def _container_blocks(data: bytes, name: str) -> Blocks:
@@ -103,11 +117,11 @@ def _container_blocks(data: bytes, name: str) -> Blocks:
             if form is None and frame.time and containers.picture_stream(container):
                 late_s = frame.time - containers.origin_s(container)  # the sound starts after the picture
                 for second in range(math.ceil(late_s)):
-                    yield np.zeros(round(min(1, late_s - second) * rate_hz), np.float32), rate_hz
+                    yield np.zeros((round(min(1, late_s - second) * rate_hz), 1), np.float32), rate_hz
             if form != (form := (frame.format.name, frame.layout.name, rate_hz)):
                 to_float = av.AudioResampler(format="flt")
             for part in to_float.resample(frame):
-                yield part.to_ndarray().reshape(part.samples, -1).mean(axis=1), rate_hz
+                yield part.to_ndarray().reshape(part.samples, -1), rate_hz
             heard_s += frame.samples / rate_hz
         # Other files' lengths are estimates, or count gaps.
         counted = container.format.name == "mp3" and _counts_its_frames(data)

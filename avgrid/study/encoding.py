@@ -39,8 +39,8 @@ def detect_encoding(file: BinaryIO, path: str, notes: list[str]) -> str:
         return encoding
     if encoding != "utf-8-sig" or not _is_western(file):
         raise InputError(
-            f"{path}, line {line}: the text is not UTF-8, UTF-16 or Windows-1252, or it mixes encodings. "
-            "Save the file as UTF-8."
+            f"{path}, line {line}: the text is not UTF-8, UTF-16 or Windows-1252, or it mixes encodings "
+            "or holds a NUL. Save the file as UTF-8."
         )
     notes.append(
         f"{path} is not UTF-8, and was read as Windows-1252. "

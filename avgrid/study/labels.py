@@ -8,14 +8,16 @@ from collections.abc import Iterable
 from avgrid.study.tables import Table
 
 # What R, pandas, SQL and spreadsheets write for a missing value. `None` is often a real answer, and stays.
-_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
+_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#name?", "#num!"}
+# A data frame writes 4 as 4.0 once its column has a blank.
+_WHOLE = re.compile(r"^(-?\d+)\.0+$")
 _INVISIBLE = re.compile(r"[\s\u200b\u2060\ufeff]+")
 _SHOWN = 5
 
 
 def label_key(label: str) -> str:
     """What two spellings of one label share."""
-    return _INVISIBLE.sub("", unicodedata.normalize("NFC", label)).casefold()
+    return _WHOLE.sub(r"\1", _INVISIBLE.sub("", unicodedata.normalize("NFC", label)).casefold())
 
 
 def merge_labels(table: Table, columns: Iterable[str]) -> None:
@@ -38,7 +40,7 @@ def merge_labels(table: Table, columns: Iterable[str]) -> None:
         if merged:
             shown = "; ".join(" = ".join(f"'{label}'" for label in labels) for labels in merged[:_SHOWN])
             table.notes.append(
-                f"{table.path}: in {column}, labels that differ only in case or spaces are one group: "
+                f"{table.path}: in {column}, labels that differ only in case, spaces or .0 are one group: "
                 f"{shown}{'; …' if len(merged) > _SHOWN else ''}."
             )
         if words := ", ".join(f"'{label}'" for label in missing if label_key(label)):

@@ -125,6 +125,9 @@ def _explain_yaml(path: str, text: str, error: yaml.YAMLError) -> str:
     mark, remedy = error.problem_mark, "Correct the YAML."
     if text[mark.index : mark.index + 1] == "\t":
         remedy = "Use spaces, not tabs."
+    elif "\xa0" in text:
+        line = text.count("\n", 0, text.index("\xa0")) + 1
+        remedy = f"Line {line} holds a no-break space, as text from web pages does. Type a plain one."
     elif "escape" in str(error.problem):
         remedy = "Write a Windows path without double quotes, or with forward slashes."
     elif error.context_mark and error.context_mark.line != mark.line:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 from avgrid import files
@@ -99,6 +99,9 @@ def _delimited(separators: str, file: BinaryIO, path: str, notes: list[str]) -> 
         else:
             head = _head(_parsed(top, separator, path, strict=False))
             found.append(Reading(head, partial(_below, lines, separator, path)))
+            # A quote that a title leaves open would swallow the header.
+            apart = (_parsed([line], separator, path, first=n, strict=False) for n, line in enumerate(top, 1))
+            found.append(Reading(_head(chain.from_iterable(apart)), found[-1].records))
     return found
 
 

@@ -161,7 +161,7 @@ def _rows(table: Table, records: Iterator[Record], header: Record, names: list[s
             yield Row(number, found)
         elif (faults := faults + 1) <= _MOST_PROBLEMS:
             problems.append(
-                f"{table.path}, row {number}: {len(values)} values under {width} columns. "
+                f"{table.path}, row {number}: the header has {width} columns, and this row {len(values)}. "
                 "Give one value a column, blank or not, and quote any that holds the separator."
             )
     if faults > _MOST_PROBLEMS:
