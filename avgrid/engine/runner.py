@@ -35,16 +35,13 @@ def answer_all(folder: RunFolder, design: Design, console: Console) -> list[str]
         return _Run(folder, design, console, stack).finish()
 
 
-def _needs(stage: Stage) -> list[Stage]:
-    """The stages from whose answers this one's cells are made."""
-    return [stage.upstream] if stage.upstream else []
-
-
 def _follows(stage: Stage, earlier: Stage) -> bool:
     """At once, stages with one key would pay twice, and those of one model spend its budget twice."""
     model = stage.model
-    one_budget = earlier.model is model and isinstance(model, Service) and model.budget_usd is not None
-    return one_budget or earlier.key == stage.key or any(earlier.name == need.name for need in _needs(stage))
+    one_budget = (
+        isinstance(model, Service) and model.budget_usd is not None and model.shares_budget(earlier.model)
+    )
+    return one_budget or earlier.key == stage.key or earlier.name in stage.needs
 
 
 class _Run:
@@ -105,7 +102,7 @@ class _Run:
         return blocks, done
 
     def _begin(self, stage: Stage) -> None:
-        if _needs(stage):
+        if stage.needs:
             self._folder.refresh(self._design, stage)
         blocks, done = self._open_blocks(stage)
         if not blocks:

@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from google import genai
 from google.auth import exceptions as auth_errors
@@ -58,7 +58,7 @@ class GeminiClient(Client):
 
     async def ask(self, message: Message) -> Answer:
         config = self._generation(message) | {
-            "system_instruction": self._model.system_for(message) or None,
+            "system_instruction": self._model.system or None,
             "automatic_function_calling": {"disable": True},
         }
         if "automatic_continuation" in types.GenerateContentConfig.model_fields:
@@ -93,7 +93,7 @@ class GeminiClient(Client):
         ]
         return dataclasses.replace(message, attachments=uploaded)
 
-    def _upload(self, content: BinaryIO, mime_type: str, names: list[str]) -> Any:
+    def _upload(self, content: IO[bytes], mime_type: str, names: list[str]) -> Any:
         file = self._sdk.files.upload(file=content, config={"mime_type": mime_type})
         names.append(file.name)
         deadline, wait_s = time.monotonic() + self._model.timeout_s, 0.1
@@ -194,11 +194,11 @@ class GeminiClient(Client):
             "contents": [_plain(self._content(message))],
             "generationConfig": _plain(types.GenerationConfig(**self._generation(message))),
         }
-        if system := self._model.system_for(message):
+        if system := self._model.system:
             request["systemInstruction"] = {"parts": [{"text": system}]}
         return json.dumps({"key": key, "request": request}).encode() + b"\n"
 
-    def upload_batch(self, lines: BinaryIO, uploads: list[str]) -> str:
+    def upload_batch(self, lines: IO[bytes], uploads: list[str]) -> str:
         return str(self._upload(lines, "application/jsonl", uploads).name)
 
     def create_batch(self, file: str, label: str) -> str:
@@ -207,6 +207,9 @@ class GeminiClient(Client):
         if not job.name:
             raise Trouble("transient", "the reply was empty")
         return str(job.name)
+
+    def try_key(self) -> None:
+        self._sdk.batches.list(config={"page_size": 1})
 
     def find_batch(self, label: str) -> str | None:
         jobs = self._sdk.batches.list(config={"page_size": 100})

@@ -115,7 +115,7 @@ class _Client(Client):
         model, text = self._model, [{"type": "text", "text": message.text}] if message.text else []
         # A text model's template may take nothing but a string.
         content = [*map(_part, message.attachments), *text] if message.attachments else message.text or ""
-        system = [{"role": "system", "content": words}] if (words := model.system_for(message)) else []
+        system = [{"role": "system", "content": model.system}] if model.system else []
         fields: dict[str, Any] = {
             "messages": [*system, {"role": "user", "content": content}],
             "max_completion_tokens": model.max_tokens,

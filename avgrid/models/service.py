@@ -110,6 +110,7 @@ class Service(Model):
         "answer_field",
     }
     _address: str = PrivateAttr()
+    _origin: list[None] = PrivateAttr(default_factory=list)  # one object, in every copy of this model
 
     @field_validator("base_url")
     @classmethod
@@ -163,6 +164,10 @@ class Service(Model):
     def batched(self) -> bool:
         return False
 
+    def shares_budget(self, other: Model) -> bool:
+        """Whether both come from one entry of the study, as in a cascade or a text control."""
+        return isinstance(other, Service) and other._origin is self._origin
+
     def calls_at_once(self, workers: int) -> int:
         to_fill = math.ceil((self.requests_per_minute or 0) / 60 * _SLOW_CALL_S / workers)
         return self.concurrency or min(max(32, to_fill), 512)
@@ -211,9 +216,6 @@ class Service(Model):
 
     def schema_for(self, message: Message) -> dict[str, Any] | None:
         return message.json_schema or self.json_schema
-
-    def system_for(self, message: Message) -> str | None:
-        return self.system if message.system is None else message.system
 
     def finish(self, answer: Answer, size: Size, audio_tokens: int | None, tasked: bool) -> Answer:
         """Price an answer, and unwrap it unless the schema was the task's, which parses its own replies."""

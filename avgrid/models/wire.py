@@ -34,7 +34,6 @@ class Message:
     json_schema: dict[str, Any] | None
     repeat: int
     size: Size
-    system: str | None = None  # the task's, which replaces the model's
 
     @property
     def media_bytes(self) -> int:

@@ -2,7 +2,6 @@
 
 import ipaddress
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -12,17 +11,21 @@ from avgrid.models.wire import Size
 from avgrid.stimuli.audio import RATE_HZ
 from avgrid.stimuli.video import FPS
 from avgrid.study import grid
-from avgrid.study.design import Design, Materials
-from avgrid.study.inputs import Clip
+from avgrid.study.design import Design
+from avgrid.study.grid import Cell
+from avgrid.study.materials import Materials
 from avgrid.study.samples import Sample, picture_input
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
 
-_CHARACTERS_A_SECOND = 15  # of speech, for a transcript that does not exist yet
+# For answers that go into a prompt, and do not exist yet.
+_CHARACTERS_A_SECOND = 15
+_CHARACTERS_A_RESPONSE = 1200
 
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
+    calls: int
     input_tokens: int
     output_tokens: int
     cost_usd: float | None  # None without prices
@@ -35,13 +38,11 @@ def estimate(stage: Stage, design: Design) -> Estimate | None:
     """None for a local model."""
     if not isinstance(model := stage.model, Service):
         return None
-    sizes = _sizes(stage, model, design.materials)
+    sizes = _sizes(stage, design.materials)
     usages = ([count * part for part in model.estimate(size)] for size, count in sizes.items())
     total = Usage(*map(sum, zip(Usage(0, 0), *usages, strict=True)))
     limits = model.limits_among(other.model for other in design.stages)
-    minutes = [
-        used / limit for used, limit in zip((sizes.total(), total.tokens), limits, strict=True) if limit
-    ]
+    needed = zip((sizes.total(), total.tokens), limits, strict=True)
     sent = {
         "videos": any(size.video_s for size in sizes),
         "pictures": any(size.pictures for size in sizes),
@@ -49,10 +50,11 @@ def estimate(stage: Stage, design: Design) -> Estimate | None:
         "text": any(size.characters for size in sizes),
     }
     return Estimate(
+        calls=sizes.total(),
         input_tokens=round(total.input_tokens),
         output_tokens=round(total.output_tokens),
         cost_usd=model.cost_usd(total),
-        minutes=None if model.batched else max(minutes, default=None),
+        minutes=None if model.batched else max((n / limit for n, limit in needed if limit), default=None),
         address=model.address,
         sends=[kind for kind, some in sent.items() if some],
     )
@@ -62,12 +64,8 @@ def cautions(stage: Stage, materials: Materials) -> list[str]:
     """What a user should know of a stage before paying for it."""
     if not isinstance(model := stage.model, Service):
         return []
-    forms = {
-        form
-        for item in materials.items.values()
-        for video in stage.videos
-        for form in _forms(stage, materials, item, video)
-    }
+    item = next(iter(materials.items))  # all samples have the same kinds of media
+    forms = {form for video in stage.videos for form in forms_shown(stage, materials, item, video)}
     lipsync = bool(materials.lipsync.keys() & set(stage.videos))
     return [f"'{stage.name}' {note}" for note in model.notes(forms, lipsync)]
 
@@ -80,42 +78,52 @@ def leaves_the_machine(address: str) -> bool:
         return host != "localhost"
 
 
-def _sizes(stage: Stage, model: Service, materials: Materials) -> Counter[Size]:
+def size_of(stage: Stage, materials: Materials, cell: Cell) -> Size:
+    item_id = cell.clip_id or cell.sample_id
+    media = _media(stage, materials, item_id, cell.video) if item_id else Size()
+    return media._replace(characters=len(cell.prompt or ""))
+
+
+def forms_shown(stage: Stage, materials: Materials, item_id: str, video: str) -> set[Input]:
+    """The forms in which a cell's picture is given."""
+    if video == NO_VIDEO:
+        return set()
+    if not materials.samples:
+        return set(stage.inputs) - {"text", "audio"}
+    form = picture_input(materials.samples[item_id].media.keys(), stage.inputs, materials.views[video])
+    return {form} if form else set()
+
+
+def _sizes(stage: Stage, materials: Materials) -> Counter[Size]:
+    prompt = len(stage.prompt or "")
+    if stage.judging:
+        trials = stage.judging.trials
+        return Counter(Size(prompt + len(t.question) + _CHARACTERS_A_RESPONSE * len(t.shown)) for t in trials)
+    if stage.scripted:  # every voice of one text shares a call
+        texts = {item.text for item in materials.items.values()}
+        return Counter(Size(prompt + len(text)) for text in texts for _ in range(stage.repeats))
+    pictures = {NO_VIDEO: 1} if stage.faceless else {}
+    pictures |= dict.fromkeys(stage.videos, len(materials.faces) or 1)
     sizes = Counter[Size]()
     for item_id, item in materials.items.items():
-        for video, count in _scenes(stage, materials):
-            muted = isinstance(item, Sample) and not grid.has_sound(materials, item_id, video)
-            forms = _forms(stage, materials, item, video)
-            sizes[_size(stage, model, item, forms, muted)] += count * len(materials.noises) * stage.repeats
+        transcript = round(item.samples / RATE_HZ * _CHARACTERS_A_SECOND) if stage.upstream else 0
+        for video, count in pictures.items():
+            size = _media(stage, materials, item_id, video)._replace(characters=prompt + transcript)
+            noises = len(materials.noises) if size.audio_s or stage.upstream else 1
+            sizes[size] += count * noises * stage.repeats
     return sizes
 
 
-def _scenes(stage: Stage, materials: Materials) -> Iterator[tuple[str, int]]:
-    """Each condition, and how many pictures it shows with one clip or sample."""
-    if stage.faceless:
-        yield NO_VIDEO, 1
-    yield from ((video, len(materials.faces) or 1) for video in stage.videos)
-
-
-def _forms(stage: Stage, materials: Materials, item: Clip | Sample, video: str) -> set[Input]:
-    if video == NO_VIDEO:
-        return set()
+def _media(stage: Stage, materials: Materials, item_id: str, video: str) -> Size:
+    item, forms = materials.items[item_id], forms_shown(stage, materials, item_id, video)
+    length_s = spoken_s = item.samples / RATE_HZ
+    images, tracks = 1, 1 + ("video" in forms and "audio" in stage.model.consumes())
     if isinstance(item, Sample):
-        form = picture_input(item.media.keys(), stage.inputs, materials.views[video])
-        return {form} if form else set()
-    return set(stage.inputs) - {"text", "audio"}
-
-
-def _size(stage: Stage, model: Service, item: Clip | Sample, forms: set[Input], muted: bool) -> Size:
-    spoken_s = item.samples / RATE_HZ
-    length_s = item.duration_s if isinstance(item, Sample) else spoken_s
-    images = 2 if isinstance(item, Sample) and "image2" in item.media else 1
-    frames = min(model.max_frames, max(1, round(length_s * FPS)))
-    both = "video" in forms and "audio" in stage.inputs and isinstance(item, Clip)
+        length_s, images = item.duration_s, 1 + ("image2" in item.media)
+        tracks *= grid.has_sound(materials, item_id, video)
+    frames = min(stage.model.most_frames(), max(1, round(length_s * FPS)))
     return Size(
-        characters=len(stage.prompt or "")
-        + (round(spoken_s * _CHARACTERS_A_SECOND) if stage.upstream else 0),
         pictures=images * ("image" in forms) + frames * ("frames" in forms),
-        audio_s=spoken_s * (1 + both) if stage.hears and not muted else 0,
+        audio_s=spoken_s * tracks if stage.hears else 0,
         video_s=length_s if "video" in forms else 0,
     )

@@ -18,6 +18,7 @@ from avgrid.study.grid import Cell
 from avgrid.study.stages import Stage
 
 Scene = list[Cell]  # cells that show one picture
+_SCENE_CELLS = 16
 
 
 class Halted(Exception):
@@ -72,9 +73,18 @@ def open_scenes(folder: RunFolder, stage: str) -> Iterator[Scene]:
             if cell.key and cell.key not in seen and not (found and found.settled):
                 seen.add(cell.key)
                 (again if found else fresh).append(cell)
-        yield from scenes_of(fresh)
-        failed += scenes_of(again)
+        yield from _bounded(fresh)
+        failed += _bounded(again)
     yield from failed
+
+
+def _bounded(cells: list[Cell]) -> list[Scene]:
+    """All of a judge's cells are one scene, and so are a thousand repeats."""
+    return [
+        scene[at : at + _SCENE_CELLS]
+        for scene in scenes_of(cells)
+        for at in range(0, len(scene), _SCENE_CELLS)
+    ]
 
 
 def scenes_of(cells: Iterable[Cell]) -> list[Scene]:

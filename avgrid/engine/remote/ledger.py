@@ -67,6 +67,9 @@ class Ledger:
             self._stopped, self._bad_input = reason, bad_input
             self._changed.set()
 
+    async def recount(self, spent_usd: float) -> None:
+        self._spent_usd = spent_usd
+
     async def count(self, done: int, failed: int) -> None:
         self._done += done
         self._failed += failed
@@ -117,8 +120,7 @@ class Ledger:
         """Take note of a call without an answer, and say whether the stage has stopped."""
         self._release(call)
         if kind == "denied":
-            remedy = "Check the key, `model` and `base_url`."
-            await self.stop(f"the service turned the call down ({text}). {remedy}", not self._misses)
+            await self.stop(turned_down(text), bad_input=not self._misses)
         elif kind == "exhausted":
             await self.stop(f"{text}. Run again when it is renewed.")
         elif (delay_s or 0) > _LONGEST_PAUSE_S:
@@ -150,6 +152,10 @@ class Ledger:
                 self._spent_usd += lease.usd
                 self._release(call)
         self._shares = {share: None if owner == worker else owner for share, owner in self._shares.items()}
+
+
+def turned_down(text: str) -> str:
+    return f"the service turned the call down ({text}). Check the key, `model` and `base_url`."
 
 
 def budget_spent(spent_usd: float, budget_usd: float) -> str:

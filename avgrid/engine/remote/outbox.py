@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from avgrid.engine.store import Store, Stored
 from avgrid.errors import describe
@@ -15,7 +16,15 @@ _OVERDUE_S = 2
 _RETRIES_S = (0.5, 1, 2, 4)
 
 
-def commit(store: Store, answers: Sequence[tuple[Cell, Answer]]) -> tuple[int, int]:
+class Keyed(Protocol):
+    @property
+    def key(self) -> str | None: ...
+
+    @property
+    def partition(self) -> str: ...
+
+
+def commit(store: Store, answers: Sequence[tuple[Keyed, Answer]]) -> tuple[int, int]:
     """Store answers, and count those done and those failed."""
     for some in grouped(answers, lambda pair: pair[0].partition):
         store.commit(some[0][0].partition, [Stored.of(str(cell.key), answer) for cell, answer in some])

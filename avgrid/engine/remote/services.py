@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from avgrid import files
 from avgrid.engine import halt
 from avgrid.engine.folder import RunFolder
-from avgrid.engine.remote import actors, spending
+from avgrid.engine.remote import actors, batch, spending
 from avgrid.engine.remote.background import in_background
 from avgrid.engine.remote.caller import SHARES_AT_ONCE, Caller
 from avgrid.engine.remote.job import Halted, Handle, Job, as_table, in_shares, open_scenes
@@ -59,10 +59,20 @@ class Services:
             try:
                 ledger.ask("keep_key", key)
                 with self._watched(ledger, on_progress):
-                    self._call(job)
+                    self._answer(job, spent_usd)
             except Halted as stop:
                 state = ledger.ask("state")
                 raise (InputError if state.bad_input else Halted)(state.stopped or str(stop)) from stop
+
+    def _answer(self, job: Job, spent_usd: float) -> None:
+        if not (job.model.batched or batch.under_way(job)):
+            return self._call(job)
+        batches = batch.Batches(job, spent_usd, lambda text: self._say(f"{job.stage.name}: {text}"))
+        if job.model.batched:
+            return batches.run(self._folder, self._staging)
+        batches.finish()  # they are paid for
+        job.ledger.ask("recount", self._spent_usd(job.model))
+        return self._call(job)
 
     def _call(self, job: Job) -> None:
         with closing(self._staging.waves(job, open_scenes(self._folder, job.stage.name))) as waves:
@@ -78,7 +88,12 @@ class Services:
     def _spent_usd(self, model: Service) -> float:
         if model.budget_usd is None:
             return 0
-        keys = {key for stage in self._stages if stage.model is model for key in self._accounts[stage.name]}
+        keys = {
+            key
+            for stage in self._stages
+            if model.shares_budget(stage.model)
+            for key in self._accounts[stage.name]
+        }
         return spending.spent_usd(self._folder.path, model, keys)
 
     @contextmanager
