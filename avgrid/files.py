@@ -1,25 +1,35 @@
 """Paths and URIs alike, through pyarrow's file systems."""
 
 import hashlib
+import io
 import json
 import os
 import posixpath
 import re
+import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self, TypeVar
 
 from pyarrow import fs
 
+from avgrid import outages
 from avgrid.errors import InputError
 
 Path = str | os.PathLike[str]
 _URI = re.compile(r"([a-z][a-z0-9+.-]+://[^/?]*)([^?]*)(\?.*)?", re.DOTALL)
 _CHUNK_BYTES = 1 << 22
+_answered: set[str] = set()  # buckets that have answered this process
+
+Result = TypeVar("Result")
+
+
+class Missing(InputError):
+    """A file does not exist, as opposed to being out of reach."""
 
 
 def is_uri(path: str) -> bool:
@@ -44,6 +54,8 @@ def suffix(path: str) -> str:
 def absolute(path: Path, folder: str = "") -> str:
     """The full name of a path that may be relative to `folder`, or else to the working directory."""
     path = os.path.expanduser(os.fspath(path))
+    if re.match(r"(s3|gs|gcs)://[^/@]*:[^@]*@", path):
+        raise InputError("A URI holds a secret key, which would reach logs. Give keys in the environment.")
     if not is_uri(path) and not os.path.isabs(path):
         path = join(folder or os.getcwd(), path)
     if path.startswith("file://"):
@@ -58,6 +70,8 @@ def _bucket(uri: str) -> tuple[fs.FileSystem, str]:
         return fs.FileSystem.from_uri(uri)
     except ValueError as error:
         raise InputError(f"{uri} cannot be opened. Give a path, or an s3:// or gs:// URI.") from error
+    except OSError as error:
+        raise _unreadable(uri, error) from error
 
 
 def _locate(path: str) -> tuple[fs.FileSystem, str]:
@@ -67,9 +81,35 @@ def _locate(path: str) -> tuple[fs.FileSystem, str]:
     return fs.LocalFileSystem(), os.path.abspath(path)
 
 
+def _unreadable(path: str, error: Exception) -> InputError:
+    remedy = (
+        "Check the bucket, the keys and the network." if is_uri(path) else "Give a file that you may read."
+    )
+    return InputError(f"{path} cannot be read ({error}). {remedy}")
+
+
+def patiently(path: str, action: Callable[[], Result]) -> Result:
+    """Do something to `path`, waiting out an outage or a full disk."""
+    uri = _URI.fullmatch(path)
+    return outages.wait_out(action, uri[1] + (uri[3] or "") if uri else None)
+
+
+def _attempt(path: str, action: Callable[[], Result]) -> Result:
+    """A bucket that has answered before is waited for. One that never has is more likely mistyped."""
+    if not (uri := _URI.fullmatch(path)):
+        return action()
+    bucket = uri[1] + (uri[3] or "")
+    result = outages.wait_out(action, bucket) if bucket in _answered else action()
+    _answered.add(bucket)
+    return result
+
+
 def _kind(path: str) -> fs.FileType:
     system, inner = _locate(path)
-    return system.get_file_info(inner).type
+    try:
+        return _attempt(path, lambda: system.get_file_info(inner).type)
+    except OSError as error:
+        raise _unreadable(path, error) from error
 
 
 def exists(path: str) -> bool:
@@ -82,30 +122,64 @@ def is_folder(path: str) -> bool:
 
 def listing(folder: str) -> list[str]:
     """The sorted names in a folder, if it exists. Hidden names, such as unfinished writes, are left out."""
-    system, inner = _locate(folder)
-    entries = system.get_file_info(fs.FileSelector(inner, allow_not_found=True))
-    return sorted(entry.base_name for entry in entries if not entry.base_name.startswith("."))
+    if is_uri(folder):
+        system, inner = _locate(folder)
+        entries = _attempt(folder, lambda: system.get_file_info(fs.FileSelector(inner, allow_not_found=True)))
+        names = [entry.base_name for entry in entries]
+    else:
+        # pyarrow would leave out a file that is replaced while it looks at the others.
+        try:
+            names = os.listdir(folder or ".")
+        except FileNotFoundError:
+            names = []
+    return sorted(name for name in names if not name.startswith("."))
 
 
 def remove(path: str) -> None:
     system, inner = _locate(path)
     with suppress(FileNotFoundError):
-        system.delete_file(inner)
+        _attempt(path, lambda: system.delete_file(inner))
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise Missing(f"{path} does not exist. Correct the path, or put the file there.") from None
+    except (OSError, ValueError) as error:
+        raise _unreadable(path, error) from error
 
 
 def open_input(path: str) -> BinaryIO:
-    try:
+    with _reading(path):
         system, inner = _locate(path)
-        return system.open_input_file(inner)
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist. Correct the path, or put the file there.") from None
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read ({error}). Give a file that you may read.") from error
+        return _attempt(path, lambda: system.open_input_file(inner))
+
+
+def _consume(path: str, use: Callable[[BinaryIO], Result]) -> Result:
+    """Go through a whole file, and start again if the connection breaks."""
+
+    def once() -> Result:
+        with _reading(path), system.open_input_file(inner) as file:
+            return use(file)
+
+    system, inner = _locate(path)
+    return _attempt(path, once)
 
 
 def read(path: str) -> bytes:
-    with open_input(path) as file:
-        return file.read()
+    return _consume(path, lambda file: file.read())
+
+
+def _upload(path: str, content: BinaryIO) -> None:
+    def once() -> None:
+        content.seek(0)
+        with system.open_output_stream(inner, compression=None) as upload:
+            shutil.copyfileobj(content, upload, _CHUNK_BYTES)
+
+    system, inner = _locate(path)
+    _attempt(path, once)
 
 
 @contextmanager
@@ -113,12 +187,9 @@ def create(path: str) -> Iterator[BinaryIO]:
     """Write a file that appears whole or not at all, even if the machine loses power."""
     if is_uri(path):
         # Closing an upload publishes it, even after an error, so it starts only once all is written.
-        system, inner = _locate(path)
         with tempfile.TemporaryFile() as spool:
             yield spool
-            spool.seek(0)
-            with system.open_output_stream(inner, compression=None) as upload:
-                upload.upload(spool)
+            _upload(path, spool)
         return
     folder, name = os.path.split(os.path.abspath(path))
     os.makedirs(folder, exist_ok=True)
@@ -135,16 +206,27 @@ def create(path: str) -> Iterator[BinaryIO]:
 
 
 def write(path: str, data: bytes) -> None:
+    if is_uri(path):
+        _upload(path, io.BytesIO(data))
+        return
     with create(path) as file:
         file.write(data)
 
 
 def sha256(path: str) -> str:
-    hasher = hashlib.sha256()
-    with open_input(path) as file:
+    def hashed(file: BinaryIO) -> str:
+        hasher = hashlib.sha256()
         while chunk := file.read(_CHUNK_BYTES):
             hasher.update(chunk)
-    return hasher.hexdigest()
+        return hasher.hexdigest()
+
+    return _consume(path, hashed)
+
+
+def cache_folder() -> str:
+    """Where this machine keeps the weights that it has fetched from object storage."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.environ.get("AVGRID_CACHE") or os.path.join(home, "avgrid")
 
 
 def digest(value: Any) -> str:
@@ -175,16 +257,33 @@ class Source:
     @contextmanager
     def on_disk(self) -> Iterator[str]:
         """A local path to the file, for readers that take nothing else."""
+        yield self.local(os.path.join(cache_folder(), self.sha256 + suffix(self.path)))
+
+    def local(self, copy: str) -> str:
+        """The file itself if it is on a disk, or else `copy`, which one worker fetches for its machine."""
         if not is_uri(self.path):
             self._expect(sha256(self.path))
-            yield self.path
-            return
-        with tempfile.NamedTemporaryFile(suffix=suffix(self.path)) as copy, open_input(self.path) as remote:
-            while chunk := remote.read(_CHUNK_BYTES):
-                copy.write(chunk)
-            copy.flush()
-            self._expect(sha256(copy.name))
-            yield copy.name
+            return self.path
+        from filelock import FileLock
+
+        folder, name = os.path.split(copy)
+        unfinished = os.path.join(folder, f".{name}.part")  # one name, so that killed fetches do not pile up
+
+        def fetch(remote: BinaryIO) -> None:
+            with open(unfinished, "wb") as file:
+                shutil.copyfileobj(remote, file, _CHUNK_BYTES)
+
+        os.makedirs(folder, exist_ok=True)
+        with FileLock(os.path.join(folder, f".{name}.lock")):
+            if not (os.path.isfile(copy) and sha256(copy) == self.sha256):
+                try:
+                    _consume(self.path, fetch)
+                    self._expect(sha256(unfinished))
+                    os.replace(unfinished, copy)
+                finally:
+                    with suppress(FileNotFoundError):
+                        os.remove(unfinished)
+        return copy
 
     def _expect(self, found: str) -> None:
         if found != self.sha256:

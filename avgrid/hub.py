@@ -4,7 +4,9 @@ import json
 import logging
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationInfo
@@ -16,6 +18,7 @@ from avgrid.settings import study_folder
 Pins = dict[str, str]  # "name@revision" to commit, as kept in run.json
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_checked = cache(files.Source.local)  # hashing weights takes seconds, so a process does it once
 
 
 def _name_or_folder(name: str, info: ValidationInfo) -> str:
@@ -31,20 +34,37 @@ NameOrFolder = Annotated[str, AfterValidator(_name_or_folder)]
 class Repository:
     """One version of a model's files."""
 
-    location: str
-    commit: str | None  # None for a folder
+    origin: str  # a hub name, a folder or a URI
+    commit: str | None  # None unless on the hub
     identity: str
+    hashes: dict[str, str] = field(default_factory=dict, compare=False)  # of a folder's files
+
+    @property
+    def location(self) -> str:
+        """What a loader takes: a hub name, or a folder on this machine that holds the files as planned."""
+        if self.commit is not None:
+            return self.origin
+        for name in self.hashes:
+            self.file(name)
+        return self._copy if files.is_uri(self.origin) else self.origin
+
+    @property
+    def _copy(self) -> str:
+        return os.path.join(files.cache_folder(), self.identity)
 
     def file(self, name: str) -> str:
         """The local path of one of its files, downloaded if need be."""
         if self.commit is None:
-            return files.join(self.location, name)
+            if name not in self.hashes:
+                return files.join(self.origin, name)
+            source = files.Source(files.join(self.origin, name), self.hashes[name])
+            return _checked(source, os.path.join(self._copy, name))
         from huggingface_hub import hf_hub_download
 
         try:
-            return str(hf_hub_download(self.location, name, revision=self.commit))
+            return str(hf_hub_download(self.origin, name, revision=self.commit))
         except Exception as error:
-            raise _unreachable(f"{name} of {self.location}", error) from error
+            raise _unreachable(f"{name} of {self.origin}", error) from error
 
     def config(self) -> dict[str, Any]:
         path = self.file("config.json")
@@ -57,19 +77,27 @@ class Repository:
 def find(location: str, revision: str | None, pins: Pins) -> Repository:
     """Fix a hub model's commit, once for the life of a run folder, or hash a folder's files."""
     if not _NAME.fullmatch(location):
-        if files.is_uri(location) or not files.is_folder(location):
-            raise InputError(f"{location} is not a folder on this machine. Give a folder, or a hub name.")
-        paths = {name: files.join(location, name) for name in files.listing(location)}
-        hashes = {name: files.sha256(path) for name, path in paths.items() if _shapes_answers(path)}
-        return Repository(location, None, files.digest(hashes))
+        if not files.is_folder(location):
+            raise InputError(f"{location} is not a folder. Give a model's folder, or a hub name.")
+        hashes = {name: files.sha256(files.join(location, name)) for name in _shaping_answers(location)}
+        return Repository(location, None, files.digest(hashes), hashes)
     pin = f"{location}@{revision or 'main'}"
     if pin not in pins:
         pins[pin] = revision if revision and _COMMIT.fullmatch(revision) else _commit(location, revision)
     return Repository(location, pins[pin], pins[pin])
 
 
-def _shapes_answers(path: str) -> bool:
-    return files.suffix(path) != ".md" and not files.is_folder(path)
+def _shaping_answers(folder: str) -> Iterator[str]:
+    """Of its subfolders, loaders read adapters and chat templates, but not training checkpoints."""
+    for name in files.listing(folder):
+        path = files.join(folder, name)
+        if not files.is_folder(path):
+            if files.suffix(path) != ".md":
+                yield name
+        elif not name.startswith("checkpoint-") and (
+            name == "additional_chat_templates" or files.exists(files.join(path, "adapter_config.json"))
+        ):
+            yield from (f"{name}/{inner}" for inner in _shaping_answers(path))
 
 
 def _commit(name: str, revision: str | None) -> str:

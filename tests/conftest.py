@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from avgrid import engine
-from avgrid.engine import cluster, manifest
+from avgrid.engine import cluster, halt, manifest
 from avgrid.engine.workers import Job, LipSyncWorker, ModelWorker
 from support.services import server, server_without_ray  # noqa: F401
 
@@ -47,16 +47,27 @@ def shared_ray():
 def without_ray(monkeypatch):
     """Runs call the real workers in this process. For tests that watch them, or that are not about Ray."""
 
-    def run_stage(run, stage, materials, blocks, on_progress):
-        job = Job(run, stage, materials, "cpu", 2, lambda done, failed: None, lambda reason, bad_input: None)
+    class StageStopped(Exception):
+        pass
+
+    def run_stage(run, stage, materials, blocks, on_progress, on_note=lambda text: None, worker=None):
+        job = Job(run, stage, materials, "cpu", 2)
         animated = any(video in materials.lipsync for video in stage.videos)
-        workers = [LipSyncWorker(job), ModelWorker(job)] if animated else [ModelWorker(job)]
+        workers = [make(job) for make in [LipSyncWorker] * animated + [worker or ModelWorker]]
         for place in blocks:
             block = manifest.read_block(place)
-            for worker in workers:
-                block = worker(block)
+            for step in workers:
+                block = step(block)
+            report = job.tally.report()
+            on_progress(report.done, report.failed)
+            for note in report.notes:
+                on_note(note)
+            if halt.reason():
+                return
+            if report.stop and place != blocks[-1]:
+                raise StageStopped(f"{stage.name}: {report.stop.reason}")
 
-    pipeline = SimpleNamespace(run_stage=run_stage, StageStopped=type("StageStopped", (Exception,), {}))
+    pipeline = SimpleNamespace(run_stage=run_stage, StageStopped=StageStopped)
     monkeypatch.setattr(cluster, "connect", nullcontext)
     monkeypatch.setattr(engine, "pipeline", pipeline, raising=False)
     monkeypatch.setitem(sys.modules, "avgrid.engine.pipeline", pipeline)

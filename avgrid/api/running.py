@@ -1,20 +1,24 @@
 """Running a study, and seeing how far it has come."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib import resources
 
 from rich.console import Console
 
-from avgrid import files
+from avgrid import files, outages
 from avgrid.api.reporting import make_report
-from avgrid.engine import runner
+from avgrid.engine import claims, halt, reach, runner
 from avgrid.engine.folder import RunFolder
 from avgrid.engine.status import RunStatus, read_status
-from avgrid.errors import InputError
+from avgrid.engine.store import Store
+from avgrid.errors import InputError, describe
 from avgrid.files import Path
 from avgrid.report import terminal
 from avgrid.report.analysis import Report
-from avgrid.study.design import prepare
+from avgrid.study.design import Design, prepare
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,24 +29,64 @@ class Outcome:
 
 
 def run(study: Path, out: Path, *, faces_per_group: int | None = None, quiet: bool = False) -> Outcome:
-    """Run a study into the folder `out`, or resume it there, and then report."""
+    """Run a study into the folder `out`, or resume it there, and then report.
+
+    Ctrl-C and SIGTERM commit what is finished, and then raise `KeyboardInterrupt`.
+    """
     out, console = files.absolute(out), Console(stderr=True, quiet=quiet)
-    earlier = RunFolder.earlier(out)
-    design = prepare(
-        files.absolute(study),
-        *((earlier.pins, earlier.detections) if earlier else ()),
-        faces_per_group=faces_per_group,
-    )
+    reach.refuse_temporary(out)
+    outages.patience_s()  # a mistyped setting should not wait for an outage to show
+    with halt.interruptible(), ExitStack() as stack:
+        with _writing(out):
+            earlier = RunFolder.earlier(out)
+        design = prepare(
+            files.absolute(study),
+            *((earlier.pins, earlier.detections) if earlier else ()),
+            faces_per_group=faces_per_group,
+        )
+        with _writing(out):
+            stack.enter_context(claims.hold(out, partial(terminal.say, console)))
+            folder = RunFolder.create(out, design)
+        for note in design.notes:
+            terminal.say(console, f"Note: {note}")
+        stopped: list[str] = []
+        with _resumable(stopped):
+            with halt.deferred():
+                stopped += runner.answer_all(folder, design, console)
+            _compact(folder, design, console)
+            halt.check()
+            return Outcome(status=read_status(folder), report=make_report(out, quiet=quiet), stopped=stopped)
+
+
+@contextmanager
+def _writing(out: str) -> Iterator[None]:
     try:
-        folder = RunFolder.create(out, design)
+        yield
     except OSError as error:
         raise InputError(
             f"{out} cannot be written ({error}). Give a folder that you may write to."
         ) from error
-    for note in design.notes:
-        terminal.say(console, f"Note: {note}")
-    stopped = runner.answer_all(folder, design, console)
-    return Outcome(status=read_status(folder), report=make_report(out, quiet=quiet), stopped=stopped)
+
+
+@contextmanager
+def _resumable(stopped: list[str]) -> Iterator[None]:
+    """Once a run has begun, storage that is full or down is neither bad input nor a bug."""
+    try:
+        yield
+    except (OSError, InputError) as error:
+        if not (cause := outages.cause_of(error)):
+            raise
+        raise halt.RunStopped(*stopped, f"storage is full or out of reach ({describe(cause)})") from error
+
+
+def _compact(folder: RunFolder, design: Design, console: Console) -> None:
+    try:
+        for key in {stage.key for stage in design.stages}:
+            Store(folder.path).compact(key)
+    except OSError as error:
+        terminal.say(
+            console, f"Note: small files of answers were not merged ({describe(error)}). None is lost."
+        )
 
 
 def status(run: Path) -> RunStatus:

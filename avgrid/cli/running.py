@@ -1,5 +1,6 @@
 """`avgrid run`, `demo` and `status`."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import typer
@@ -15,6 +16,7 @@ from avgrid.cli.common import (
     print_json,
     warn,
 )
+from avgrid.engine.halt import RunStopped
 
 if TYPE_CHECKING:
     from avgrid.api.running import Outcome
@@ -22,16 +24,23 @@ if TYPE_CHECKING:
 
 def run(study: StudyArgument, out: OutOption, faces_per_group: PilotOption = None) -> None:
     """Run a study or resume it, then report."""
-    _finish(avgrid.run(study, out, faces_per_group=faces_per_group))
+    _finish(lambda: avgrid.run(study, out, faces_per_group=faces_per_group))
 
 
 def demo(out: OutOption) -> None:
     """Run the built-in study. It needs no key, GPU or data set."""
-    _finish(avgrid.run_demo(out))
+    _finish(lambda: avgrid.run_demo(out))
     warn("The demo's faces are drawn and its voices synthetic. It shows the machinery, and is no finding.")
 
 
-def _finish(outcome: "Outcome") -> None:
+def _finish(start: Callable[[], "Outcome"]) -> None:
+    try:
+        outcome = start()
+    except RunStopped as stop:
+        for reason in stop.args:
+            warn(f"Stopped early: {reason}")
+        warn("Stored answers are kept, and the same command goes on from them.")
+        raise typer.Exit(Exit.INCOMPLETE) from None
     found = outcome.status
     if found.complete:
         return

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from avgrid.engine import halt
+
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # not a URL, so that not even a "disabled" report is sent
@@ -44,7 +46,8 @@ def _init(**options: Any) -> None:
     try:
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        with halt.handlers_kept():
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)

@@ -15,7 +15,7 @@ _causes: list[BaseException] = []  # not an Event: a signal handler must take no
 
 
 class RunStopped(Exception):
-    """A run could not go on. Its answers are kept, and the same command resumes it."""
+    """A run could not go on, for the reasons in `args`. Its answers are kept, and it can be resumed."""
 
 
 def reason() -> str | None:

@@ -11,7 +11,11 @@ from avgrid import files
 
 def open_file(path: str) -> pq.ParquetFile:
     # One read is faster than many small ones, on object storage above all.
-    return pq.ParquetFile(pa.BufferReader(files.read(path)), page_checksum_verification=True)
+    return from_bytes(files.read(path))
+
+
+def from_bytes(data: bytes) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
 
 
 def to_bytes(row_groups: Sequence[pa.Table]) -> bytes:
@@ -29,9 +33,8 @@ def from_rows(rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
 
 def to_rows(table: pa.Table, names: Sequence[str]) -> list[tuple[Any, ...]]:
     """Tuples of the named columns. A column that an earlier release did not write is null."""
-    columns = (
-        table[name].to_pylist() if name in table.column_names else [None] * len(table) for name in names
-    )
+    filled = {name: table[name] for name in table.column_names if table[name].null_count < len(table)}
+    columns = (filled[name].to_pylist() if name in filled else [None] * len(table) for name in names)
     return list(zip(*columns, strict=True))
 
 

@@ -1,26 +1,28 @@
 """One stage as one Ray Data execution: manifest → lip-sync pool → model pool → store."""
 
-import logging
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+import dataclasses
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ray
 import ray.data
-from ray.data.block import BlockMetadata
 
-from avgrid.engine import manifest
+from avgrid.engine import actors, capacity, execution, halt, pools, reach
+from avgrid.engine.actors import MakeWorker
 from avgrid.engine.manifest import BlockPlace
-from avgrid.engine.pools import size_pools
+from avgrid.engine.pools import Layout, Pool
+from avgrid.engine.supervisor import Supervisor, supervise
 from avgrid.engine.workers import Job, LipSyncWorker, ModelWorker
 from avgrid.errors import InputError, describe
-from avgrid.study.design import Materials
+from avgrid.models.placement import Placement
+from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
 
-_RESTARTS = 2  # by default Ray restarts an actor for ever, even if one cell kills it every time
+_FRUITLESS_TRIES = 3  # executions in a row that fail without an answer
+_WAVE_BLOCKS = 64  # when pools take turns: up to 16 GB in Ray's object store, which spills to disk
+
+OnNote = Callable[[str], None]
 
 
 class StageStopped(Exception):
@@ -33,139 +35,127 @@ def run_stage(
     materials: Materials,
     blocks: Sequence[BlockPlace],
     on_progress: Callable[[int, int], None],
+    on_note: OnNote = lambda text: None,
+    worker: MakeWorker | None = None,
 ) -> None:
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    pools = size_pools(
-        [(node.get("CPU", 0), node.get("GPU", 0)) for node in nodes],
-        len(blocks),
-        lipsync=any(video in materials.lipsync for video in stage.videos),
-        workers=stage.model.workers,
-    )
-    with _quiet(), _tally(on_progress) as tally:
-        device = "cuda" if pools.gpus else "cpu"
-        job = Job(run, stage, materials, device, pools.threads, tally.add.remote, partial(_stop, tally))
-        dataset = ray.data.read_datasource(_Manifest(blocks), override_num_blocks=len(blocks), num_cpus=0.01)
-        _configure(dataset.context)
-        for worker, size in ((LipSyncWorker, pools.lipsync), (ModelWorker, pools.model)):
-            if size:
-                dataset = dataset.map_batches(
-                    worker,
-                    fn_constructor_args=[job],
-                    batch_size=None,  # a whole block
-                    batch_format="pyarrow",
-                    compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=2),
-                    num_cpus=pools.cpus,
-                    num_gpus=pools.gpus,
-                    max_restarts=_RESTARTS,
-                    max_task_retries=_RESTARTS,
+    """Answer the blocks' open cells. A `worker` stands in for the model, and runs on CPUs."""
+    job = Job(run, stage, materials)
+    placement = Placement(gpus=0) if worker else stage.model
+    left, layout, fruitless, tried = dict(enumerate(blocks)), None, 0, 0
+    with execution.quiet(), supervise(on_progress, on_note) as supervisor:
+        # Ray replaces workers and nodes within one execution. Only where that fails is there a second.
+        while left and (layout := _lay_out(job, placement, len(left), layout, on_note)):
+            failure = None
+            try:
+                with supervisor.watching(layout):
+                    _execute(job, worker or ModelWorker, placement, layout, left, supervisor)
+                left = {}
+            except Exception as error:
+                failure = None if supervisor.ended.is_set() else error
+            try:
+                report, finished = supervisor.look(), supervisor.tally.start_over()
+            except ray.exceptions.RayError as error:
+                raise StageStopped(f"{stage.name}: Ray has stopped ({_cause(error)})") from error
+            if halt.reason():
+                return
+            if report.stop and len(finished) < len(blocks):
+                kind = InputError if report.stop.bad_input else StageStopped
+                raise kind(f"{stage.name}: {report.stop.reason}") from failure
+            fruitless = 0 if report.done + report.failed > tried else fruitless + bool(failure)
+            if failure and (fruitless >= _FRUITLESS_TRIES or _is_environment(failure)):
+                raise StageStopped(f"{stage.name}: {_cause(failure)}") from failure
+            tried = report.done + report.failed
+            if left := {number: place for number, place in left.items() if number not in finished}:
+                on_note(f"starting the workers again ({_cause(failure) if failure else 'nodes were lost'})")
+
+
+def _lay_out(
+    job: Job, placement: Placement, blocks: int, before: Layout | None, on_note: OnNote
+) -> Layout | None:
+    """The best layout that the cluster has room for, or can make room for. None if the run is halted."""
+    lipsync = any(video in job.materials.lipsync for video in job.stage.videos)
+    elastic = capacity.is_elastic()
+    while not halt.reason():
+        nodes = capacity.nodes()
+        options = [
+            layout
+            for layout in pools.layouts(placement, lipsync, nodes, blocks, elastic)
+            if layout.model.gpus or not (before and before.model.gpus)  # lost GPUs are worth waiting for
+        ]
+        for layout in options:
+            if layout.fits(nodes):
+                usable = [node.id for node in nodes if any(pool.can_use(node) for pool in layout.pools)]
+                reach.check(job.run, job.materials, usable)
+                if elastic or len(nodes) > 1 or layout.in_turns:
+                    on_note(layout.describe(nodes))
+                return layout
+            if elastic and capacity.add(layout, on_note):
+                break  # to size the pools for the new nodes
+        else:
+            if halt.reason():
+                break
+            short = f"{options[-1].needs()}. The cluster has {pools.summary(nodes)}"
+            if not before:
+                limit = "its autoscaler cannot add that" if elastic else "no autoscaler"
+                raise InputError(
+                    f"{job.stage.name} needs {short}, and {limit}. Add nodes, or change the model's "
+                    "`gpus`, `accelerator_type`, `workers` or `min_workers`."
                 )
-        try:
-            dataset.materialize()  # one count a block; the answers are already in the store
-        except Exception as error:
-            reason, bad_input = ray.get(tally.reason.remote()) or (_cause(error), False)
-            raise (InputError if bad_input else StageStopped)(f"{stage.name}: {reason}") from error
+            on_note(f"waiting for {short}.")
+            time.sleep(1)
+    return None
 
 
-class _Manifest(ray.data.Datasource):
-    """One read task a block. Ray's parquet reader would merge or split them, and so undo the sharing."""
+def _execute(
+    job: Job,
+    worker: MakeWorker,
+    placement: Placement,
+    layout: Layout,
+    blocks: Mapping[int, BlockPlace],
+    supervisor: Supervisor,
+) -> None:
+    probe = reach.Probe.of(job.run, job.materials)
 
-    def __init__(self, blocks: Sequence[BlockPlace]) -> None:
-        super().__init__()
-        self._blocks = blocks
+    def through(dataset: ray.data.Dataset, make: MakeWorker, pool: Pool, **options: Any) -> ray.data.Dataset:
+        last = make is not LipSyncWorker
+        placed = dataclasses.replace(job, device="cuda" if pool.gpus else "cpu", threads=pool.threads)
+        cargo = reach.portable((make, placed, probe))
+        return dataset.map_batches(
+            actors.Actor,
+            fn_constructor_args=[cargo, supervisor.handle, "model" if last else "lip-sync", last],
+            batch_size=1,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(
+                min_size=pool.least,
+                initial_size=pool.first,
+                max_size=pool.most,
+                max_tasks_in_flight_per_actor=2,
+            ),
+            num_cpus=pool.cpus,
+            num_gpus=pool.gpus,
+            accelerator_type=pool.accelerator,
+            **options,
+        )
 
-    def estimate_inmemory_data_size(self) -> None:
-        return None
+    tickets = [actors.ticket(number, place) for number, place in blocks.items()]
+    size = _WAVE_BLOCKS if layout.in_turns else len(tickets)
+    for start in range(0, len(tickets), size):
+        dataset = ray.data.from_blocks(tickets[start : start + size])
+        execution.configure(dataset.context)
+        if layout.lipsync:
+            dataset = through(dataset, LipSyncWorker, layout.lipsync)
+        if layout.in_turns:
+            dataset = execution.materialize(dataset, supervisor.ended.is_set)
+        dataset = through(dataset, worker, layout.model, runtime_env=placement.runtime_env)
+        execution.materialize(dataset, supervisor.ended.is_set)  # the answers are already in the store
 
-    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
-        unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None)
-        return [ray.data.ReadTask(partial(_read, place), unknown) for place in self._blocks]
 
-
-def _read(place: BlockPlace) -> list[Any]:
-    return [manifest.read_block(place)]
-
-
-def _configure(context: ray.data.DataContext) -> None:
-    context.target_max_block_size = None  # blocks are already capped, and must stay whole
-    context.execution_no_progress_timeout_s = -1  # a block can take hours on a CPU
-    context.enable_progress_bars = context.print_on_execution_start = False
-    context.max_consecutive_actor_init_deaths = 0
+def _is_environment(error: Exception) -> bool:
+    return isinstance(error, ray.exceptions.RuntimeEnvSetupError)
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, ray.exceptions.RayActorError):
-        return f"a worker died {_RESTARTS + 1} times. If memory ran out, lower `batch_size` or `workers`."
-    lines = [line for line in str(error).splitlines() if line.strip()]
-    return lines[-1].strip() if isinstance(error, ray.exceptions.RayError) and lines else describe(error)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Ray's messages stay in its own log files."""
-    consoles = [
-        handler
-        for name in ("ray", "ray.data")
-        for handler in logging.getLogger(name).handlers
-        if isinstance(handler, logging.StreamHandler) and not isinstance(handler, logging.FileHandler)
-    ]
-    levels = [handler.level for handler in consoles]
-    for handler in consoles:
-        handler.setLevel(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        for handler, level in zip(consoles, levels, strict=True):
-            handler.setLevel(level)
-
-
-class _Tally:
-    """Hears from the workers in mid-block. A block's own output appears only when all of it is done."""
-
-    def __init__(self) -> None:
-        self._done = self._failed = 0
-        self._reason: tuple[str, bool] | None = None
-
-    def add(self, done: int, failed: int) -> None:
-        self._done += done
-        self._failed += failed
-
-    def counts(self) -> tuple[int, int]:
-        return self._done, self._failed
-
-    def stop(self, reason: str, bad_input: bool) -> None:
-        self._reason = self._reason or (reason, bad_input)
-
-    def reason(self) -> tuple[str, bool] | None:
-        return self._reason
-
-
-def _stop(tally: Any, reason: str, bad_input: bool) -> None:
-    ray.get(tally.stop.remote(reason, bad_input))
-
-
-@contextmanager
-def _tally(on_progress: Callable[[int, int], None]) -> Iterator[Any]:
-    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
-        ray.get_runtime_context().get_node_id(), False
-    )
-    tally = ray.remote(num_cpus=0, scheduling_strategy=here)(_Tally).remote()
-    finished = threading.Event()
-
-    def watch() -> None:
-        try:
-            while not finished.wait(0.5):
-                on_progress(*ray.get(tally.counts.remote()))
-            on_progress(*ray.get(tally.counts.remote()))
-        except ray.exceptions.RayError:
-            return  # the run goes on without its progress line
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield tally
-    finally:
-        finished.set()
-        watcher.join(timeout=5)
-        ray.kill(tally)
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    if _is_environment(error):
+        return f"its `runtime_env` could not be set up ({' '.join(lines[-3:])[-400:]})"
+    return lines[-1][:400] if isinstance(error, ray.exceptions.RayError) and lines else describe(error)

@@ -3,7 +3,8 @@
 import logging
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -29,6 +30,10 @@ SCHEMA = pa.schema(
         column("language", pa.string(), "The code of the language that a recogniser detected."),
     ]
 )
+
+_MOST_PARTS = 4  # in a partition, before they are merged
+_PARALLEL_READS = 16  # on object storage
+_damaged: set[str] = set()  # each is reported once
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +84,8 @@ class Store:
 
     def commit(self, partition: str, answers: Iterable[Stored]) -> None:
         data = parquet.to_bytes([parquet.from_rows(list(answers), SCHEMA)])
-        files.write(files.join(self._root, partition, f"{uuid.uuid4().hex}.parquet"), data)
+        path = _new_part(files.join(self._root, partition))
+        files.patiently(path, lambda: files.write(path, data))
 
     def answers(self, partition: str, *, fresh: bool = True) -> Mapping[str, Stored]:
         """The winning answer to each key. With `fresh` off, asking twice in a row lists the folder once."""
@@ -87,30 +93,92 @@ class Store:
             self._partition, self._parts, self._answers = partition, set(), {}
         elif not fresh:
             return self._answers
-        folder = files.join(self._root, partition)
-        for name in files.listing(folder):
-            if name.endswith(".parquet") and name not in self._parts:
-                for new in _read_part(files.join(folder, name)):
-                    old = self._answers.get(new.key)
-                    if old is None or new.rank() < old.rank():
-                        self._answers[new.key] = new
-                self._parts.add(name)
+        for name, table in _parts(files.join(self._root, partition), self._parts):
+            for new in _answers(table):
+                old = self._answers.get(new.key)
+                if old is None or new.rank() < old.rank():
+                    self._answers[new.key] = new
+            self._parts.add(name)
         return self._answers
 
     def history(self, stage_key: str) -> Iterator[Stored]:
         """Every answer that a stage has stored, losers too, each once. Spending counts them all."""
-        root = files.join(self._root, stage_key[:16])
-        for folder in (files.join(root, name) for name in files.listing(root)):
-            parts = (name for name in files.listing(folder) if name.endswith(".parquet"))
-            yield from {answer for name in parts for answer in _read_part(files.join(folder, name))}
+        for folder in _folders(files.join(self._root, stage_key[:16])):
+            yield from {answer for _, table in _parts(folder) for answer in _answers(table)}
+
+    def compact(self, stage_key: str) -> None:
+        """Merge each partition's parts into one. Only the driver that holds the claim may call this."""
+        for folder in _folders(files.join(self._root, stage_key[:16])):
+            if len(files.listing(folder)) > _MOST_PARTS:
+                _merge(folder)
 
 
-def _read_part(path: str) -> list[Stored]:
+def _merge(folder: str) -> None:
+    """Every answer is kept, losers too. Stopped at any point, this leaves only copies, which count once."""
+    parts = {name: table for name, table in _parts(folder) if table is not None}
+    if len(parts) < 2:
+        return
+    whole = pa.concat_tables(parts.values(), promote_options="default")  # keeps a later release's columns
+    distinct = {answer: row for row, answer in enumerate(_answers(whole))}
+    data, path = parquet.to_bytes([whole.take(sorted(distinct.values()))]), _new_part(folder)
+    files.write(path, data)
+    if files.read(path) != data:
+        files.remove(path)
+        raise OSError(f"{path} differs from what was written")
+    for name in parts:
+        files.remove(files.join(folder, name))
+
+
+def _new_part(folder: str) -> str:
+    return files.join(folder, f"{uuid.uuid4().hex}.parquet")
+
+
+def _folders(root: str) -> list[str]:
+    return [path for name in files.listing(root) if files.is_folder(path := files.join(root, name))]
+
+
+def _parts(folder: str, known: Container[str] = ()) -> Iterator[tuple[str, pa.Table | None]]:
+    """A folder's parts by name, but for the `known` ones. A damaged part is None."""
+    seen: set[str] = set()
+    merged = True
+    while merged:
+        listed = files.patiently(folder, lambda: files.listing(folder))
+        names = [
+            name for name in listed if name.endswith(".parquet") and name not in known and name not in seen
+        ]
+        seen.update(names)
+        merged = False
+        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+            each = pool.map if files.is_uri(folder) else map
+            for name, data in zip(names, each(_fetch, [files.join(folder, n) for n in names]), strict=True):
+                if data is None:
+                    merged = True  # since the listing, into a part that the next listing shows
+                else:
+                    yield name, _parse(data, files.join(folder, name))
+
+
+def _fetch(path: str) -> bytes | None:
+    """An outage is waited out, and then raised. Taken for damage, it would have answers paid for again."""
     try:
-        table = parquet.open_file(path).read(use_threads=False)
+        return files.patiently(path, lambda: files.read(path))
+    except files.Missing:
+        return None
+
+
+def _parse(data: bytes, path: str) -> pa.Table | None:
+    try:
+        table = parquet.from_bytes(data).read(use_threads=False)
+        if {"key", "status", "answered_ns"} <= set(table.column_names):
+            return table
     except (pa.ArrowException, OSError):
+        pass
+    if path not in _damaged:
+        _damaged.add(path)
         logger.warning(
             "%s is damaged, so its cells count as unanswered. Restore it from a copy, or delete it.", path
         )
-        return []
-    return [Stored(*row) for row in parquet.to_rows(table, Stored._fields)]
+    return None
+
+
+def _answers(table: pa.Table | None) -> Iterator[Stored]:
+    return map(Stored._make, () if table is None else parquet.to_rows(table, Stored._fields))

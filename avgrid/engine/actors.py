@@ -1,0 +1,131 @@
+"""A worker as a Ray Data actor, and its line to the tally.
+
+Between actors, a block of the manifest travels as one row, so that Ray neither splits nor merges it.
+"""
+
+import dataclasses
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, cast
+
+import pyarrow as pa
+import ray
+
+from avgrid import files
+from avgrid.engine import manifest
+from avgrid.engine.manifest import BlockPlace
+from avgrid.engine.reach import Probe
+from avgrid.engine.tally import Tally
+from avgrid.engine.workers import Job
+from avgrid.errors import InputError, describe
+
+MakeWorker = Callable[[Job], Callable[[pa.Table], pa.Table]]
+_PULSE_S = 0.5
+
+
+def ticket(number: int, place: BlockPlace) -> pa.Table:
+    """The first pool reads its blocks itself: a read task would need a CPU that the pools may hold."""
+    return pa.table({"number": [number], "path": [place.path], "row_group": [place.row_group]})
+
+
+def _packed(number: int, block: pa.Table) -> pa.Table:
+    columns = [column.combine_chunks() for column in block.columns]
+    rows = pa.StructArray.from_arrays(columns, fields=list(block.schema))
+    return pa.table({"number": [number], "block": pa.LargeListArray.from_arrays([0, len(rows)], rows)})
+
+
+def _unpacked(row: pa.Table) -> pa.Table:
+    if "block" in row.column_names:
+        return pa.Table.from_struct_array(row["block"][0].values)
+    place = BlockPlace(row["path"][0].as_py(), row["row_group"][0].as_py())
+    return files.patiently(place.path, lambda: manifest.read_block(place))
+
+
+class Line:
+    """The tally's methods, called on its actor."""
+
+    _UNANSWERED = frozenset({"add", "note"})  # nothing waits for these
+
+    def __init__(self, handle: Any) -> None:
+        self._handle, self._stopping = handle, False
+
+    def stopping(self) -> bool:
+        return self._stopping
+
+    def pulse(self) -> bool:
+        self._stopping = self._call("pulse")
+        return self._stopping
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return partial(self._call, name)
+
+    def _call(self, name: str, *args: Any) -> Any:
+        result = getattr(self._handle, name).remote(*args)
+        return None if name in self._UNANSWERED else ray.get(result)
+
+
+class _Notes(logging.Handler):
+    """A worker's warnings belong in the driver's log, which is the one that users read."""
+
+    def __init__(self, tally: Tally) -> None:
+        super().__init__(logging.WARNING)
+        self._tally = tally
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._tally.note(record.getMessage())
+
+
+class Actor:
+    def __init__(self, cargo: tuple[MakeWorker, Job, Probe], tally: Any, pool: str, last: bool) -> None:
+        make, job, probe = cargo
+        context = ray.get_runtime_context()
+        self._name, self._last, self._tally = context.get_actor_id(), last, cast(Tally, Line(tally))
+        self._busy = threading.Event()
+        self._tally.arrive(self._name, pool, context.get_node_id())
+        logging.getLogger("avgrid").addHandler(_Notes(self._tally))
+        threading.Thread(target=self._pulse, daemon=True).start()
+        with self._at_work():
+            try:
+                if problems := probe.problems():
+                    raise InputError(*problems)
+                job = dataclasses.replace(
+                    job, tally=self._tally, worker=self._name, restart=partial(os._exit, 1)
+                )
+                self._worker = make(job)
+            except Exception as error:
+                self._tally.stop(describe(error), isinstance(error, InputError))
+                raise
+
+    def __call__(self, row: pa.Table) -> pa.Table:
+        number = row["number"][0].as_py()
+        with self._at_work():
+            try:
+                block = self._worker(_unpacked(row))
+            except Exception as error:
+                # Cells' own errors are stored. This one is the run folder's, and no other block would pass.
+                self._tally.stop(f"the run folder could not be used ({describe(error)})")
+                self._tally.end(self._name)
+                raise
+            self._tally.end(self._name, number if self._last and not self._tally.stopping() else None)
+        return pa.table({"number": [number]}) if self._last else _packed(number, block)
+
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        self._busy.set()
+        try:
+            yield
+        finally:
+            self._busy.clear()
+
+    def _pulse(self) -> None:
+        with suppress(ray.exceptions.RayError):
+            while self._busy.wait():
+                self._tally.pulse()
+                time.sleep(_PULSE_S)

@@ -1,0 +1,189 @@
+"""What a stage's workers have in common: the count so far, the cells under suspicion, and the word to stop.
+
+On Ray this is an actor on the driver's node, so it outlives any worker. It is advice, not record: the
+answers are in the store.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+DEATHS_ALONE = 2  # a cell that was all that a worker held at this many deaths has failed
+_IDLE_DEATHS = 4  # of one worker in a row, with no cell to blame
+
+# A stage stops once this much has failed with hardly a success in between.
+_STREAK_CELLS = 100
+_STREAK_ITEMS = 3  # one bad clip fails a whole block, and is no reason to stop
+_STREAK_KILLERS = 8  # each costs several loads of the model
+_HARDLY = 0.05
+
+
+class Failure(NamedTuple):
+    key: str
+    item: str  # the clip or sample
+    error: str
+    new: bool  # an earlier run's failures come first in a resume, and must not stop it
+    killer: bool = False
+
+
+class Stop(NamedTuple):
+    reason: str
+    bad_input: bool = False
+
+
+class Briefing(NamedTuple):
+    """How a worker is to go about its next block."""
+
+    watched: bool  # since a worker died, each says what it holds before it starts on it
+    suspects: dict[str, int]  # cells to take one at a time, and how many deaths each has caused so
+    causes: dict[str, str]
+    largest_batch: int | None
+
+
+class Report(NamedTuple):
+    done: int
+    failed: int
+    notes: list[str]
+    stop: Stop | None
+    working: int  # workers that have begun a block and not ended it
+    quiet_s: float  # since any worker was loading or working
+
+
+@dataclass
+class _Worker:
+    pool: str
+    node: str
+    holding: Sequence[str] = ()
+    cause: str | None = None
+    idle_deaths: int = 0
+
+
+@dataclass
+class _Streak:
+    done: int = 0
+    killers: int = 0
+    errors: Counter[str] = field(default_factory=Counter)
+    items: set[str] = field(default_factory=set)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._done = 0
+        self._failed: set[str] = set()  # a replayed block fails the same cells again
+        self._streak = _Streak()
+        self._stop: Stop | None = None
+        self._notes: list[str] = []
+        self._finished: set[int] = set()
+        self._workers: dict[str, _Worker] = {}
+        self._working: set[str] = set()
+        self._heard = time.monotonic()
+        self._watched = False
+        self._suspects: dict[str, dict[str, int]] = defaultdict(dict)  # by pool
+        self._causes: dict[str, str] = {}
+        self._unexplained = 0  # deaths of batches in which no one cell proved fatal
+        self._largest_batch: int | None = None
+
+    def arrive(self, worker: str, pool: str, node: str) -> None:
+        """Ray restarts an actor under the same id, so a second arrival tells of a death."""
+        self._heard = time.monotonic()
+        self._working.discard(worker)
+        dead, self._workers[worker] = self._workers.get(worker), _Worker(pool, node)
+        if dead is None:
+            return
+        self._watched = True
+        self.note("a worker died, and another has taken its place")
+        if dead.holding:
+            self._blame(dead, same_node=dead.node == node)
+        elif dead.node == node:
+            self._workers[worker].idle_deaths = deaths = dead.idle_deaths + 1
+            if deaths >= _IDLE_DEATHS:
+                self.stop(
+                    f"a worker died {deaths} times before it could take a cell. It may need more memory."
+                )
+
+    def _blame(self, dead: _Worker, same_node: bool) -> None:
+        suspects, alone = self._suspects[dead.pool], len(dead.holding) == 1
+        for key in dead.holding:
+            suspects[key] = suspects.get(key, 0) + alone
+            if dead.cause:
+                self._causes[key] = dead.cause
+        if alone:
+            self._unexplained = 0
+        elif same_node:
+            self._unexplained += 1
+            if self._unexplained > 1:
+                self._unexplained, self._largest_batch = 0, len(dead.holding) // 2
+                self.note(
+                    f"whole batches kill workers, so a batch is now at most {self._largest_batch} cells"
+                )
+
+    def begin(self, worker: str) -> Briefing:
+        if not self._stop:
+            self._working.add(worker)
+        suspects = self._suspects[self._worker(worker).pool]
+        return Briefing(self._watched, suspects, self._causes, self._largest_batch)
+
+    def hold(self, worker: str, keys: Sequence[str], cause: str | None = None) -> None:
+        """`cause` is the worker's own word on why it is about to die."""
+        state = self._worker(worker)
+        state.holding, state.cause, state.idle_deaths = keys, cause, 0
+
+    def end(self, worker: str, finished_block: int | None = None) -> None:
+        self.hold(worker, ())
+        self._working.discard(worker)
+        self._heard = time.monotonic()
+        if finished_block is not None:
+            self._finished.add(finished_block)
+
+    def _worker(self, worker: str) -> _Worker:
+        return self._workers.setdefault(worker, _Worker("", ""))
+
+    def add(self, done: int, failures: Sequence[Failure]) -> None:
+        self._done += done
+        streak = self._streak
+        streak.done += done
+        for failure in failures:
+            if failure.new and failure.key not in self._failed:
+                streak.errors[failure.error] += 1
+                streak.items.add(failure.item)
+                streak.killers += failure.killer
+            self._failed.add(failure.key)
+        failed = streak.errors.total()
+        if streak.done > _HARDLY * (streak.done + failed):
+            self._streak = _Streak()
+        elif streak.killers >= _STREAK_KILLERS or (
+            failed >= _STREAK_CELLS and len(streak.items) >= _STREAK_ITEMS
+        ):
+            error, count = streak.errors.most_common(1)[0]
+            self.stop(
+                f"{failed:,} of the last {failed + streak.done:,} cells failed, "
+                f"{count:,} of them with: {error}"
+            )
+
+    def note(self, text: str) -> None:
+        self._notes.append(text)
+
+    def stop(self, reason: str, bad_input: bool = False) -> None:
+        self._stop = self._stop or Stop(reason, bad_input)
+
+    def stopping(self) -> bool:
+        return self._stop is not None
+
+    def pulse(self) -> bool:
+        """A worker is loading or working. Returns whether it is to stop."""
+        self._heard = time.monotonic()
+        return self.stopping()
+
+    def start_over(self) -> set[int]:
+        """The pools are being replaced. Returns the blocks that are finished."""
+        self._workers.clear()
+        self._working.clear()
+        self._heard = time.monotonic()
+        return self._finished
+
+    def report(self) -> Report:
+        notes, self._notes = self._notes, []
+        quiet_s = time.monotonic() - self._heard
+        return Report(self._done, len(self._failed), notes, self._stop, len(self._working), quiet_s)
