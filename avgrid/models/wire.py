@@ -55,14 +55,7 @@ class Message:
             attachments.append(Attachment("audio/wav", audio.wav_file(pcm.astype(np.int16))))
             audio_s += len(pcm) / audio.RATE_HZ
         size = Size(len(request.text or ""), len(pictures), audio_s, video_s)
-        return cls(
-            request.text,
-            attachments,
-            request.json_schema,
-            request.repeat,
-            size,
-            getattr(request, "system", None),
-        )
+        return cls(request.text, attachments, request.json_schema, request.repeat, size)
 
 
 def _png(picture: np.ndarray) -> bytes:
