@@ -127,7 +127,9 @@ class _Run:
         from avgrid.engine import pipeline  # imports Ray, which must see the environment that connect sets
 
         try:
-            pipeline.run_stage(self._folder.path, stage, self._design.materials, blocks, progress.update)
+            pipeline.run_stage(
+                self._folder.path, stage, self._design.materials, blocks, progress.update, progress.note
+            )
         except pipeline.StageStopped as stop:
             self._stops.append(str(stop))
 

@@ -21,10 +21,10 @@ _limiters: dict[str, Any] = {}  # a named actor ends when its maker lets go of i
 @contextmanager
 def session() -> Iterator[None]:
     """Held by the main thread while any service stage runs."""
-    from avgrid.engine import pipeline
+    from avgrid.engine import execution
 
     try:
-        with pipeline._quiet():
+        with execution.quiet():
             yield
     finally:
         _limiters.clear()
@@ -146,10 +146,10 @@ def _map(
     import ray
     import ray.data
 
-    from avgrid.engine import pipeline
+    from avgrid.engine import execution
 
     dataset = ray.data.from_arrow(list(shares))
-    pipeline._configure(dataset.context)
+    execution.configure(dataset.context)
     dataset = dataset.map_batches(
         worker,
         fn_constructor_args=arguments,
