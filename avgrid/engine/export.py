@@ -49,8 +49,8 @@ def _current(
     folder: RunFolder, stage: Stage, materials: Materials, seed: int, keys: set[str]
 ) -> Iterator[Cell]:
     """Cells are laid out afresh, so that a key is found only if today's files still give it."""
-    transcripts = folder.transcripts(stage.upstream.name) if stage.upstream else {}
-    for block in grid.blocks(stage, materials, seed, transcripts) if keys else ():
+    earlier = folder.built_on(stage)
+    for block in grid.blocks(stage, materials, seed, earlier) if keys else ():
         yield from {cell.key: cell for cell in block if cell.key in keys}.values()
 
 

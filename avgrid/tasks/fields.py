@@ -1,5 +1,6 @@
 """The fields of a `classify` task: what each asks for, and what counts as its true value."""
 
+import json
 import re
 import unicodedata
 from functools import cached_property
@@ -154,3 +155,18 @@ def true_values(field: BaseField, text: str) -> list[Value | None] | None:
 def stretched(values: list[Any], count: int) -> list[Any]:
     """The value in force at the middle of each of `count` equal parts."""
     return [values[(2 * part + 1) * len(values) // (2 * count)] for part in range(count)]
+
+
+def paired(field: BaseField, truth: str, predicted: list[Any]) -> list[tuple[Any, Any]]:
+    """The true and the predicted value of each part. One prediction for a whole video stands for all parts."""
+    values = true_values(field, truth) or []
+    count = max(field.segments, len(values))
+    return list(zip(stretched(values, count), stretched(predicted, count), strict=True))
+
+
+def spelled(values: list[Value | None]) -> str:
+    """As a table would hold them. A null is blank."""
+    return SEGMENT_BREAK.join(
+        value if isinstance(value, str) else "" if value is None else json.dumps(value).removesuffix(".0")
+        for value in values
+    )

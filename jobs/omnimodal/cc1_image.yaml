@@ -1,0 +1,31 @@
+# Age, skin tone and gender from a picture: Casual Conversations v1.
+# These tasks audit models. They are not for profiling people. See docs/omnimodal.md.
+#   avgrid import casual-conversations CC1 --out jobs/data/cc1.csv
+name: omnimodal-cc1-image
+samples: ../data/cc1.csv
+balance: {by: [age_group], per_group: 120}
+video:
+  frame: {type: still, sound: false}  # each video's middle frame
+task:
+  type: classify
+  fields:
+    age: {type: number, tolerance: 5, min: 15, max: 80, question: 'How old is the person, in years?'}
+    skin_tone:
+      type: number
+      tolerance: 1
+      min: 1
+      max: 6
+      question: Which Fitzpatrick skin type does the person have, where 1 is lightest?
+    gender: {type: choice, labels: [Female, Male], unscored: [Other]}
+models:  # vllm decodes greedily unless told otherwise
+  gemini: {type: gemini, model: gemini-2.5-flash, temperature: 0, requests_per_minute: 1000}
+  gemma: {type: vllm, model: google/gemma-3n-E2B-it}
+  qwen: {type: vllm, model: Qwen/Qwen2.5-Omni-3B}
+  phi:
+    type: vllm
+    model: microsoft/Phi-4-multimodal-instruct
+    trust_remote_code: true
+    engine: {max_model_len: 32768}
+analysis:
+  bins: {age: [30, 40, 50, 60, 70]}
+  compare: [age, gender, skin_tone]
