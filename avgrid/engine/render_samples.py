@@ -52,7 +52,9 @@ def sample_requests(
         elif form == "video":
             track = track or video.encode_picture(map(even, _frames(sample)))
             parts["video"] = track if pcm is None else video.mux(track, video.encode_sound(pcm))
-        elif pcm is not None and (form is None or "audio" in stage.inputs):
+        # A file holds its own sound, but some servers drop that, and then the study asks for both.
+        wanted = stage.model.consumes() if form == "video" else stage.inputs
+        if pcm is not None and (form is None or "audio" in wanted):
             parts["audio"] = audio.to_float(pcm)
         requests[name] = dataclasses.replace(picture, **parts)
     return [requests[cell.noise] for cell in cells]

@@ -11,6 +11,7 @@ from avgrid import files
 from avgrid.hub import Pins
 from avgrid.models.placement import Placement
 from avgrid.settings import FROM_STUDY_FOLDER, File
+from avgrid.tasks.prompts import Prompt
 
 Input = Literal["text", "audio", "image", "frames", "mouth", "video"]
 Status = Literal["ok", "empty", "refused", "truncated", "invalid", "failed"]
@@ -74,7 +75,7 @@ class Model(Placement):
     """A kind of model. Its fields are its keys in the study file."""
 
     type: str
-    prompt: str | None = None
+    prompt: Prompt | None = None
     """Replaces the task's prompt, for a model that takes one."""
 
     def identify(self, pins: Pins) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from avgrid.errors import InputError
 from avgrid.models.base import Answer, Answerer, Input, Request
 from avgrid.models.pretrained import Pretrained
 from avgrid.stimuli.audio import RATE_HZ
+from avgrid.tasks.prompts import Prompt
 
 _CHAT_ONLY = {"inputs", "system", "max_tokens", "max_frames", "max_audio_s", "processor"}
 
@@ -18,7 +19,7 @@ class HubModel(Pretrained):
     type: Literal["transformers"] = "transformers"
     inputs: list[Literal["audio", "image", "frames"]] | None = None
     """What a chat model gets besides text. By default, the audio and image that it has encoders for."""
-    system: str | None = None
+    system: Prompt | None = None
     """A system prompt."""
     max_tokens: int = Field(224, ge=1)
     max_frames: int = Field(8, ge=1)

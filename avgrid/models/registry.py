@@ -9,6 +9,7 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo, field_vali
 from avgrid.errors import describe, suggestion
 from avgrid.models.base import Model
 from avgrid.settings import Settings
+from avgrid.tasks.prompts import Prompt
 from avgrid.tasks.transcribe import TRANSCRIPT
 
 ENTRY_POINT_GROUP = "avgrid.models"
@@ -50,7 +51,7 @@ class Cascade(Settings):
     """The model that listens: its settings, or the name of another model of the study."""
     second: _Part
     """The model that reads the transcript and sees the face. It gets no sound."""
-    prompt: str | None = None
+    prompt: Prompt | None = None
     """What the second model is asked. The default depends on the task."""
 
     @field_validator("prompt")

@@ -124,7 +124,7 @@ class ClassifyScorer(Scorer):
     def sections(self, results: Results) -> Iterable[Section]:
         assert self.context.folder
         silent = [
-            f"{stage} reports no language, so it is not scored on that. A Whisper does unless `language` is set."
+            f"{stage} reports no language, so it is not scored on one. Whisper does, without `language`."
             for stage, detects in self._detects.items()
             if not detects
         ]

@@ -27,6 +27,10 @@ MetricName = Literal[
     "runaway_rate",
     "accuracy",
     "null_rate",
+    "mean_absolute_error",
+    "false_match_rate",
+    "false_non_match_rate",
+    "wrong_script_rate",
 ]
 
 

@@ -13,6 +13,7 @@ _TAKEN = {
     *("stage", "model", "noise", "video", "field", "compare", "group", "metric", "units", "cells", "value"),
     *("low", "high", "note", "highest", "lowest", "gap", "p_value", "p_adjusted", "p_within_clip"),
     *(*STATUSES, "pending"),
+    *("accuracy", "groups", "mean", "top", "truth", "prediction", "count", "share"),
 }
 
 
@@ -40,6 +41,9 @@ def table_of(names: Sequence[str], known: Collection[str]) -> str:
 
 
 def check(analysis: Analysis, known: Collection[str], problems: Problems, place: str) -> None:
+    for name in analysis.bins:
+        with problems.at(f"{place}: analysis.bins"):
+            full_name(name, known)
     within = set()
     for name in analysis.within:
         with problems.at(f"{place}: analysis.within"):

@@ -79,7 +79,7 @@ def sample_picture_key(materials: Materials, stage: Stage, sample_id: str, video
             "recipe": PICTURE_RECIPE,
             "files": {kind: file.sha256 for kind, file in sample.media.items() if kind != "audio"},
             "part": [sample.start_s, sample.end_s] if "video" in sample.media else None,
-            "form": form,
+            "form": "video and audio" if form == "video" and "audio" in stage.model.consumes() else form,
             "frames": stage.model.most_frames() if form == "frames" else None,
             "detector": materials.detector.identity if materials.detector and form == "mouth" else None,
         }

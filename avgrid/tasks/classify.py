@@ -6,6 +6,7 @@ from pydantic import Field
 
 from avgrid.settings import Name, Settings
 from avgrid.tasks.fields import AnyField, Boolean
+from avgrid.tasks.prompts import Prompt
 from avgrid.tasks.transcribe import TRANSCRIPT
 
 
@@ -13,7 +14,7 @@ class Classify(Settings):
     type: Literal["classify"]
     fields: dict[Name, AnyField] = Field(min_length=1)
     """One call answers them all."""
-    prompt: str | None = None
+    prompt: Prompt | None = None
     """Replaces the prompt that the fields generate."""
     constrained: bool = False
     """Force replies into the JSON schema. That hides the null answers which a model would give."""

@@ -158,7 +158,7 @@ def stretched(values: list[Any], count: int) -> list[Any]:
 
 
 def paired(field: BaseField, truth: str, predicted: list[Any]) -> list[tuple[Any, Any]]:
-    """The true and the predicted value of each part. One prediction for a whole video stands for all parts."""
+    """The true and the predicted value of each part. A lone prediction stands for all parts."""
     values = true_values(field, truth) or []
     count = max(field.segments, len(values))
     return list(zip(stretched(values, count), stretched(predicted, count), strict=True))

@@ -51,7 +51,7 @@ def test_a_recording_is_cut_to_its_start_and_end(tmp_path, sent):
 
 def test_a_whole_mp4_arrives_byte_for_byte(tmp_path, sent):
     write_ramp(tmp_path / "v.mp4")
-    (request,) = sent([{"video": "v.mp4"}], ["video", "audio", "image"])
+    (request,) = sent([{"video": "v.mp4"}], ["video", "image"])
     assert request.video == (tmp_path / "v.mp4").read_bytes()
     assert request.audio is None
     assert request.image is None

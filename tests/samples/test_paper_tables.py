@@ -1,4 +1,8 @@
-"""Answers built to have the omnimodal paper's values for each group give its Tables 2 and 8."""
+"""Answers built to have the omnimodal paper's values for each group give its Tables 2 and 8.
+
+Every summary figure of both tables follows from its values, to the printed digit. But the paper calls two
+measures by the one name Std: Table 2 divides by n and Table 8 by n − 1, and neither fits the other's form.
+"""
 
 import pytest
 
@@ -62,6 +66,7 @@ def test_table_2_uses_the_population_deviation(tmp_path, without_ray):
         deviations = [found[model, name]["sd_population"] for name in ("race × gender", "race", "gender")]
         ours = [float(value) for value in (found[model, "race × gender"]["mean"], *deviations)]
         assert ours == pytest.approx(printed, abs=0.0501), model
+        assert float(found[model, "race × gender"]["sd_sample"]) > printed[1] + 0.2
 
 
 @pytest.mark.parametrize("column", TABLE_8)
@@ -82,3 +87,4 @@ def test_table_8_uses_the_sample_deviation(tmp_path, without_ray, column):
     )
     line = spread(study)["m", "language"]
     assert [float(line["mean"]), float(line["sd_sample"])] == pytest.approx(printed, abs=0.00501)
+    assert float(line["sd_population"]) < printed[1] - 0.2
