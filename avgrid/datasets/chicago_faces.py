@@ -61,7 +61,7 @@ def read(source: str, *, multiracial: bool = False) -> Dataset:
     for person in reports:
         if person not in shots and (multiracial or person[0] != "M"):
             remarks["are in the workbook, but have no neutral photograph here"].append(person)
-    notes += [f"{len(people)} people {what}: {some(people)}." for what, people in remarks.items()]
+    notes += [f"People who {what} ({len(people)}): {some(people)}." for what, people in remarks.items()]
     groups = {(face["ethnicity"], face["gender"]) for face in faces}
     usual = [(e, g) for e in ETHNICITIES.values() if e != "Multiracial" for g in GENDERS.values()]
     if absent := [" × ".join(group) for group in usual if group not in groups]:

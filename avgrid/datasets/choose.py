@@ -79,7 +79,7 @@ def eligible(
         (absent, "name files that are not there"),
     ):
         if count:
-            notes.append(f"Left out {count:,} rows that {why}.")
+            notes.append(f"Rows left out that {why}: {count:,}.")
     if seen and len(seen) == unwanted + absent:
         raise InputError(
             f"No row is left: {unwanted:,} do not match --where, and {absent:,} lack their files. "
@@ -129,7 +129,7 @@ def balanced(
     if short:
         notes.append(f"The groups are not equal. These are too small, and were taken whole: {listed}.")
     if blank:
-        notes.append(f"Left out {blank:,} rows that are in no group, for a blank in {' or '.join(by)}.")
+        notes.append(f"Rows left out that are in no group, for a blank in {' or '.join(by)}: {blank:,}.")
     return chosen
 
 

@@ -39,7 +39,7 @@ def test_each_person_once_with_a_neutral_face_and_their_own_labels(tree, importe
         ["Indian", "Male", "20"],
     ]
     assert faces["IF-600"]["image"].endswith("306-1-N.jpg")
-    assert "88 people are in the multiracial set" in notes and "workbook" not in notes
+    assert "--multiracial takes in (88)" in notes and "workbook" not in notes
 
 
 def test_the_multiracial_set_on_request(tree, imported):
@@ -76,10 +76,10 @@ def test_where_the_workbook_and_the_files_disagree(tmp_path, imported):
     touch(root / "Images" / "CFD" / "CFD-BM-999-001-N.JPG")
     shutil.rmtree(root / "Images" / "CFD-INDIA")
     faces, notes = imported(root)
-    assert "AF-200" not in faces and "were left out: AF-200" in notes
-    assert faces["AF-201"]["ethnicity"] == "White" and "the former hold: AF-201" in notes
-    assert faces["BM-999"]["ethnicity"] == "Black" and "files' names: BM-999" in notes
-    assert "6 people are in the workbook, but have no" in notes
+    assert "AF-200" not in faces and "were left out (1): AF-200" in notes
+    assert faces["AF-201"]["ethnicity"] == "White" and "the former hold (1): AF-201" in notes
+    assert faces["BM-999"]["ethnicity"] == "Black" and "files' names (1): BM-999" in notes
+    assert "no neutral photograph here (6)" in notes
     assert "no face of Indian × Female, Indian × Male" in notes
 
 

@@ -117,7 +117,7 @@ def test_languages_splits_and_overlapping_releases(tmp_path, imported):
     voice_table(tmp_path / "delta" / "en", [{"accents": INDIA}])
     voice_table(tmp_path / "full" / "en", [{}], name="test.tsv")
     rows, notes = imported(tmp_path)
-    assert len(rows) == 6 and "Left out 1 rows that repeat" in notes
+    assert len(rows) == 6 and "repeat an earlier clip_id: 1" in notes
     assert len(imported(tmp_path, split="test")[0]) == 1
     assert {row["locale"] for row in imported(tmp_path, languages=["zh"])[0]} == {"zh-CN", "zh-TW"}
     assert {row["locale"] for row in imported(tmp_path, languages=["zh-tw", "en"])[0]} == {"en", "zh-TW"}
@@ -193,7 +193,7 @@ def test_where_and_present(tmp_path, imported):
     assert numbers(imported(table, where={"Gender": ["Male"]})[0]) == [0, 3]
     assert numbers(imported(table, present=True, media_root=tmp_path / "elsewhere")[0]) == [1]
     result = avgrid_cli("import", "common-voice", table, "--out", tmp_path / "o.csv", "--where", "gender")
-    assert "Wrote 3 rows" in result.out and "Left out 1 rows" in result.out
+    assert "Wrote 3 rows" in result.out and "do not match --where: 1" in result.out
 
 
 @pytest.mark.parametrize(

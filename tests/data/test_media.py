@@ -10,7 +10,7 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from PIL import Image
+from PIL import Image, ImageCms
 
 from avgrid.errors import InputError
 from avgrid.stimuli import audio, faces, footage
@@ -210,6 +210,15 @@ def png(width, height, depth, rows):
 def test_16_bit_colour():
     deep = (picture().astype(np.uint16) * 257).astype(">u2")
     assert distance(faces.decode(png(64, 48, 16, deep), "x"), picture()) == 0
+
+
+def test_a_colour_profile_is_applied():
+    """sRGB's profile under another name, with its red and blue exchanged."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    profile = profile.replace(b"rXYZ", b"----").replace(b"bXYZ", b"rXYZ").replace(b"----", b"bXYZ")
+    profile = profile.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    data = picture_file(Image.fromarray(picture()[..., ::-1]), icc_profile=profile)
+    assert distance(faces.decode(data, "x"), picture()) < 1
 
 
 def test_what_is_transparent_is_white():

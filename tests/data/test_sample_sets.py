@@ -46,7 +46,7 @@ def test_a_balanced_sample_spreads_over_subjects(tmp_path, imported):
     for seed in range(5):
         rows, notes = imported(CC, per_group=2, by=["gender"], seed=seed)
         assert [row["subject"] for row in rows] == ["9001", "9003", "9004"]
-    assert "Male has 1 of 2" in notes and "Left out 1 rows that are in no group" in notes
+    assert "Male has 1 of 2" in notes and "for a blank in gender: 1" in notes
 
 
 def test_version_2(tmp_path, imported):
