@@ -7,9 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from avgrid.api.consulting import gate as gate
+    from avgrid.api.consulting import power as power
+    from avgrid.api.consulting import show as show
     from avgrid.api.importing import import_dataset as import_dataset
     from avgrid.api.importing import make_babble as make_babble
     from avgrid.api.planning import plan as plan
+    from avgrid.api.reporting import analyze as analyze
     from avgrid.api.reporting import make_report as make_report
     from avgrid.api.running import run as run
     from avgrid.api.running import run_demo as run_demo
@@ -29,6 +33,10 @@ _HOMES = {
     "run_demo": "api.running",
     "status": "api.running",
     "make_report": "api.reporting",
+    "analyze": "api.reporting",
+    "gate": "api.consulting",
+    "power": "api.consulting",
+    "show": "api.consulting",
     "InputError": "errors",
     "Answer": "models.base",
     "Model": "models.base",

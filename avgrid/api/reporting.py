@@ -1,22 +1,133 @@
-"""Reporting on a run."""
+"""Reporting on a run, or on transcripts from elsewhere."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+from rich.console import Console
 
 from avgrid import files
 from avgrid.engine.folder import RunFolder
+from avgrid.errors import InputError, suggestion
 from avgrid.files import Path
-from avgrid.report import answers, cells
-from avgrid.report.analysis import Report
-from avgrid.report.build import build
+from avgrid.report import answers, cells, remedies, summary, terminal
+from avgrid.report.analysis import COLUMNS, Report
+from avgrid.report.build import Source, build
 from avgrid.report.labels import Labels
+from avgrid.report.outside import Columns, Outside
 from avgrid.report.scorer import Context
 from avgrid.study.analysis import Analysis
+from avgrid.study.tables import column_name
+
+_OWN_FILES = {
+    "cells.parquet",
+    "report.html",
+    summary.NAME,
+    "contrasts.csv",
+    *(f"{name}.csv" for name in COLUMNS),
+}
 
 
 def make_report(run: Path, *, quiet: bool = False) -> Report:
-    """Score and test a run's stored answers, and write the tables under `report/`. Calls no model."""
+    """Score and test a run's stored answers, and write the report under `report/`. Calls no model."""
     folder = RunFolder.open(files.absolute(run))
-    study, stages = folder.record.study, folder.record.stages
-    analysis = Analysis.model_validate(study["analysis"])
+    study, analysis = folder.record.study, Analysis.model_validate(folder.record.study["analysis"])
     context = Context(study, analysis, Labels(answers.input_tables(folder), analysis.bins), folder)
+    stages = [*folder.record.stages, *remedies.stages(folder, analysis)]
     scorers = cells.scorers_for(stages, context)
-    batches = ((stage, batch) for stage in stages for batch in scorers[stage.name].batches(stage))
-    return build(context, stages, scorers, batches, files.join(folder.path, "report"), quiet)
+    batches = (
+        (stage, batch)
+        for stage in stages
+        for batch in (
+            remedies.batches(folder, analysis, stage.name)
+            if stage.name in analysis.remedies
+            else scorers[stage.name].batches(stage)
+        )
+    )
+    source = Source(
+        context=context,
+        stages=stages,
+        scorers=scorers,
+        batches=batches,
+        notes=folder.record.notes,
+        fingerprint=answers.fingerprint(folder),
+    )
+    return build(source, files.join(folder.path, "report"), quiet)
+
+
+def analyze(
+    table: Path,
+    out: Path,
+    *,
+    unit: str,
+    item: str | None = None,
+    compare: Sequence[str | Sequence[str]] = (),
+    within: Sequence[str] = (),
+    reference: str = "reference",
+    hypothesis: str | Sequence[str] = "hypothesis",
+    columns: Mapping[str, str] | None = None,
+    seed: int = 0,
+    quiet: bool = False,
+    **settings: Any,
+) -> Report:
+    """Write the whole report to `out`, from a table of references and transcripts.
+
+    `settings` are further keys of a study's `analysis`, such as `normaliser`.
+    """
+    path, out = files.absolute(table), files.absolute(out)
+    _check_out(out)
+    hypotheses = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+    named = Columns(
+        unit=column_name(unit),
+        item=item and column_name(item),
+        reference=column_name(reference),
+        hypotheses=[*map(column_name, hypotheses)],
+        roles={role: column_name(name) for role, name in (columns or {}).items()},
+    )
+    outside = Outside(path, named, _analysis({"compare": compare, "within": within, **settings}))
+    name = os.path.basename(path.partition("?")[0])
+    study = {"name": name, "seed": seed, "hashes": {path: files.sha256(path)}}
+    labels = Labels(outside.tables, outside.analysis.bins, outside.unit_noun)
+    context = Context(study, outside.analysis, labels, None)
+    found = outside.stages(default=os.path.splitext(name)[0]).values()
+    stages = [stage for stage, _, _ in found]
+    for note in outside.notes:
+        terminal.say(Console(stderr=True, quiet=quiet), f"Note: {note}")
+    source = Source(
+        context=context,
+        stages=stages,
+        scorers=cells.scorers_for(stages, context),
+        batches=((stage, batch) for stage, *rest in found for batch in outside.batches(*rest)),
+        notes=[note.replace(path, name) for note in outside.notes],
+        fingerprint=files.sha256(path),
+    )
+    return build(source, out, quiet)
+
+
+def _analysis(settings: dict[str, Any]) -> Analysis:
+    for name in ("compare", "within"):
+        settings[name] = [settings[name]] if isinstance(settings[name], str) else settings[name]
+    if settings.get("remedies"):
+        raise InputError("remedies need a run. Add the changed transcripts as one more column of hypotheses.")
+    try:
+        return Analysis.model_validate(settings)
+    except ValidationError as error:
+        raise InputError(*map(_problem, error.errors())) from None
+
+
+def _problem(found: Any) -> str:
+    name = found["loc"][0] if found["loc"] else "settings"
+    if found["type"] == "literal_error":
+        choices = found["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        return f"{name}: '{found['input']}' is unknown. {suggestion(str(found['input']), choices)}"
+    return f"{name}: {found['msg'].removeprefix('Value error, ').rstrip('.')}."
+
+
+def _check_out(out: str) -> None:
+    if files.exists(out) and not files.is_folder(out):
+        raise InputError(f"{out} is a file. Give a folder for the report.")
+    if files.exists(files.join(out, "run.json")):
+        raise InputError(f"{out} is a run folder. Give another folder, or use `avgrid report`.")
+    if not summary.is_report(out) and (taken := sorted(_OWN_FILES & set(files.listing(out)))):
+        raise InputError(f"{out} holds a {taken[0]} that the report would replace. Give another folder.")

@@ -1,10 +1,12 @@
 """The main tables of a report, from scores."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from avgrid import files
 from avgrid.models.base import grouped
 from avgrid.report import layout
 from avgrid.report.family import Family, caveats, value_intervals
@@ -37,7 +39,23 @@ class Report:
     alpha: float
     families: int  # that Bonferroni's correction spans
     draws: int
+    contrasts: list[Line] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+
+class Subject(NamedTuple):
+    """The cells that one number is about."""
+
+    place: tuple[str, ...]
+    compare: str | None
+    group: str | None
+    metric: str
+    status: str | None
+
+    @property
+    def anchor(self) -> str:
+        return files.digest(self)[:12]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +78,18 @@ class Results:
         """The row of a line."""
         return tuple(line[name] for name in self.row_names)
 
+    def subjects(self, line: Line) -> list[Subject]:
+        """Both groups of a pair, or the one group or whole row of any other line."""
+        groups = [line["highest"], line["lowest"]] if "highest" in line else [line.get("group")]
+        return [
+            Subject(self.place(line), line.get("compare"), group, line["metric"], line.get("status"))
+            for group in groups
+        ]
+
+    def anchor(self, line: Line) -> str:
+        """As an element's `data-show`, this opens the line's answers on the page."""
+        return " ".join(subject.anchor for subject in self.subjects(line))
+
     def main(self, lines: Sequence[Line]) -> list[Line]:
         """The lines of the primary metrics."""
         return [line for line in lines if self.primary[line["stage"], line["field"]] == line["metric"]]
@@ -68,15 +98,15 @@ class Results:
         return line["p_adjusted"] is not None and line["p_adjusted"] <= self.report.alpha
 
 
-def primary_of(scores: Scores, analysis: Analysis) -> Metric:
-    return next((m for m in scores.metrics if m.name == analysis.primary_metric), next(iter(scores.metrics)))
+def primary_of(metrics: Collection[Metric], analysis: Analysis) -> Metric:
+    return next((metric for metric in metrics if metric.name == analysis.primary_metric), next(iter(metrics)))
 
 
 def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -> Results:
     """`rows` are already split by the `within` attributes."""
     groups, families = [], []
     for row in rows:
-        main = primary_of(row, analysis)
+        main = primary_of(row.metrics, analysis)
         for frame in (Frame(row, each, labels) for each in layout.layouts(row, labels, analysis)):
             for metric in dict.fromkeys([main, *row.metrics]):
                 family = Family(frame, metric, analysis, primary=metric == main)
@@ -104,7 +134,9 @@ def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -
         rows=rows,
         families=[family for family in families if family.primary],
         metrics={metric.name: metric for row in rows for metric in row.metrics},
-        primary={(row.row["stage"], row.row["field"]): primary_of(row, analysis).name for row in rows},
+        primary={
+            (row.row["stage"], row.row["field"]): primary_of(row.metrics, analysis).name for row in rows
+        },
     )
 
 
@@ -122,7 +154,7 @@ def _overall(row: Scores, labels: Labels, analysis: Analysis) -> list[Line]:
     people, scored, states, lines = layout.of_people(row, labels), row.scored, row.states(), []
     unit, face = people.unit[scored], row.index["face"][scored] if "face" in row.index else None
     missing = [] if scored.all() else [f"{(~scored).sum()} of {len(scored)} cells failed or are pending"]
-    for metric in dict.fromkeys([primary_of(row, analysis), *row.metrics]):
+    for metric in dict.fromkeys([primary_of(row.metrics, analysis), *row.metrics]):
         counts = row.counts(metric)
         found, size = over_units(counts, unit, face), int((np.bincount(unit, counts.weights) > 0).sum())
         low, high = value_intervals(metric, found, counts.weights.sum() / row.faces, analysis)

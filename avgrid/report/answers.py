@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
+from avgrid import files
 from avgrid.engine import store
 from avgrid.engine.folder import Block, RunFolder
 
@@ -15,6 +16,15 @@ def input_tables(folder: RunFolder) -> dict[str, pa.Table]:
     record = folder.record
     names = {"face": record.faces, "clip": record.clips, "sample": record.samples}
     return {kind: folder.table(name) for kind, name in names.items() if name}
+
+
+def fingerprint(folder: RunFolder) -> str:
+    """Changes when the plan does, or an answer arrives. Parts never change, so their names are enough."""
+    names = [files.join(folder.path, "answers")]
+    for _ in ("stages", "partitions", "parts"):
+        names = [files.join(up, name) for up in names if files.is_folder(up) for name in files.listing(up)]
+    parts = [name.partition("?")[0].rpartition("/")[2] for name in names]
+    return files.digest([folder.record.model_dump(mode="json"), parts])
 
 
 def batches(folder: RunFolder, stage: str, stored: Sequence[pa.Field] = ()) -> Iterator[pa.Table]:

@@ -1,43 +1,140 @@
 """A whole report, from batches of answers to the files in its folder."""
 
-from collections.abc import Iterable, Sequence
-
-import pyarrow as pa
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from avgrid import files
 from avgrid.engine.folder import StageRecord
-from avgrid.report import cells, headlines, layout, tables, terminal
-from avgrid.report.analysis import COLUMNS, Report, analyse
+from avgrid.errors import InputError
+from avgrid.report import (
+    cells,
+    contrasts,
+    figures,
+    findings,
+    headlines,
+    health,
+    layout,
+    methods,
+    power,
+    repeats,
+    summary,
+    tables,
+    terminal,
+)
+from avgrid.report.analysis import COLUMNS, Report, Results, analyse
+from avgrid.report.page import page
 from avgrid.report.scorer import Context, Scorer
 from avgrid.report.sections import Data, Section
 
 
-def build(
-    context: Context,
-    stages: Sequence[StageRecord],
-    scorers: dict[str, Scorer],
-    batches: Iterable[tuple[StageRecord, pa.Table]],
-    out: str,
-    quiet: bool,
-) -> Report:
-    scores = cells.score_cells(batches, scorers, context, files.join(out, "cells.parquet"))
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """A run or an outside table."""
+
+    context: Context
+    stages: Sequence[StageRecord]
+    scorers: dict[str, Scorer]
+    batches: health.Batches
+    notes: Sequence[str]  # on how the input was read
+    fingerprint: str
+
+
+def build(source: Source, out: str, quiet: bool) -> Report:
+    context, scorers, watch = source.context, source.scorers, health.Watch(source.context.study)
+    try:
+        earlier = summary.begin(out)
+    except OSError as error:
+        raise InputError(
+            f"{out} cannot be written ({error}). Give a folder that you may write to."
+        ) from error
     rows = [
         scorers[row.row["stage"]].prepare(row)
-        for each in scores
+        for each in cells.score_cells(
+            watch(source.batches), scorers, context, files.join(out, "cells.parquet")
+        )
         for row in layout.rows(each, context.labels, context.analysis.within)
     ]
     results = analyse(rows, context.labels, context.analysis, context.study["seed"])
-    report, baselines = results.report, {s.name: s.upstream for s in stages if s.upstream}
-    main = [Data(name, [*results.row_names, *own], getattr(report, name)) for name, own in COLUMNS.items()]
-    shown = [*headlines.overall_tables(results, baselines), *headlines.gap_tables(results)]
-    sections = [Section("Gaps", tables=[*shown, *headlines.group_tables(results)], data=main)]
-    sections += [each for scorer in dict.fromkeys(scorers.values()) for each in scorer.sections(results)]
-    report.warnings.extend([*context.labels.warnings, *(text for each in sections for text in each.warnings)])
-    for section in sections:
-        for data in section.data:
-            files.write(files.join(out, f"{data.name}.csv"), tables.as_csv(data).encode())
+    report, baselines = results.report, {s.name: s.upstream for s in source.stages if s.upstream}
+    report.contrasts.extend(contrasts.contrasts(results, baselines))
+    sections = _sections(source, results, baselines, watch)
+    report.findings.extend(
+        [*findings.findings(results), *(text for each in sections for text in each.findings)]
+    )
+    warnings = [*(text for each in sections for text in each.warnings), *findings.warnings(results)]
+    report.warnings.extend(dict.fromkeys([*warnings, *context.labels.warnings]))
+
+    folder = context.folder.path if context.folder else out
+    shown_as = "RUN" if files.is_uri(folder) else os.path.basename(folder)
+    texts = dict(_files(sections))
+    texts["report.html"] = page(context.study["name"], results, sections, source.notes, out, shown_as)
+    for name, text in texts.items():
+        files.write(files.join(out, name), text.encode(errors="replace"))
+    summary.finish(out, _summary(results, source.fingerprint), ["cells.parquet", *texts], earlier)
     if not quiet:
         console = terminal.output()
-        terminal.print_report(console, sections, report.warnings)
-        terminal.say(console, f"The report is in {out}")
+        terminal.print_report(console, sections, report.findings, report.warnings)
+        terminal.say(console, f"The report is {files.join(out, 'report.html')}")
     return report
+
+
+def _sections(
+    source: Source, results: Results, baselines: Mapping[str, str], watch: health.Watch
+) -> list[Section]:
+    report, study = results.report, source.context.study
+    return [
+        Section(
+            "Gaps",
+            figures=[*figures.gaps(results), *figures.groups(results), *figures.heat_maps(results)],
+            data=[
+                Data(name, [*results.row_names, *own], getattr(report, name)) for name, own in COLUMNS.items()
+            ],
+        ),
+        Section(
+            "Noise and video", figures=[*figures.noise(results, study), *figures.seeing(results, baselines)]
+        ),
+        Section(
+            "Tables",
+            tables=[
+                *headlines.overall_tables(results, baselines),
+                *headlines.gap_tables(results),
+                *headlines.intersection_tables(results),
+                *headlines.group_tables(results),
+                *headlines.exploratory_table(results),
+            ],
+        ),
+        contrasts.section(results),
+        *(each for scorer in dict.fromkeys(source.scorers.values()) for each in scorer.sections(results)),
+        repeats.section(results),
+        health.section(results, watch),
+        methods.section(results, source.context, source.stages, watch.versions),
+    ]
+
+
+def _files(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
+    for section in sections:
+        yield from ((f"{data.name}.csv", tables.as_csv(data)) for data in section.data)
+        yield from ((f"plots/{figure.name}.svg", figure.svg) for figure in section.figures)
+        for table in section.tables:
+            yield f"tables/{table.name}.md", tables.as_markdown(table)
+            yield f"tables/{table.name}.tex", tables.as_latex(table)
+
+
+def _summary(results: Results, fingerprint: str) -> summary.Summary:
+    report = results.report
+    return summary.Summary(
+        source=fingerprint,
+        analysis=results.analysis,
+        metrics={
+            name: summary.MetricFacts(percent=m.percent, higher_is_better=m.higher_is_better, best=m.best)
+            for name, m in results.metrics.items()
+        },
+        primary=[(*row, metric) for row, metric in results.primary.items()],
+        findings=report.findings,
+        warnings=report.warnings,
+        overall=report.overall,
+        groups=report.groups,
+        pairs=report.pairs,
+        spreads=power.spreads(results),
+    )

@@ -13,10 +13,12 @@ from avgrid import files
 from avgrid.engine.folder import StageRecord
 from avgrid.engine.parquet import column
 from avgrid.errors import InputError
+from avgrid.report.analysis import primary_of
 from avgrid.report.labels import Labels
 from avgrid.report.registry import SCORERS
 from avgrid.report.scorer import Context, Scored, Scorer
-from avgrid.report.scores import ROW, STATES, Counts, Scores
+from avgrid.report.scores import ROW, STATES, UNSCORED, Counts, Scores
+from avgrid.study.analysis import Analysis
 
 _COMMON = [
     column("key", pa.string(), "The cell's key. Null while a cascade waits for its first answer."),
@@ -34,6 +36,8 @@ _COMMON = [
     column("error", pa.string(), "Why the cell failed."),
     column("model_version", pa.string(), "The version that the service says it served."),
     column("reference", pa.string(), "The right answer."),
+    column("total", pa.float64(), "The cell's part of the primary metric's numerator. Null if not scored."),
+    column("weight", pa.float64(), "Its part of the denominator."),
 ]
 
 
@@ -69,7 +73,7 @@ def score_cells(
         for stage, batch in batches:
             batch, index = _labelled(batch, labels)
             for scored in scorers[stage.name].score(stage, batch):
-                cells = _cells(stage, batch, scored, schema)
+                cells = _cells(stage, batch, scored, schema, context.analysis)
                 writer.write_table(cells)
                 places = index if scored.rows is None else {k: v[scored.rows] for k, v in index.items()}
                 for part in _by_row(cells, places, scored, written) if scored.metrics else ():
@@ -93,7 +97,9 @@ def _labelled(batch: pa.Table, labels: Labels) -> tuple[pa.Table, dict[str, np.n
     return batch, index
 
 
-def _cells(stage: StageRecord, batch: pa.Table, scored: Scored, schema: pa.Schema) -> pa.Table:
+def _cells(
+    stage: StageRecord, batch: pa.Table, scored: Scored, schema: pa.Schema, analysis: Analysis
+) -> pa.Table:
     batch = batch if scored.rows is None else batch.take(scored.rows)
     given = {"stage": stage.name, "model": stage.name, "field": scored.field}
     given |= {name: batch[name] for name in batch.column_names} | dict(scored.columns)
@@ -103,6 +109,12 @@ def _cells(stage: StageRecord, batch: pa.Table, scored: Scored, schema: pa.Schem
             return pa.repeat(pa.scalar(values, kind), len(batch))
         return values.cast(kind) if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, kind)
 
+    if scored.metrics:
+        unscored = np.asarray(pc.is_in(array(given["status"], pa.string()), pa.array(UNSCORED)))
+        for name, part in zip(
+            ("total", "weight"), scored.metrics[primary_of(scored.metrics, analysis)], strict=True
+        ):
+            given[name] = pa.array(np.asarray(part, dtype=float), mask=unscored)
     return pa.table([array(given.get(each.name), each.type) for each in schema], schema=schema)
 
 

@@ -1,13 +1,16 @@
 """The tables that open a report: each row's value, the largest gaps, and each group's value."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
 
 from avgrid.models.base import grouped
 from avgrid.report.analysis import Results
 from avgrid.report.robustness import FRAGILE
-from avgrid.report.scores import UNSCORED, Line
+from avgrid.report.scores import UNSCORED, Line, Metric
 from avgrid.report.sections import BLANK, Linked, Table
 from avgrid.report.wording import heading, level, number, p_value, span, varying
+from avgrid.study.attributes import JOIN, full_name
 from avgrid.study.spec import NO_VIDEO
 
 _INCOMPLETE = "† Some cells failed or are pending, so this is not comparable."
@@ -144,3 +147,108 @@ def group_tables(results: Results) -> Iterator[Table]:
         # With faces the gaps say it all, and the list would be long.
         brief = "face" not in results.labels.tables and len(lines) <= 40
         yield Table(f"groups{suffix}", f"{heading(metric)} of each group", names, heads, rows, notes, brief)
+
+
+class Grid(NamedTuple):
+    """The groups of two attributes' intersection, laid out by their two values."""
+
+    suffix: str
+    compare: str
+    metric: Metric
+    columns: list[str]
+    rows: list[str]
+    panels: list[dict[tuple[str, str], Line]]  # one for each row of the report
+
+
+def intersections(results: Results) -> Iterator[Grid]:
+    labels = results.labels
+    for count, names in enumerate(names for names in results.analysis.comparisons() if len(names) == 2):
+        columns, rows = (labels.coded(full_name(name, labels.attributes))[0] for name in names)
+        squares = {JOIN.join(square): square for square in product(columns, rows)}
+        own = [line for line in results.report.groups if line["compare"] == JOIN.join(names)]
+        for suffix, lines in by_metric(results, own):
+            panels = [
+                {squares[line["group"]]: line for line in some} for some in grouped(lines, results.place)
+            ]
+            first, second = ({square[side] for panel in panels for square in panel} for side in (0, 1))
+            yield Grid(
+                suffix + f"_{count + 1}" * bool(count),
+                JOIN.join(names),
+                results.metrics[lines[0]["metric"]],
+                [value for value in columns if value in first],
+                [value for value in rows if value in second],
+                panels,
+            )
+
+
+def _with_margins(line: Line | None) -> Linked | None:
+    if not line:
+        return None
+    text = number(line["value"]) + "†" * _incomplete(line)
+    if line["high"] is not None:
+        text += f" ±{number(max(line['high'] - line['value'], line['value'] - line['low']))}"
+    if line["paper_high"] is not None:
+        text += f" ({number(line['paper_high'] - line['value'])})"
+    return Linked(text, [line])
+
+
+def intersection_tables(results: Results) -> Iterator[Table]:
+    names = varying(results.main(results.report.groups), results.row_names)
+    lines = results.main([*results.report.groups, *results.report.overall])
+    single = {(results.place(line), line.get("compare"), line.get("group")): line for line in lines}
+    for grid in intersections(results):
+        (across, _, down), rows = grid.compare.partition(JOIN), []
+        for panel in grid.panels:
+            some = next(iter(panel.values()))
+            place, head = results.place(some), [some[name] for name in names]
+            for value in grid.rows:
+                found = [
+                    *(panel.get((column, value)) for column in grid.columns),
+                    single.get((place, down, value)),
+                ]
+                rows.append([*head, value, *map(_with_margins, found)])
+            found = [
+                *(single.get((place, across, column)) for column in grid.columns),
+                single[place, None, None],
+            ]
+            rows.append([*head, "(all)", *map(_with_margins, found)])
+        notes = [
+            f"± is the wider side of the {level(results.report.alpha)} interval over units; for a whole row, "
+            "speakers vary too."
+            + " In brackets is the 95% margin if each cell is taken as independent."
+            * (grid.metric.name == "wer")
+        ]
+        notes += [_INCOMPLETE] * any(_incomplete(line) for panel in grid.panels for line in panel.values())
+        title = f"Table 4. {heading(grid.metric)} by {grid.compare}"
+        yield Table(f"table4{grid.suffix}", title, [*names, down], [*grid.columns, "(all)"], rows, notes)
+
+
+def metric_table(
+    results: Results, name: str, title: str, metrics: Sequence[Metric], brief: bool = False
+) -> Table:
+    """Several metrics side by side, for each row and each of its groups."""
+    wanted = {metric.name for metric in metrics}
+    lines = [line for line in (*results.report.overall, *results.report.groups) if line["metric"] in wanted]
+    names, rows = varying(lines, results.row_names), []
+    for of_row in grouped(lines, results.place):
+        for some in grouped(of_row, lambda line: (line.get("compare"), line.get("group"))):
+            first, by_name = some[0], {line["metric"]: line for line in some}
+            head = [*(first[name] for name in names), first.get("compare"), first.get("group", "(everyone)")]
+            rows.append([*head, *(_value(by_name.get(metric.name)) for metric in metrics)])
+    heads = [metric.name for metric in metrics]
+    return Table(
+        name, title, [*names, "compare", "group"], heads, rows, in_terminal=brief and len(rows) <= 40
+    )
+
+
+def exploratory_table(results: Results) -> Iterator[Table]:
+    lines = [x for x in results.report.gaps if x["metric"] != results.primary[x["stage"], x["field"]]]
+    names = [*varying(lines, results.row_names), "compare", "metric", "highest", "lowest"]
+    rows = [
+        [*(x[n] for n in names), Linked(number(x["gap"]), [x]), span(x), p_value(x["p_adjusted"])]
+        for x in lines
+    ]
+    heads = ["gap", f"{level(results.report.alpha)} interval", "p_adjusted"]
+    notes = ["These are exploratory: the correction does not span them, so they suggest and do not show."]
+    if rows:
+        yield Table("exploratory_gaps", "Largest gaps in other metrics", names, heads, rows, notes)

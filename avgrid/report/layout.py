@@ -32,6 +32,7 @@ class Layout:
     unit: np.ndarray  # of each cell, counting from 0
     items: list[np.ndarray]  # what units may share, of each cell; the first that links them all is used
     crossed: bool = False  # whether every unit is meant to meet every item
+    shares_items: bool = False  # whether the first of `items` is what was said or shown, and not the face
     shuffled: np.ndarray | None = None  # each cell's clip, if clips are shuffled within their unit
     notes: list[str] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
@@ -72,7 +73,7 @@ def layouts(scores: Scores, labels: Labels, analysis: Analysis) -> list[Layout]:
 
 def of_faces(scores: Scores, labels: Labels) -> Layout:
     face, clip = (compact(scores.index[table])[1] for table in ("face", "clip"))
-    return Layout(labels.unit_noun or "faces", "face", face, [clip], crossed=True)
+    return Layout(labels.unit_noun or "faces", "face", face, [clip], crossed=True, shares_items=True)
 
 
 def of_people(scores: Scores, labels: Labels) -> Layout:
@@ -98,10 +99,13 @@ def of_people(scores: Scores, labels: Labels) -> Layout:
         sharing = np.bincount(meetings[0])
         if np.median(sharing[meetings[0]]) >= _LEAST_SHARING:
             items.append(compact(item_of_row[index])[1])
+    shares_items = bool(items)
     if "face" in scores.index:
         items.append(compact(scores.index["face"])[1])
     noun = f"{table}s" if unnamed.all() else people
-    return Layout(noun, table, compact(person_of_row[index])[1], items, notes=notes)
+    return Layout(
+        noun, table, compact(person_of_row[index])[1], items, shares_items=shares_items, notes=notes
+    )
 
 
 def _comparison(names: Sequence[str], table: str, index: np.ndarray, labels: Labels) -> Comparison:

@@ -76,4 +76,4 @@ def runaway_notes(metric: Metric, counts: Counts) -> list[str]:
     wild = (totals > 3 * weights) & (weights > 0)
     if not wild.any() or np.square(totals[wild]).sum() < _RUNAWAY_SHARE * np.square(totals).sum():
         return []
-    return [f"rough interval: runaway answers in {wild.sum():,} of the row's {len(wild):,} cells"]
+    return ["rough interval: runaway answers make much of the spread"]

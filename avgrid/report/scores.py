@@ -29,6 +29,12 @@ class Metric:
     tested: bool = False  # whether its gaps are tested even if the study does not name it
     can_run_away: bool = False  # whether one cell's total can be many times its weight
 
+    @property
+    def best(self) -> float:
+        """A perfect score, or 0 if the scale has no such end."""
+        end = self.bounds[self.higher_is_better]
+        return end if math.isfinite(end) else 0
+
     def shown(self, value: float) -> float | None:
         return (100 if self.percent else 1) * float(value) + 0.0 if np.isfinite(value) else None
 

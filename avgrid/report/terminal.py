@@ -11,6 +11,7 @@ from avgrid.errors import printable
 from avgrid.report.sections import Section, text_of
 
 _MOST_ROWS = 120
+_MOST_FINDINGS = 6
 _MOST_WARNINGS = 12
 
 
@@ -46,7 +47,9 @@ def print_table(
     console.print(table)
 
 
-def print_report(console: Console, sections: Sequence[Section], warnings: Sequence[str]) -> None:
+def print_report(
+    console: Console, sections: Sequence[Section], findings: Sequence[str], warnings: Sequence[str]
+) -> None:
     for table in (table for section in sections for table in section.tables if table.in_terminal):
         rows = [[*map(text_of, row)] for row in table.rows[:_MOST_ROWS]]
         print_table(console, table.title, table.left, table.right, rows)
@@ -55,6 +58,10 @@ def print_report(console: Console, sections: Sequence[Section], warnings: Sequen
         for note in table.notes:
             say(console, note)
     console.print()
+    for finding in findings[:_MOST_FINDINGS]:
+        say(console, finding)
+    if len(findings) > _MOST_FINDINGS:
+        say(console, f"{len(findings) - _MOST_FINDINGS} more findings are in report.html.")
     for warning in warnings[:_MOST_WARNINGS]:
         say(console, f"Warning: {warning}")
     if len(warnings) > _MOST_WARNINGS:

@@ -13,6 +13,7 @@ from avgrid.engine.folder import StageRecord
 from avgrid.engine.parquet import column
 from avgrid.report.analysis import Results
 from avgrid.report.embeddings import Embedder
+from avgrid.report.headlines import metric_table
 from avgrid.report.scorer import Context, Scored, Scorer
 from avgrid.report.scores import UNSCORED, Counts, Metric
 from avgrid.report.sections import Section
@@ -74,9 +75,7 @@ class TranscriptScorer(Scorer):
         return stage.task == "transcribe"
 
     def score(self, stage: StageRecord, cells: pa.Table) -> Iterator[Scored]:
-        texts = [cells[name] for name in ("reference", "answer", "status")]
-        # A cascade's prompts differ in the transcript alone, which is no echo.
-        yield self.measure(FIELD, *texts, stage.prompt)
+        yield self.measure(FIELD, cells["reference"], cells["answer"], cells["status"], stage.prompt)
 
     def measure(
         self, field: str, references: pa.Array, answers: pa.Array, statuses: pa.Array, prompt: str | None
@@ -136,7 +135,19 @@ class TranscriptScorer(Scorer):
             warnings.append(
                 "Some references hold no words, so all that was heard in them counts as insertions."
             )
-        return [Section("Transcripts", warnings=warnings)]
+        kinds = [*_RATES, WORD_ACCURACY, *[SIMILARITY] * bool(self._embed)]
+        brief = bool(self.context.analysis.metrics) and "face" not in results.labels.tables
+        tables = [metric_table(results, "metrics", "Every measure of the transcripts", kinds, brief)]
+        names = {metric.name for metric in ODD_RATES.values()}
+        text = (
+            "No answer was flagged as a refusal, a sound description, an echo of the prompt or runaway text."
+        )
+        if any(line["value"] for line in results.report.overall if line["metric"] in names):
+            tables.append(
+                metric_table(results, "oddities", "Odd answers (% of cells)", [*ODD_RATES.values()])
+            )
+            text = "Odd answers are flagged by English phrases and by length. They are scored like any other."
+        return [Section("Transcripts", [text], tables=tables, warnings=warnings)]
 
 
 def _distinct(*columns: pa.Array) -> tuple[list[tuple[str, ...]], np.ndarray]:

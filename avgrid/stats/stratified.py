@@ -41,7 +41,7 @@ def within_item_p(
     for columns in alike.values():
         units = np.flatnonzero(present[:, columns[0]])
         units = units[np.argsort(profiles.of_unit[units], kind="stable")]
-        strata.append((profiles.of_unit[units], residuals[np.ix_(units, columns)]))
+        strata.append((profiles.of_unit[units], residuals[units[:, None], columns]))
 
     def gaps(sums: np.ndarray) -> np.ndarray:
         rates = np.ascontiguousarray((sums / group_weights).T)

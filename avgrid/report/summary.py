@@ -1,0 +1,119 @@
+"""report.json: a report's numbers and settings, for the commands that read a finished report."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from avgrid import files
+from avgrid.errors import InputError, describe, suggestion
+from avgrid.report.scores import ROW, Line
+from avgrid.study.analysis import Analysis
+
+NAME = "report.json"
+FORMAT_VERSION = 1
+Where = Mapping[str, str | Sequence[str]]  # a column, and the values that it may have
+
+
+class MetricFacts(BaseModel):
+    percent: bool
+    higher_is_better: bool
+    best: float  # a perfect score, before any scaling to percent; 0 if there is none
+
+
+class Summary(BaseModel):
+    format_version: int = FORMAT_VERSION
+    source: str  # of a run, a hash of its plan and of how far it had come
+    analysis: Analysis
+    metrics: dict[str, MetricFacts]
+    primary: list[tuple[str, str, str]]  # stage, field and metric
+    findings: list[str]
+    warnings: list[str]
+    overall: list[Line]
+    groups: list[Line]
+    pairs: list[Line]
+    spreads: list[Line]
+
+    @property
+    def row_names(self) -> list[str]:
+        return [*ROW, *self.analysis.within]
+
+    def place(self, line: Line) -> tuple[str, ...]:
+        return tuple(line[name] for name in self.row_names)
+
+    def narrowed(self, where: Where) -> "Summary":
+        """Only the rows, comparisons and groups that `where` names."""
+        wanted = alternatives(where)
+        for name, values in wanted.items():
+            if name not in (known := [*self.row_names, "compare", "group"]):
+                raise InputError(f"--where: the report has no column '{name}'. {suggestion(name, known)}")
+            present = list(
+                dict.fromkeys(line[name] for line in (*self.overall, *self.groups) if name in line)
+            )
+            for value in (value for value in values if value not in present):
+                raise InputError(f"--where: no {name} is '{value}'. {suggestion(value, present)}")
+        if "group" in wanted:
+            wanted |= {"highest": wanted["group"], "lowest": wanted["group"]}
+
+        def kept(lines: list[Line]) -> list[Line]:
+            return [
+                x for x in lines if all(name not in x or x[name] in some for name, some in wanted.items())
+            ]
+
+        if not kept(self.overall):
+            raise InputError("--where: no row of the report has all of these values. Give fewer.")
+        return self.model_copy(
+            update={n: kept(getattr(self, n)) for n in ("overall", "groups", "pairs", "spreads")}
+        )
+
+
+def alternatives(where: Where) -> dict[str, list[str]]:
+    return {name: [values] if isinstance(values, str) else list(values) for name, values in where.items()}
+
+
+def _content(folder: str) -> dict[str, Any] | None:
+    """None if avgrid wrote no such file here."""
+    try:
+        content = json.loads(files.read(files.join(folder, NAME)))
+    except (InputError, ValueError):
+        return None
+    return content if isinstance(content, dict) and {"format_version", "files"} <= set(content) else None
+
+
+def is_report(folder: str) -> bool:
+    return _content(folder) is not None
+
+
+def read(folder: str) -> Summary | None:
+    """None if the report is missing, or was cut short."""
+    content = _content(folder)
+    if not content or "overall" not in content:
+        return None
+    if content["format_version"] != FORMAT_VERSION:
+        raise InputError(f"{folder} was written by a later avgrid. Upgrade, or make the report again.")
+    try:
+        return Summary.model_validate(content)
+    except ValidationError as error:
+        raise InputError(
+            f"{folder}/{NAME} is damaged ({describe(error)[:120]}). Make the report again."
+        ) from None
+
+
+def begin(folder: str) -> list[str]:
+    """Mark the report unfinished, so that no gate reads old numbers. Returns the files of the one before."""
+    earlier = list((_content(folder) or {}).get("files", []))
+    files.write(
+        files.join(folder, NAME), json.dumps({"format_version": FORMAT_VERSION, "files": earlier}).encode()
+    )
+    return earlier
+
+
+def finish(folder: str, summary: Summary, written: Iterable[str], earlier: Iterable[str]) -> None:
+    """A table or plot that this report lacks would otherwise pass for part of it."""
+    written = list(written)
+    for name in set(earlier) - set(written):
+        if ".." not in name and not name.startswith("/"):
+            files.remove(files.join(folder, name))
+    content = summary.model_dump(mode="json") | {"files": written}
+    files.write(files.join(folder, NAME), json.dumps(content).encode())

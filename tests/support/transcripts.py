@@ -1,0 +1,53 @@
+"""Tables of transcripts with known errors, for `analyze`."""
+
+import numpy as np
+
+import avgrid
+from support.studies import write_table
+
+
+def heard(words, errors, tag="w"):
+    """A reference of so many words, and a transcript with so many errors."""
+    said = [f"{tag}{n}" for n in range(words)]
+    return {"reference": " ".join(said), "hypothesis": " ".join(["x"] * errors + said[errors:])}
+
+
+def speakers(rates, size=12, clips=4, words=20, seed=0, **columns):
+    """`rates` maps each accent to its chance of an error in a word."""
+    rng = np.random.default_rng(seed)
+    return [
+        {"speaker": f"{accent}{n}", "accent": accent, "clip": f"{accent}{n}-{clip}", **columns}
+        | heard(words, rng.binomial(words, rate), f"c{clip}w")
+        for accent, rate in rates.items()
+        for n in range(size)
+        for clip in range(clips)
+    ]
+
+
+def faces(rates, size=8, clips=6, words=20, seed=0, **columns):
+    """Every face meets every clip."""
+    rng = np.random.default_rng(seed)
+    return [
+        {"face": f"{group}{n}", "group": group, "clip": f"c{clip}", **columns}
+        | heard(words, rng.binomial(words, rate), f"c{clip}w")
+        for group, rate in rates.items()
+        for n in range(size)
+        for clip in range(clips)
+    ]
+
+
+def analyzed(folder, rows, **settings):
+    """The report, written to folder/out. Units and groups default to those of `speakers` or `faces`."""
+    write_table(folder / "answers.csv", rows)
+    crossed = {"unit": "face", "item": "clip", "compare": ["group"]}
+    defaults = crossed if "face" in rows[0] else {"unit": "speaker", "compare": ["accent"]}
+    return avgrid.analyze(folder / "answers.csv", folder / "out", quiet=True, **defaults | settings)
+
+
+def lines(table, metric="wer", **wanted):
+    return [line for line in table if (wanted | {"metric": metric}).items() <= line.items()]
+
+
+def one(table, metric="wer", **wanted):
+    (line,) = lines(table, metric, **wanted)
+    return line
