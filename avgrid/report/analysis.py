@@ -158,7 +158,7 @@ def _overall(row: Scores, labels: Labels, analysis: Analysis) -> list[Line]:
         counts = row.counts(metric)
         found, size = over_units(counts, unit, face), int((np.bincount(unit, counts.weights) > 0).sum())
         low, high = value_intervals(metric, found, counts.weights.sum() / row.faces, analysis)
-        paper = intervals.cell_margin(*counts) if metric.name == "wer" else np.nan
+        paper = intervals.cell_margin(*counts, row.shares) if metric.name == "wer" else np.nan
         ends = {"value": found.value, "low": low, "high": high}
         ends |= {"paper_low": found.value - paper, "paper_high": found.value + paper}
         notes = caveats(

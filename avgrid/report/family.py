@@ -23,7 +23,9 @@ class Family:
         self._paper = np.full(len(frame.groups), np.nan)
         for group in range(len(frame.groups)) if metric.name == "wer" else ():
             cells = frame.cells(group)
-            self._paper[group] = intervals.cell_margin(counts.totals[cells], counts.weights[cells])
+            self._paper[group] = intervals.cell_margin(
+                *(part[cells] for part in (*counts, frame.scores.shares))
+            )
 
     def groups(self) -> list[Line]:
         frame, fit, metric, lines = self.frame, self.fit, self.metric, []

@@ -43,13 +43,14 @@ class Watch:
     def warnings(self) -> Iterator[str]:
         for stage, counts in self.versions.items():
             served, asked = listed(f"{name} ({n:,})" for name, n in counts.most_common()), self._asked[stage]
-            if len(counts) > 1:
+            versions = {_bare(name) for name in counts}
+            if len(versions) > 1:
                 yield f"{stage}: the answers come from mixed model versions: {served}."
-            if isinstance(asked, str) and {_bare(name) for name in counts} != {_bare(asked)}:
+            if isinstance(asked, str) and versions != {_bare(asked)}:
                 yield f"{stage}: the study asked for {asked}, and the service says it served {served}."
         for stage, count in (+self._mute).items():
             yield (
-                f"{stage}: the token limit left {count:,} answers with no text at all, and they are scored as "
+                f"{stage}: the token limit left {count:,} answers with no text at all, which count as "
                 "empty. Raise the limit, or lower the thinking budget."
             )
 

@@ -80,15 +80,16 @@ class Scores:
         return item << 32 | self.index["face"] if "face" in self.index else item << 32
 
     @cached_property
-    def _shares(self) -> np.ndarray | float:
+    def shares(self) -> np.ndarray:
+        """Of the scored cells. The repeats of a cell share one cell's weight."""
         if not self.repeated:
-            return 1.0
+            return np.broadcast_to(1.0, int(self.scored.sum()))
         _, cell, repeats = np.unique(self.stimulus()[self.scored], return_inverse=True, return_counts=True)
         return np.asarray(1 / repeats[cell])
 
     def counts(self, metric: Metric) -> Counts:
-        """Of the scored cells. The repeats of a cell share one cell's weight."""
-        return Counts(*(part[self.scored].astype(float) * self._shares for part in self.metrics[metric]))
+        """Of the scored cells, each by its share."""
+        return Counts(*(part[self.scored] * self.shares for part in self.metrics[metric]))
 
     def take(self, cells: np.ndarray) -> Self:
         return replace(

@@ -43,14 +43,14 @@ def score_gaps(groups: Estimate, trials: np.ndarray, pairs: np.ndarray, alpha: f
     return Interval(gap - np.hypot(below[first], above[second]), gap + np.hypot(above[first], below[second]))
 
 
-def cell_margin(totals: np.ndarray, weights: np.ndarray) -> float:
+def cell_margin(totals: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> float:
     """The first paper's ±: 1.96 standard errors, from the weighted spread of cells taken as independent."""
     used = weights > 0
-    if used.sum() < 2:
+    if (cells := shares[used].sum()) < 1.5:
         return np.nan
     rates = totals[used] / weights[used]
     spread = np.average((rates - totals.sum() / weights.sum()) ** 2, weights=weights[used])
-    return float(_Z95 * np.sqrt(spread / len(rates)))
+    return float(_Z95 * np.sqrt(spread / cells))
 
 
 def both_ways(first: Estimate, second: Estimate) -> Estimate:
