@@ -208,7 +208,7 @@ class Vllm(Pretrained):
             return Transcriber(Engine(options, device), self._generation_config(), self)
         loader = transformers.AutoTokenizer if self._family.plain_template else transformers.AutoProcessor
         prompts = Prompts(self, self._family, self._fetch(loader, trust_remote_code=self.trust_remote_code))
-        return Chat(Engine(options, device, self._adapter_folders()), prompts)
+        return Chat(Engine(options, device, self._adapter_folders(), self._family.repair), prompts)
 
     def _engine_options(self, device: str) -> dict[str, Any]:
         options: dict[str, Any] = {
@@ -216,6 +216,8 @@ class Vllm(Pretrained):
             **dict.fromkeys(("revision", "tokenizer_revision", "code_revision"), self._repository.commit),
             "dtype": self.precision,
             "trust_remote_code": self.trust_remote_code,
+            # Left free to, a model under a schema can write spaces until its token limit.
+            "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
             **self._family.engine,
         }
         if device != "cpu" and self.whole_gpus() > 1:
@@ -228,7 +230,7 @@ class Vllm(Pretrained):
             stills = self.most_frames() if frames and not self._family.video else 0
             options["limit_mm_per_prompt"] = {
                 "audio": int("audio" in inputs),
-                "image": 2 * ("image" in inputs) + stills,
+                "image": max(2 * ("image" in inputs), stills),
                 "video": int(frames and self._family.video),
             }
         if inputs != {"text"}:

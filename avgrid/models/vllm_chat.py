@@ -64,15 +64,11 @@ class Prompts:
         return Call(prompt, sampling, request.json_schema, adapter)
 
     def _images(self, request: Request) -> list[np.ndarray]:
-        images = [image for image in (request.image, request.image2) if image is not None]
         if (frames := request.frames) is None:
-            return images
-        if len(images) == 1 and np.array_equal(images[0], frames[len(frames) // 2]):
-            images = []  # the video's own still
-        if self._family.video:
-            return images
-        count = min(self._settings.most_frames(), len(frames))
-        return [*images, *(frames[(2 * n + 1) * len(frames) // (2 * count)] for n in range(count))]
+            return [image for image in (request.image, request.image2) if image is not None]
+        # Beside frames, `image` is only the middle one of them.
+        count = 0 if self._family.video else min(self._settings.most_frames(), len(frames))
+        return [frames[(2 * n + 1) * len(frames) // (2 * count)] for n in range(count)]
 
     def _conversation(self, text: str, counts: dict[str, int]) -> str:
         # A transcript that spells a control token must not act as one. A zero-width space breaks it up.

@@ -6,7 +6,7 @@ import gc
 import inspect
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ _UNLESS_SET = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_LOGGING_LEVEL": "WARNING",
 }
+_MORE_ROOM = "Raise `max_model_len` in `engine`, or send fewer frames or pixels."
 _FAULTS_IN_A_ROW = 12  # finding one bad cell among 1,024 by halving takes 11
 
 
@@ -42,7 +43,13 @@ class Reply:
 
 
 class Engine:
-    def __init__(self, options: Mapping[str, Any], device: str, adapters: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        device: str,
+        adapters: Mapping[str, str] = {},
+        repair: Callable[[Any], None] | None = None,
+    ) -> None:
         os.environ.update(_UNLESS_SET | dict(os.environ) | _NO_STATISTICS)  # before vLLM reads them
         from vllm import LLM, EngineArgs
         from vllm.lora.request import LoRARequest
@@ -60,7 +67,7 @@ class Engine:
                 "this build of vLLM needs a GPU, and the worker has none. "
                 "Run it on a machine with one, or use `type: transformers` or `type: whisper`."
             )
-        self._options = dict(options)
+        self._options, self._repair = dict(options), repair
         self._adapters = {
             name: LoRARequest(name, number, folder)
             for number, (name, folder) in enumerate(adapters.items(), 1)
@@ -73,6 +80,8 @@ class Engine:
         from vllm import LLM
 
         self._llm = LLM(**self._options)
+        if self._repair:
+            self._llm.apply_model(self._repair)
 
     def close(self) -> None:
         """Give back the engine's memory. The next call builds another."""
@@ -120,7 +129,12 @@ class Engine:
                 tokenization_kwargs={"add_special_tokens": False},  # the template has written them
             )
         except (VLLMClientError, ValueError) as error:  # raised while preparing it, before the engine has it
-            return describe(error)
+            too_long = getattr(error, "parameter", None) == "input_tokens"
+            return (
+                f"the prompt is longer than the model's context. {_MORE_ROOM}"
+                if too_long
+                else describe(error)
+            )
         return None
 
 
@@ -140,9 +154,7 @@ def _reply(output: Any, max_tokens: int) -> Reply:
         return _failed(f"vLLM ended the answer with '{reply.finish_reason}'")
     if reply.finish_reason == "length" and written < max_tokens:
         # Not the model's behaviour: scoring it would charge longer clips and larger pictures with errors.
-        return _failed(
-            f"a prompt of {read} tokens left room for only {written} more. Raise `max_model_len` in `engine`."
-        )
+        return _failed(f"a prompt of {read} tokens left room for only {written} more. {_MORE_ROOM}")
     answer = Answer(
         reply.text.strip(),
         "ok" if reply.finish_reason == "stop" else "truncated",

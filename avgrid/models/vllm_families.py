@@ -1,9 +1,10 @@
 """What each family of models needs from vLLM, beyond what its chat template says."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from avgrid.models import vllm_positions
 from avgrid.models.base import Input
 
 _BOTH: frozenset[Input] = frozenset({"audio", "image"})
@@ -19,13 +20,14 @@ class Family:
     placeholder: str = ""  # what stands for a sound or an image in such a string
     adapters: Mapping[str, str] = field(default_factory=dict)  # a request gets the first that applies
     remote_code: bool = False
+    repair: Callable[[Any], None] | None = None  # applied to the network inside the engine
     engine: Mapping[str, Any] = field(default_factory=dict)
 
 
 WHISPER = Family(frozenset({"audio"}), longest_audio_s=30)
 _BY_MODEL_TYPE = {
     "whisper": WHISPER,
-    "qwen2_5_omni": Family(_BOTH, video=True, cuts_at_window=True),
+    "qwen2_5_omni": Family(_BOTH, video=True, cuts_at_window=True, repair=vllm_positions.repair),
     "qwen3_omni_moe": Family(_BOTH, video=True),
     "gemma3n": Family(_BOTH, longest_audio_s=30),
     # vLLM runs the bare language model unless a request names an adapter. Vision's also serves for speech
