@@ -126,7 +126,7 @@ def best_voted(
 
 def _ranked(pool: dict[Votes, list[tuple[str, str]]], seed: int) -> Iterator[tuple[str, str]]:
     most = max(up for up, _ in pool), max(down for _, down in pool)
-    tiers = defaultdict(list)
+    tiers: dict[Fraction, list[tuple[str, str]]] = defaultdict(list)
     for votes, clips in pool.items():
         tiers[vote_score(votes, most)] += clips
     for score in sorted(tiers, reverse=True):

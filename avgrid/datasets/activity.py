@@ -27,8 +27,8 @@ def read_segments(path: str, track: str) -> dict[str, list[Segment]]:
     records, found = annotations.load(path, "video_name"), defaultdict(list)
     for record in records:
         if video := stem(name_of(annotations.value(record, "video_name"))).casefold():
-            for start, end, label in _labelled(record, TRACKS[track], False):
-                found[video].append((_seconds(start, path, video), _seconds(end, path, video), label))
+            for first, last, label in _labelled(record, TRACKS[track], False):
+                found[video].append((_seconds(first, path, video), _seconds(last, path, video), label))
     if not found:
         raise InputError(
             f"{path} has no objects with video_name, start_time, end_time and {track}. Its keys are: "

@@ -30,7 +30,7 @@ def read(
             "--activity labels parts of videos, so it cannot go with --frames. Give one of them."
         )
     path, folder = _locate(source)
-    records, notes = annotations.load(path, "name"), []
+    records, notes = annotations.load(path, "name"), list[str]()
     first_version = any("files" in record or "label" in record for record in records)
     if first_version and (frames or activity):
         raise InputError(f"{path} is of version 1, which has no frames or activity. Leave the option out.")

@@ -43,7 +43,7 @@ def read(
         return {locale.casefold(), locale.casefold().partition("-")[0]}.intersection(wanted)
 
     def clips(notes: list[str]) -> Iterator[Entry]:
-        locales = {}
+        locales: dict[str, None] = {}
         for table in tables:
             # A release has over a hundred languages, and the others' tables need not be opened.
             if len(tables) > 1 and (locale := _folder_locale(table)):
