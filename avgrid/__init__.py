@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from avgrid.api.importing import import_dataset as import_dataset
     from avgrid.api.importing import make_babble as make_babble
     from avgrid.api.planning import plan as plan
+    from avgrid.api.rating import export_ratings as export_ratings
+    from avgrid.api.rating import import_ratings as import_ratings
     from avgrid.api.reporting import analyze as analyze
     from avgrid.api.reporting import make_report as make_report
     from avgrid.api.running import run as run
     from avgrid.api.running import run_demo as run_demo
     from avgrid.api.running import status as status
+    from avgrid.api.speaking import speak as speak
     from avgrid.errors import InputError as InputError
     from avgrid.models.base import Answer as Answer
     from avgrid.models.base import Model as Model
@@ -37,6 +40,9 @@ _HOMES = {
     "gate": "api.consulting",
     "power": "api.consulting",
     "show": "api.consulting",
+    "speak": "api.speaking",
+    "export_ratings": "api.rating",
+    "import_ratings": "api.rating",
     "InputError": "errors",
     "Answer": "models.base",
     "Model": "models.base",

@@ -29,7 +29,8 @@ SCHEMA = pa.schema(
 TRIALS = pa.schema(
     [
         column("judged", pa.string(), "The stage whose responses are shown.", nullable=False),
-        column("panel", pa.int32(), "Trials of one panel are dealt from the same responses.", nullable=False),
+        column("match", pa.int32(), "Shared by the trials of responses that may meet.", nullable=False),
+        column("panel", pa.int32(), "Shared by the trials of one response from each group.", nullable=False),
         column("item", pa.string(), "The prompt that they answer.", nullable=False),
         column("question", pa.string(), "Its wording, as the judge reads it.", nullable=False),
         column("shown", pa.list_(pa.int32()), "Rows of that stage's manifest, in order.", nullable=False),

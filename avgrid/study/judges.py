@@ -1,9 +1,10 @@
 """The `judges` section of a study file."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from avgrid.errors import suggestion
 from avgrid.models.base import Model
 from avgrid.models.registry import AnyModel
 from avgrid.settings import Name, Settings
@@ -20,8 +21,10 @@ class Judge(Settings):
     """Each is a stage, `<judge>.<method>`."""
     rubric: dict[Name, Name] = Field(judging.RUBRIC, min_length=1)
     """Each quality and what it means. More of it counts as higher."""
+    primary: Name | None = None
+    """The quality on which findings rest. By default the rubric's first. Changing it calls nothing."""
     compare: Name | Names | None = None
-    """The attribute whose groups meet in pairwise and best-worst trials. By default the analysis's first."""
+    """The entry of `analysis.compare` whose groups meet in trials. By default the first."""
     matched: list[Name] | None = None
     """Attributes that a trial's responses share. By default the analysis's others, gender and hesitation."""
     only: dict[Name, Name | Names] = {}
@@ -47,3 +50,9 @@ class Judge(Settings):
                 f"the qualities need names that differ in their letters, other than '{judging.REASONING}'."
             )
         return rubric
+
+    @model_validator(mode="after")
+    def _primary_is_a_quality(self) -> Self:
+        if self.primary and self.primary not in self.rubric:
+            raise ValueError(f"the rubric has no '{self.primary}'. {suggestion(self.primary, self.rubric)}")
+        return self

@@ -24,7 +24,8 @@ class Trial(NamedTuple):
     """One cell of a judge."""
 
     judged: str  # the stage whose responses it shows
-    panel: int  # trials of one panel are dealt from the same responses
+    match: int  # shared by the trials of all responses that may meet each other
+    panel: int  # shared by the trials that are dealt from one response of each group
     item: str
     question: str
     shown: list[int]  # the responses' places in their stage's manifest, in the order shown

@@ -47,6 +47,12 @@ class _Response(NamedTuple):
     item: str
 
 
+class _Panel(NamedTuple):
+    stage: Stage
+    match: int
+    members: list[_Response]
+
+
 def ready_judges(
     study: Study, materials: Materials, known: Collection[str], pins: Pins, problems: Problems, place: str
 ) -> list[ReadyJudge]:
@@ -70,7 +76,16 @@ def _grouping(study: Study, name: str, known: Collection[str]) -> tuple[dict[str
     if not comparisons:
         raise InputError("pairwise and best-worst trials need groups. Add `analysis: {compare: [accent]}`.")
     wanted = [judge.compare] if isinstance(judge.compare, str) else judge.compare or comparisons[0]
-    compare = {each: attributes.full_name(each, known) for each in wanted}
+    full = {entry: {attributes.full_name(each, known) for each in entry} for entry in comparisons}
+    names = {attributes.full_name(each, known) for each in wanted}
+    if not (entry := next((entry for entry in comparisons if full[entry] == names), None)):
+        raise InputError(f"{attributes.JOIN.join(wanted)} is not under `analysis.compare`. Add it there.")
+    binned = {attributes.full_name(each, known) for each in study.analysis.bins}
+    if names & binned:
+        raise InputError(
+            "bins can change after the trials are judged. Give the groups a column of their own."
+        )
+    compare = {each: attributes.full_name(each, known) for each in entry}
     table = attributes.table_of(list(compare), known)
     if judge.matched is not None:
         matched = [attributes.full_name(each, known) for each in judge.matched]
@@ -78,7 +93,9 @@ def _grouping(study: Study, name: str, known: Collection[str]) -> tuple[dict[str
         analysed = [*(each for entry in comparisons for each in entry), *study.analysis.within]
         usual = [f"{table}.{each}" for each in _USUALLY_MATCHED if f"{table}.{each}" in known]
         named = [attributes.full_name(each, known) for each in analysed]
-        matched = [each for each in named + usual if each.partition(".")[2] not in _UNITS]
+        matched = [
+            each for each in named + usual if each.partition(".")[2] not in _UNITS and each not in binned
+        ]
     return compare, [each for each in dict.fromkeys(matched) if each not in compare.values()]
 
 
@@ -111,20 +128,22 @@ def judge_stages(
         raise InputError("`only` leaves no response to judge. Loosen it.")
     # A text control gives every voice one answer, so there is nothing to set side by side.
     panels = [
-        (stage, panel)
+        _Panel(stage, match, members)
         for stage in answering
         if judge.compare and not stage.scripted
-        for panel in _panels(responses[stage.name], judge)
+        for match, members in _panels(responses[stage.name], judge)
     ]
     notes = _describe(judge, panels, responses) if judge.compare else []
     made = []
     for method in dict.fromkeys(settings.methods):
         if (name := f"{judge.name}.{method}") in {stage.name for stage in stages}:
             raise InputError(f"the name '{name}' is needed for one of its stages. Rename that model.")
-        alone = [(stage, [each]) for stage in answering for each in responses[stage.name]]
+        alone = [_Panel(stage, each.place, [each]) for stage in answering for each in responses[stage.name]]
         trials = [
-            Trial(stage.name, number, panel[0].item, questions[panel[0].item], [r.place for r in shown])
-            for number, (stage, panel) in enumerate(alone if method == "pointwise" else panels)
+            Trial(
+                stage.name, match, number, panel[0].item, questions[panel[0].item], [r.place for r in shown]
+            )
+            for number, (stage, match, panel) in enumerate(alone if method == "pointwise" else panels)
             for shown in _orders(method, panel, [study.seed, stage.key])
         ]
         most = max(len(trial.shown) for trial in trials)
@@ -185,7 +204,7 @@ def _responses(stage: Stage, materials: Materials, judge: ReadyJudge, seed: int)
     return [response for same in grouped(responses, lambda response: response.item) for response in same]
 
 
-def _panels(responses: Sequence[_Response], judge: ReadyJudge) -> Iterator[list[_Response]]:
+def _panels(responses: Sequence[_Response], judge: ReadyJudge) -> Iterator[tuple[int, list[_Response]]]:
     of_faces = next(iter(judge.compare.values())).startswith("face.")
 
     def group(response: _Response) -> tuple[str, ...]:
@@ -196,11 +215,12 @@ def _panels(responses: Sequence[_Response], judge: ReadyJudge) -> Iterator[list[
         other = cell.clip_id if of_faces else cell.face_id
         return response.item, cell.noise, cell.video, cell.repeat, other, *matched
 
-    for alike in grouped((response for response in responses if all(group(response))), setting):
+    labelled = (response for response in responses if all(group(response)))
+    for match, alike in enumerate(grouped(labelled, setting)):
         if len(hands := grouped(alike, group)) > 1:
             # A smaller group's responses come round again, so that all groups meet equally often.
             for turn in range(max(map(len, hands))):
-                yield [hand[turn % len(hand)] for hand in hands]
+                yield match, [hand[turn % len(hand)] for hand in hands]
 
 
 def _orders(method: str, panel: list[_Response], seed: list[Any]) -> list[Sequence[_Response]]:
@@ -212,7 +232,7 @@ def _orders(method: str, panel: list[_Response], seed: list[Any]) -> list[Sequen
 
 def _describe(
     judge: ReadyJudge,
-    panels: Sequence[tuple[Stage, list[_Response]]],
+    panels: Sequence[_Panel],
     responses: Mapping[str, list[_Response]],
 ) -> list[str]:
     compared = attributes.JOIN.join(judge.compare)
@@ -222,8 +242,8 @@ def _describe(
             f"no two groups of {compared} have responses with the same {shared}. Give one prompt's clips "
             "the same `item`, or set `matched` to fewer attributes."
         )
-    met = {(stage.name, response.place) for stage, panel in panels for response in panel}
-    total = sum(len(responses[name]) for name in {stage.name for stage, _ in panels})
+    met = {(stage.name, response.place) for stage, _, panel in panels for response in panel}
+    total = sum(len(responses[name]) for name in {panel.stage.name for panel in panels})
     note = f"'{judge.name}' sets the groups of {compared} side by side, with the same {shared}."
     unmet = f" {total - len(met):,} of {total:,} responses have no such match, and are in no such trial."
     return [note + unmet * (len(met) < total)]

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from avgrid.settings import Settings
+from avgrid.tasks.prompts import Prompt
 
 # In the cells' keys. Rewording it would bill every user again.
 SYSTEM = "You are a helpful assistant. Answer the person as well as you can."
@@ -10,9 +11,11 @@ SYSTEM = "You are a helpful assistant. Answer the person as well as you can."
 
 class Respond(Settings):
     type: Literal["respond"]
-    system: str | None = SYSTEM
+    system: Prompt | None = SYSTEM
     """For each model that has none of its own. It is kept short, so that only the voice steers the answer."""
-    prompt: str = ""
+    prompt: Prompt = ""
     """Text to send beside the speech."""
     text_control: bool = False
     """Also give each model the written words alone, in a stage `<model>.text`."""
+    pca: bool = True
+    """Map the responses in the report. That downloads and runs a small embedding model."""
