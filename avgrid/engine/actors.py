@@ -6,6 +6,7 @@ Between actors, a block of the manifest travels as one row, so that Ray neither 
 import dataclasses
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -58,8 +59,13 @@ class Line:
         return self._stopping
 
     def pulse(self) -> bool:
-        self._stopping = self._call("pulse")
+        if self._call("pulse"):
+            self._stopping = True
         return self._stopping
+
+    def stop(self, reason: str, bad_input: bool = False) -> None:
+        self._stopping = True  # the next block may begin before the next pulse
+        self._call("stop", reason, bad_input)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
@@ -82,6 +88,20 @@ class _Notes(logging.Handler):
         self._tally.note(record.getMessage())
 
 
+def _load(make: MakeWorker, job: Job) -> Callable[[pa.Table], pa.Table]:
+    try:
+        return make(job)
+    except Exception as error:
+        torch = sys.modules.get("torch")
+        if job.device == "cpu" or not torch or torch.cuda.is_available():
+            raise
+        trouble = "Ray counts a GPU that PyTorch cannot use. Check the driver, and PyTorch's build."
+        if job.stage.model.gpus or job.stage.model.accelerator_type:
+            raise RuntimeError(f"{trouble} ({describe(error)})") from error
+    job.tally.note(f"a worker is on the CPU: {trouble}")
+    return make(dataclasses.replace(job, device="cpu"))
+
+
 class Actor:
     def __init__(self, cargo: tuple[MakeWorker, Job, Probe], tally: Any, pool: str, last: bool) -> None:
         make, job, probe = cargo
@@ -98,7 +118,7 @@ class Actor:
                 job = dataclasses.replace(
                     job, tally=self._tally, worker=self._name, restart=partial(os._exit, 1)
                 )
-                self._worker = make(job)
+                self._worker = _load(make, job)
             except Exception as error:
                 self._tally.stop(describe(error), isinstance(error, InputError))
                 raise

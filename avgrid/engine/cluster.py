@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from avgrid.engine import halt
+from avgrid.errors import InputError, describe
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -58,18 +59,35 @@ def connect(**local_resources: Any) -> Iterator[None]:
     """Use the caller's Ray if it has one, else the cluster at RAY_ADDRESS, else a private one."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
-    elif os.environ.get("RAY_ADDRESS", "local") not in ("", "local"):
-        with _environment(**_ALWAYS):
-            import ray
-
-            _init()
-            try:
-                yield
-            finally:
-                ray.shutdown()
+    elif (address := os.environ.get("RAY_ADDRESS", "local")) not in ("", "local"):
+        with _joined(address):
+            yield
     else:
         with _private(local_resources):
             yield
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise InputError(
+            f"RAY_ADDRESS is {address}, and a driver must run on the cluster itself. "
+            "Use `ray job submit`, or unset RAY_ADDRESS to run on this machine."
+        )
+    with _environment(**_ALWAYS):
+        import ray
+
+        try:
+            _init()
+        except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            raise InputError(
+                f"The cluster at {address} cannot be joined ({describe(error)[:200]}). "
+                "Check RAY_ADDRESS and Ray's token, or unset RAY_ADDRESS to run on this machine."
+            ) from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
 
 
 @contextmanager

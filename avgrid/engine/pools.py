@@ -104,9 +104,10 @@ def layouts(
             # Lip-sync and a model take about equally long for a block, so they get half each.
             # Equal shares always pack; unequal ones can strand an actor.
             share = min(each, 1)
-            pairs = max(1, int(_room(gpus, share) // (1 + each / share)))
+            room, ratio = _room(gpus, share), round(each / share)
+            pairs = max(1, min(room // (1 + ratio), room - least * ratio))
             lips = on_gpus(1, min(blocks, most if elastic else pairs), share)
-            left = int((_room(gpus, share) - min(pairs, lips.most)) // (each / share))
+            left = (room - min(pairs, lips.most)) // ratio
             first = max(least, min(alone.first, left))
             # One starts first, so that on a busy cluster lip-sync cannot take all that is free.
             yield Layout(replace(alone, first=first, most=most if elastic else first), replace(lips, first=1))
@@ -135,7 +136,9 @@ def _on_cpus(model: Placement, lipsync: bool, nodes: Sequence[Node], blocks: int
     first = min(most, filling) if elastic else most  # an autoscaler adds machines for the rest
     a_node = math.ceil((lipsyncers + first) / len(cores))
     # Some is left over, so that other tasks can still run.
-    cpus, threads = _rounded_down(min(cores) / (a_node + 0.5)), max(1, int(min(cores) // a_node))
+    cpus = _rounded_down(min(cores) / (a_node + 0.5))
+    # Lip-sync uses the same cores as the models: the two seldom take equally long, and one would idle.
+    threads = max(1, int(min(cores) // math.ceil(first / len(cores))))
     return Layout(
         Pool(least, first, most, cpus, 0, None, threads),
         Pool(1, lipsyncers, lipsyncers, cpus, 0, None, threads) if lipsync else None,

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Container, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -55,7 +56,7 @@ class Stored(NamedTuple):
     @classmethod
     def of(cls, key: str, answer: Answer) -> "Stored":
         text = None if answer.status == "failed" else _storable(answer.text)
-        receipt = (getattr(answer, name) for name in cls._fields[5:])
+        receipt = _receipt(answer)
         return cls(
             key, answer.status, text, answer.error and _storable(answer.error), time.time_ns(), *receipt
         )
@@ -70,8 +71,12 @@ class Stored(NamedTuple):
         return not self.settled, self.answered_ns if self.settled else -self.answered_ns, self.answer or ""
 
 
+_receipt = attrgetter(*Stored._fields[5:])
+
+
 def _storable(text: str) -> str:
-    return text.encode(errors="replace").decode()  # a lone surrogate would lose the whole part
+    # A lone surrogate would lose the whole part.
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 class Store:
@@ -111,6 +116,28 @@ class Store:
         for folder in _folders(files.join(self._root, stage_key[:16])):
             if len(files.listing(folder)) > _MOST_PARTS:
                 _merge(folder)
+
+
+class Lookup:
+    """The winning answers to a manifest's keys, kept in Arrow: a tuple for each takes twice as long."""
+
+    def __init__(self, run: str) -> None:
+        self._run, self._partition = run, ""
+
+    def __call__(self, partition: str, keys: pa.ChunkedArray) -> pa.Table:
+        """A row for each key, all null where it has no answer."""
+        if partition != self._partition:
+            parts = _parts(files.join(self._run, "answers", partition))
+            tables = [SCHEMA.empty_table(), *(table for _, table in parts if table is not None)]
+            self._table = pa.concat_tables(tables, promote_options="default").combine_chunks()
+            self._partition, self._rows = partition, self._index()
+            if len(self._rows) < len(self._table):  # some key has several answers
+                self._table = parquet.from_rows(list(Store(self._run).answers(partition).values()), SCHEMA)
+                self._rows = self._index()
+        return self._table.take(pa.array(list(map(self._rows.get, keys.to_pylist())), pa.int64()))
+
+    def _index(self) -> dict[str, int]:
+        return dict(zip(self._table["key"].to_pylist(), range(len(self._table)), strict=True))
 
 
 def _merge(folder: str) -> None:

@@ -53,6 +53,7 @@ class _Worker:
         # Ray leaves an actor one thread, which would idle the other cores of a laptop.
         threads = job.threads or os.cpu_count() or 1
         os.environ["OMP_NUM_THREADS"] = str(threads)
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # the other pool may want the cores
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         self._load()
         if torch := sys.modules.get("torch"):

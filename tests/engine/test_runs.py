@@ -10,7 +10,9 @@ import time
 import pytest
 
 import avgrid
-from fake_models import events
+from avgrid.stimuli import audio, faces
+from fake_models import events, fingerprint
+from support.clusters import NOISE, Trial, free_port
 from support.studies import (
     COMMAND,
     answers,
@@ -21,8 +23,6 @@ from support.studies import (
     toy_study,
     write_sound,
 )
-
-NOISE = {"clean": None, "hiss": {"file": "noise.wav", "snr_db": 5}}
 
 
 def fake(folder, **settings):
@@ -86,6 +86,24 @@ class TestOnOneRay:
             "sound": 8,
         }
 
+    @pytest.mark.parametrize("trouble", ["deadly", pytest.param("breaks_gpu", marks=pytest.mark.cluster)])
+    def test_a_cell_that_kills_its_worker_fails_alone(self, tmp_path, trouble):
+        trial = Trial(tmp_path, 4, 2)
+        killer = fingerprint_of(trial)
+        trial.write(batch_size=4, **{trouble: [killer]})
+        result = avgrid_cli("run", trial.study, "--out", trial.out)
+        assert result.code == 3 and "1 failed in m: this cell killed its worker each time" in result.err
+        assert ("device-side assert" in result.err) == (trouble == "breaks_gpu")
+        assert (trial.done, len(set(trial.asked) - {killer})) == (15, 15)
+        assert len(trial.events("loaded")) <= 5
+
+
+def fingerprint_of(trial):
+    """Of the request for the first face and clip, without noise."""
+    pcm = audio.decode((trial.folder / "c0.wav").read_bytes(), "c0.wav")
+    image = faces.scale(faces.decode((trial.folder / "f0.png").read_bytes(), "f0.png"))
+    return fingerprint(avgrid.Request(audio=audio.to_float(pcm), image=image))
+
 
 def alive(pid):
     try:
@@ -124,6 +142,12 @@ def test_a_killed_driver_loses_no_committed_answer(tmp_path, request):
     avgrid.run(study, tmp_path / "unbroken", quiet=True)
     assert answers(run) == answers(tmp_path / "unbroken")
     assert read_csv(run / "report/pairs.csv") == read_csv(tmp_path / "unbroken/report/pairs.csv")
+
+
+def test_a_dashboards_address_is_not_taken_for_a_clusters(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", f"http://127.0.0.1:{free_port()}")
+    result = avgrid_process("run", toy_study(tmp_path), "--out", tmp_path / "run")
+    assert result.code == 2 and "Use `ray job submit`" in result.err
 
 
 def test_a_finished_study_starts_no_ray_and_loads_no_model(tmp_path, without_ray):

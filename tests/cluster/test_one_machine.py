@@ -1,0 +1,113 @@
+"""Two pools on too little hardware, and a private Ray that contacts nothing."""
+
+import ipaddress
+import os
+import re
+import shutil
+import signal
+
+import pytest
+import torch
+
+import avgrid
+from support import weights
+from support.clusters import Cluster, can_unshare
+from support.studies import COMMAND, answers, read_csv, write_table
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture(scope="module")
+def lipsync(tmp_path_factory):
+    checkpoint = tmp_path_factory.mktemp("weights") / "wav2lip.pth"
+    torch.save({"state_dict": weights.state("keys_wav2lip")}, checkpoint)
+    return {"lipsync": {"type": "wav2lip", "checkpoint": str(checkpoint)}}
+
+
+@pytest.fixture(scope="module")
+def head():
+    with Cluster() as ray:
+        yield ray
+
+
+def animated(trial, lipsync, **model):
+    """The model sees one frame, so Wav2Lip draws only that."""
+    made = trial(2, 5, model=model, video=lipsync, faces="boxed.csv")
+    rows = [face | {"box": "8 8 56 56"} for face in read_csv(made.folder / "faces.csv")]
+    write_table(made.folder / "boxed.csv", rows)
+    return made
+
+
+def test_lip_sync_and_a_model_share_the_gpu_that_is_left(head, trial, lipsync):
+    nodes = {node.id: node for node in (head.add(num_cpus=1, num_gpus=1) for _ in range(2))}
+    trial = animated(trial, lipsync)
+    driver = trial.start_and_hold(head.client, 2)
+    assert "starting 1 worker with 1 GPU each" in driver.output
+    nodes[trial.events("loaded")[0]["node"]].kill()
+    trial.allow(None)
+    output = driver.ends_with(0)
+    assert "m: 20/20 cells" in output and len(trial.asked) == len(set(trial.asked)) == 20
+
+
+@pytest.mark.parametrize(
+    ("whole_gpu", "said"), [(False, "1 worker with 0.5 GPU"), (True, "Lip-sync and the model take turns")]
+)
+def test_lip_sync_and_a_model_do_not_hang_on_one_gpu(head, trial, lipsync, whole_gpu, said):
+    if not head.workers:
+        head.add(num_cpus=1, num_gpus=1)
+    trial = animated(trial, lipsync, whole_gpu=whole_gpu)
+    output = trial.start(head.client).ends_with(0)
+    assert said in output and "m: 20/20 cells" in output
+    assert [event["loaded"] for event in trial.events("loaded")] == ["cuda"]
+    assert torch.cuda.is_available() or "a GPU that PyTorch cannot use" in output
+
+
+@pytest.mark.skipif(not shutil.which("strace") or not shutil.which("ip"), reason="needs strace and iproute2")
+def test_a_local_run_on_two_cores_tries_no_outside_address(trial, lipsync, tmp_path):
+    if not can_unshare("-rn"):
+        pytest.skip("needs a network namespace")
+    trial, trace = animated(trial, lipsync), tmp_path / "trace"
+    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    traced = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-o",
+        trace,
+        "-e",
+        "trace=connect,bind,sendto,sendmsg,sendmmsg",
+    ]
+    # A fresh home and no settings: avgrid must keep Ray quiet by itself.
+    environment = {name: os.environ[name] for name in ("PATH", "PYTHONPATH")} | {"HOME": str(tmp_path)}
+    environment |= {"CUDA_VISIBLE_DEVICES": "", "RAY_OVERRIDE_RESOURCES": '{"CPU": 2, "GPU": 0}'}
+    command = [*isolated, *traced, "-s", "0", *COMMAND, "run", trial.study, "--out", trial.out]
+    assert "m: 20/20 cells" in trial.start(environment, command).ends_with(0)
+
+    calls = re.findall(r'(\w+)\(.*?sin6?_port=htons\((\d+)\).*?"([0-9a-f.:]+)"', trace.read_text())
+    assert sum(call == "connect" for call, _, _ in calls) > 10, "the trace shows too little to judge"
+    for call, port, address in set(calls):
+        found = ipaddress.ip_address(address)
+        assert (getattr(found, "ipv4_mapped", None) or found).is_loopback and port != "53", (
+            call,
+            address,
+            port,
+        )
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_a_signal_commits_what_is_finished(trial, number):
+    trial = trial()
+    driver = trial.start_and_hold(
+        os.environ, 4, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
+    # A terminal signals the whole group, Ray's processes included.
+    (os.killpg if number == signal.SIGINT else os.kill)(driver.process.pid, number)
+    driver.says("finishing the batches in hand")
+    trial.allow(6)
+    driver.until(lambda: len(trial.asked) == 6, "the batch in hand")
+    trial.allow(None)
+    assert "Interrupted. Stored answers are kept" in driver.ends_with(3)
+    assert 6 <= trial.done == len(trial.asked) < trial.cells
+    assert not list(trial.out.glob("claims/*"))
+    assert avgrid.run(trial.study, trial.out, quiet=True).status.complete
+    assert answers(trial.out) == trial.unbroken() and len(trial.asked) == trial.cells

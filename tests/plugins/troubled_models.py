@@ -1,0 +1,51 @@
+"""The `fake` model, with its keys and its answers, but able to pause, crash and run out of memory."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from avgrid import files
+from fake_models import Fake, events, fingerprint
+
+
+class Troubled(Fake):
+    gate: str | None = None  # a file that holds a number: how many answers the log may have for now
+    deadly: list[str] = []  # the fingerprints of requests that kill the process
+    breaks_gpu: list[str] = []  # of those after which every call fails
+    largest_batch: int | None = None
+    whole_gpu: bool = False
+    weights: str | None = None
+    _weights: files.Source | None = None
+    _broken: bool = False
+
+    def identify(self, pins):
+        self._weights = self.weights and files.Source.of(self.weights)
+        return {"type": "fake", "bias": self.bias}
+
+    def whole_gpus(self):
+        return int(self.whole_gpu)
+
+    def load(self, device):
+        if self._weights:
+            with self._weights.on_disk() as path:
+                self._note(weights=Path(path).read_text())
+        ray = sys.modules.get("ray")
+        node = ray.get_runtime_context().get_node_id() if ray and ray.is_initialized() else None
+        self._note(loaded=device, pid=os.getpid(), node=node, flavour=os.environ.get("FLAVOUR"))
+        return self._answer_all
+
+    def _answer_all(self, requests):
+        self._note(batch=len(requests), pid=os.getpid())
+        if self.largest_batch and len(requests) > self.largest_batch:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        while self.gate and len(events(self.log, "answered")) >= int(Path(self.gate).read_text() or 0):
+            time.sleep(0.05)
+        seen = {fingerprint(request) for request in requests}
+        if seen & set(self.deadly):
+            os.kill(os.getpid(), signal.SIGKILL)
+        self._broken = self._broken or bool(seen & set(self.breaks_gpu))
+        if self._broken:
+            raise RuntimeError("CUDA error: device-side assert triggered")
+        return [self._answer(request) for request in requests]
