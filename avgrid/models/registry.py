@@ -20,6 +20,8 @@ BUILT_IN = {
     "vllm": "avgrid.models.vllm:Vllm",
     "gemini": "avgrid.models.gemini:Gemini",
     "openai": "avgrid.models.openai:OpenAI",
+    "omnivinci": "avgrid.models.guests:OmniVinci",
+    "lfm2_audio": "avgrid.models.guests:Lfm2Audio",
     "cascade": "avgrid.models.registry:Cascade",
 }
 
