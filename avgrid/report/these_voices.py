@@ -15,7 +15,7 @@ from avgrid.report.analysis import Results, primary_of
 from avgrid.report.scores import Line, Scores
 from avgrid.report.sections import Data, Section, Table
 from avgrid.report.verdicts import prompt_of
-from avgrid.report.wording import level, number, p_value, span, varying
+from avgrid.report.wording import level, number, p_value, row_name, span, varying
 from avgrid.stats.paired import Paired
 from avgrid.stats.shuffles import draws_for
 
@@ -38,7 +38,7 @@ class _Family:
     """One comparison in one row. Each prompt has one total for each group, and those are shuffled."""
 
     def __init__(self, row: Scores, comparison: layout.Comparison, results: Results) -> None:
-        self._row, self._comparison, self._metric = row, comparison, primary_of(row, results.analysis)
+        self._row, self._comparison, self._metric = row, comparison, primary_of(row.metrics, results.analysis)
         count, group = len(comparison.groups), comparison.group[row.scored]
         prompt = prompt_of(results.labels, row.items)[row.index[row.items]][row.scored]
         met, entry = np.unique((prompt * count + group)[group >= 0], return_inverse=True)
@@ -97,4 +97,12 @@ def sections(rows: Sequence[Scores], results: Results, seed: int) -> Iterator[Se
         f"by Bonferroni across {len(families)}."
     )
     data = Data("these_voices", [*results.row_names, *_COLUMNS, "note"], lines)
-    yield Section("These voices only", [text], tables=tables, data=[data])
+    names = varying(report.overall, results.row_names)
+    found = ([line for line in some if line["p_adjusted"] <= analysis.alpha] for some in by_family)
+    findings = [
+        f"These voices only. {row_name(line, names)}: {results.metrics[line['metric']].title} is higher for "
+        f"the {line['highest']} voices than for the {line['lowest']} ones, by {number(line['gap'])}. "
+        "That says nothing of other speakers."
+        for line in (max(some, key=lambda x: x["gap"]) for some in found if some)
+    ]
+    yield Section("These voices only", [text], tables=tables, data=[data], findings=findings)

@@ -30,7 +30,7 @@ def hesitate(text: str, seed: int, per_100_words: float, fillers: Sequence[str] 
         else:
             added = f"{fillers[int(draw() * len(fillers))]},"
             if place == 0 or words[place - 1][-1] in ".?!":
-                added = added.capitalize()
+                added = f"{added[:-1].capitalize()}..."
             elif words[place - 1][-1].isalnum():
                 spoken[place - 1] += ","
         spoken[place] = f"{added} {words[place]}"

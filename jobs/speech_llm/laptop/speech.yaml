@@ -1,0 +1,3 @@
+prompts: prompts.csv
+voices: voices.csv
+hesitation: null

@@ -1,0 +1,15 @@
+# The spoken prompts: 8 scenarios × 5 wordings × fluent and hesitant × each voice.
+#
+#   avgrid speak jobs/speech_llm/speech.yaml --out jobs/speech_llm/clips
+#
+# voices.csv lists the 24 speakers of the L2-ARCTIC corpus (CC BY-NC 4.0), by first language, in Piper's model
+# of them. That is four voices an accent, one short of `min_units`. The paper cloned two EdAcc speakers for each
+# of six accents with MegaTTS3. To do so, serve your clones behind OpenAI's speech API and list them with the
+# engine `clones`.
+prompts: prompts.csv
+voices: voices.csv
+engines:
+  piper: {type: piper}
+  # clones: {type: openai, model: megatts3, base_url: "http://localhost:8880/v1"}
+hesitation: {per_100_words: 8}
+seed: 0
