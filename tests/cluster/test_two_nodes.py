@@ -1,4 +1,4 @@
-"""Runs on a head and two nodes, each with a pretend GPU. Whatever breaks, the answers are an unbroken run's."""
+"""A head and two nodes with a pretend GPU each. Whatever breaks, the answers are an unbroken run's."""
 
 import os
 import signal

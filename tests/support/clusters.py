@@ -1,4 +1,4 @@
-"""Real Ray nodes on loopback, with pretend GPUs, and runs that a test can hold still while it breaks things."""
+"""Real Ray nodes on loopback, and runs that a test can hold still while it breaks things."""
 
 import json
 import os
