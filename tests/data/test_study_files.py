@@ -165,3 +165,29 @@ def test_a_run_on_untidy_files_reports_what_the_clean_run_does(tmp_path, without
     assert reports[0] == reports[1]
     units = {line["group"]: line["units"] for line in reports[1][0] if line["metric"] == "wer"}
     assert units == {"red": "3", "blue": "3", "béret": "3", "cap": "2"}
+
+
+def test_analyze_reads_an_untidy_table_as_the_clean_one(tmp_path):
+    rows = [
+        ["001", "Métis", "NA", "NA"],
+        ["01", "Métis", "None", "null"],
+        ["1", "Métis", "null", "null"],
+        ["002", "Other", "one two", "one"],
+        ["003", "Other", "None", "None"],
+        ["004", "", "one", "two"],
+    ]
+    (tmp_path / "t.csv").write_text(
+        "\n".join(map(",".join, [["speaker", "origin", "reference", "hypothesis"], *rows])), "utf-8"
+    )
+    rows[2][1], rows[5][1] = "MÉTIS ", "NaN"
+    lines = ["Results", "", "Speaker; Origin;REFERENCE;Hypothesis", *map(";".join, rows), ";;;"]
+    (tmp_path / "t.txt").write_bytes("\r\n".join(lines).encode("cp1252"))
+    reports = []
+    for name in ("csv", "txt"):
+        options = ["--unit", "speaker", "--compare", "origin", "--out", tmp_path / name]
+        result = avgrid_cli("analyze", tmp_path / f"t.{name}", *options)
+        assert result.code == 0, result.err
+        reports.append([line for line in read_csv(tmp_path / name / "groups.csv") if line["metric"] == "wer"])
+    assert reports[0] == reports[1]
+    found = {line["group"]: (line["units"], round(float(line["value"]))) for line in reports[1]}
+    assert found == {"Métis": ("3", 33), "Other": ("2", 33)}
