@@ -83,28 +83,36 @@ class Store:
     def __init__(self, run: str) -> None:
         self._root = files.join(run, "answers")
         # Parts never change, so those of the partition in hand are read only once.
-        self._partition = ""
+        self._partition, self._whole = "", False
         self._parts: set[str] = set()
         self._answers: dict[str, Stored] = {}
 
     def commit(self, partition: str, answers: Iterable[Stored]) -> None:
-        data = parquet.to_bytes([parquet.from_rows(list(answers), SCHEMA)])
+        answers = list(answers)
+        data = parquet.to_bytes([parquet.from_rows(answers, SCHEMA)])
         path = _new_part(files.join(self._root, partition))
         files.patiently(path, lambda: files.write(path, data))
+        if partition == self._partition:
+            self._weigh(answers)
 
     def answers(self, partition: str, *, fresh: bool = True) -> Mapping[str, Stored]:
-        """The winning answer to each key. With `fresh` off, asking twice in a row lists the folder once."""
+        """The winning answer to each key. With `fresh` off, only this object's own commits are added."""
         if partition != self._partition:
             self._partition, self._parts, self._answers = partition, set(), {}
-        elif not fresh:
+        elif not fresh and self._whole:
             return self._answers
+        self._whole = False  # until every part is read
         for name, table in _parts(files.join(self._root, partition), self._parts):
-            for new in _answers(table):
-                old = self._answers.get(new.key)
-                if old is None or new.rank() < old.rank():
-                    self._answers[new.key] = new
+            self._weigh(_answers(table))
             self._parts.add(name)
+        self._whole = True
         return self._answers
+
+    def _weigh(self, answers: Iterable[Stored]) -> None:
+        for new in answers:
+            old = self._answers.get(new.key)
+            if old is None or new.rank() < old.rank():
+                self._answers[new.key] = new
 
     def history(self, stage_key: str) -> Iterator[Stored]:
         """Every answer that a stage has stored, losers too, each once. Spending counts them all."""

@@ -40,6 +40,7 @@ class Briefing(NamedTuple):
     suspects: dict[str, int]  # cells to take one at a time, and how many deaths each has caused so
     causes: dict[str, str]
     largest_batch: int | None
+    again: bool  # a worker has begun this block before
 
 
 class Report(NamedTuple):
@@ -75,6 +76,7 @@ class Tally:
         self._streak = _Streak()
         self._stop: Stop | None = None
         self._notes: list[str] = []
+        self._begun: set[tuple[str, str]] = set()
         self._finished: set[int] = set()
         self._workers: dict[str, _Worker] = {}
         self._working: set[str] = set()
@@ -119,11 +121,13 @@ class Tally:
                     f"whole batches kill workers, so a batch is now at most {self._largest_batch} cells"
                 )
 
-    def begin(self, worker: str) -> Briefing:
+    def begin(self, worker: str, block: str = "") -> Briefing:
         if not self._stop:
             self._working.add(worker)
-        suspects = self._suspects[self._worker(worker).pool]
-        return Briefing(self._watched, suspects, self._causes, self._largest_batch)
+        pool = self._worker(worker).pool
+        again = (pool, block) in self._begun
+        self._begun.add((pool, block))
+        return Briefing(self._watched, self._suspects[pool], self._causes, self._largest_batch, again)
 
     def hold(self, worker: str, keys: Sequence[str], cause: str | None = None) -> None:
         """`cause` is the worker's own word on why it is about to die."""

@@ -66,13 +66,19 @@ class _Worker:
     @contextmanager
     def _working_on(self, cells: Sequence[Cell]) -> Iterator[list[Picture]]:
         """Gives the cells that still need an answer. Identical files are asked once."""
-        self._briefing = self._job.tally.begin(self._job.worker)
-        partition = cells[0].partition if cells else ""
-        stored = self._store.answers(partition) if cells and not self._job.tally.stopping() else {}
+        cells = [cell for cell in cells if cell.key]
+        partition, name = (cells[0].partition, _key(cells[0])) if cells else ("", "")
+        self._briefing = self._job.tally.begin(self._job.worker, name)
         unanswered: dict[str, Cell] = {}
-        for cell in () if self._job.tally.stopping() else cells:
-            if cell.key and not (cell.key in stored and stored[cell.key].settled):
-                unanswered.setdefault(cell.key, cell)
+        failed_before: set[str] = set()
+        if cells and not self._job.tally.stopping():
+            # All of a stage's samples share a partition. To list it for each block would take quadratic time.
+            stored = self._store.answers(partition, fresh=self._briefing.again)
+            for cell in cells:
+                if not ((found := stored.get(key := _key(cell))) and found.settled):
+                    unanswered.setdefault(key, cell)
+                    if found:
+                        failed_before.add(key)
 
         def count(answers: list[Stored]) -> None:
             failures = [
@@ -80,7 +86,7 @@ class _Worker:
                     answer.key,
                     unanswered[answer.key].clip_id or unanswered[answer.key].sample_id or "",
                     error := answer.error or "no reason given",
-                    new=answer.key not in stored,
+                    new=answer.key not in failed_before,
                     killer=error.startswith(_KILLER),
                 )
                 for answer in answers

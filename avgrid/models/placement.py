@@ -18,9 +18,9 @@ class Placement(Settings):
     workers: int | None = Field(None, ge=1)
     """A fixed number of copies of the model. By default they fill the GPUs, or else one a machine."""
     min_workers: int | None = Field(None, ge=1)
-    """The stage waits for this many copies, and keeps them to its end. By default 1."""
+    """The stage starts once the cluster has room for this many copies. By default 1."""
     max_workers: int | None = Field(None, ge=1)
-    """The pool grows to this many copies while there is work, and an autoscaler adds nodes for them."""
+    """The pool grows to this many copies, and an autoscaler adds nodes. By default, one for every GPU."""
     gpus: float | None = Field(None, ge=0)
     """For each copy: 0 for the CPU, a fraction to share a GPU, or a whole number. By default 1, if any."""
     accelerator_type: Name | None = None

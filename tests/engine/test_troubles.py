@@ -4,6 +4,8 @@ import io
 import json
 import pickle
 import re
+import subprocess
+import sys
 
 import pytest
 from rich.console import Console
@@ -94,6 +96,23 @@ def test_a_finished_run_leaves_few_parts(tmp_path, monkeypatch):
     assert sum("/answers/" in path for path in written) > 5
     assert len(list(trial.out.glob("answers/*/*/*"))) == 1
     assert answers(trial.out) == trial.unbroken()
+
+
+def test_blocks_that_share_a_partition_do_not_each_list_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("avgrid.study.grid.BLOCK_FACES", 1)
+    trial, listed, listing = Trial(tmp_path, 30, 1), [], files.listing
+    (tmp_path / "f2.png").write_bytes((tmp_path / "f0.png").read_bytes())
+    monkeypatch.setattr(files, "listing", lambda folder: listed.append(folder) or listing(folder))
+    assert avgrid.run(trial.study, trial.out, quiet=True).status.complete
+    assert sum(bool(re.search(r"/answers/\w+/\w+$", folder)) for folder in listed) < 15
+    assert len(trial.asked) == trial.cells - 2  # a worker still knows its own answers
+
+
+def test_status_needs_no_cluster(tmp_path):
+    trial = Trial(tmp_path, 2, 1)
+    avgrid.run(trial.study, trial.out, quiet=True)
+    program = "import sys, avgrid; assert avgrid.status(sys.argv[1]).done == 4 and 'ray' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program, trial.out], check=True)
 
 
 def test_a_folder_of_a_newer_format_is_refused_untouched(tmp_path):
