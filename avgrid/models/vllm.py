@@ -16,6 +16,7 @@ from avgrid.models.pretrained import Pretrained
 from avgrid.models.vllm_families import WHISPER, Family, family_of
 from avgrid.settings import Precision
 from avgrid.stimuli.video import FPS
+from avgrid.tasks.prompts import Prompt
 
 _WHISPER_TOKENS = 444  # its 448 positions, less the four of its prompt
 _CHAT_ONLY = ("inputs", "system", "temperature", "fps", "max_frames", "processor", "template")
@@ -62,7 +63,7 @@ class Vllm(Pretrained):
     precision: Precision = "bfloat16"
     inputs: list[Literal["audio", "image", "frames"]] | None = None
     """What a chat model gets besides text. By default, whatever it has an encoder for."""
-    system: str | None = None
+    system: Prompt | None = None
     """A system prompt."""
     max_tokens: int = Field(224, ge=1)
     """The longest answer, thinking included."""

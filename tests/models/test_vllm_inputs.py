@@ -1,6 +1,8 @@
 """What `type: vllm` hands to the engine. tests/vllm_engine runs the engine itself."""
 
 import json
+import os
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -214,6 +216,14 @@ def test_only_what_shapes_answers_is_in_the_keys(folder_of):
     assert plain == identity(gpus=2, batch_size=3, engine={"gpu_memory_utilization": 0.5})
     for change in ({"fps": 4}, {"system": "Hi"}, {"temperature": 1}, {"engine": {"quantization": "fp8"}}):
         assert identity(**change) != plain
+
+
+def test_vllm_is_kept_on_loopback_before_it_is_imported(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"VLLM_NO_USAGE_STATS": "0"})
+    monkeypatch.setitem(sys.modules, "vllm", None)
+    with pytest.raises(ImportError):
+        vllm_engine.Engine({}, "cpu")
+    assert (os.environ["VLLM_NO_USAGE_STATS"], os.environ["VLLM_HOST_IP"]) == ("1", "127.0.0.1")
 
 
 def test_without_the_extra_the_error_says_what_to_install(tmp_path, monkeypatch):

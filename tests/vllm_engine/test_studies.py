@@ -38,18 +38,16 @@ def test_a_grid_of_faces_and_clips(omni, outputs, tmp_path, without_ray):
     assert placeholders(outputs) == [[0, 0, 1]] * 4 + [[1, 0, 0]] * 2
 
 
-def test_samples_of_each_kind_are_classified_within_the_schema(omni, outputs, data, tmp_path, without_ray):
+@pytest.mark.parametrize("kind", ["pair with sound", "video"])
+def test_samples_are_classified_within_the_schema(kind, omni, outputs, data, tmp_path, without_ray):
     write_picture(tmp_path / "red.png", 0, "red")
     write_picture(tmp_path / "blue.png", 1, "blue")
     write_sound(tmp_path / "hiss.wav", 0)
-    media = [
-        {"image": "red.png", "image2": "blue.png"},
-        {"audio": "hiss.wav"},
-        {"video": str(data("grid-videos/bbaf2n.mpg"))},
-    ]
-    blank = dict.fromkeys(("image", "image2", "audio", "video"), "")
-    rows = [{"sample_id": n, "a": "x", **blank, **files} for n, files in enumerate(media)]
-    write_table(tmp_path / "samples.csv", rows)
+    media, expected = {
+        "pair with sound": ({"image": "red.png", "image2": "blue.png", "audio": "hiss.wav"}, [1, 2, 0]),
+        "video": ({"video": str(data("grid-videos/bbaf2n.mpg"))}, [0, 0, 1]),
+    }[kind]
+    write_table(tmp_path / "samples.csv", [{"sample_id": "one", "a": "x", **media}])
     task = {
         "type": "classify",
         "constrained": True,
@@ -58,7 +56,8 @@ def test_samples_of_each_kind_are_classified_within_the_schema(omni, outputs, da
     study = write_study(tmp_path, samples="samples.csv", task=task, models={"omni": omni})
     result = avgrid_cli("run", study, "--out", tmp_path / "run")
     assert result.code == 0, result.err
-    answered = cells(tmp_path / "run")
-    assert [cell["status"] for cell in answered] == ["ok"] * 3
-    assert all(json.loads(cell["answer"]) in ({"a": "x"}, {"a": "y"}) for cell in answered)
-    assert placeholders(outputs) == [[0, 0, 1], [0, 2, 0], [1, 0, 0]]
+    (cell,) = cells(tmp_path / "run")
+    assert cell["status"] == "ok" and json.loads(cell["answer"]) in ({"a": "x"}, {"a": "y"})
+    assert placeholders(outputs) == [expected]
+    tokenizer = tiny_chat.qwen2_5_processor().tokenizer
+    assert tokenizer.audio_token_id in outputs[0].prompt_token_ids  # a video's own sound is heard too
