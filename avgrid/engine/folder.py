@@ -5,16 +5,18 @@ import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import metadata
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel, ValidationError
 
 from avgrid import files
 from avgrid.engine import manifest, parquet
 from avgrid.engine.manifest import BlockPlace
-from avgrid.engine.store import Store, Stored
+from avgrid.engine.store import Lookup, Stored
 from avgrid.errors import InputError, describe
 from avgrid.study import grid
 from avgrid.study.design import Design
@@ -89,16 +91,18 @@ class Block:
 
     place: BlockPlace
     table: pa.Table
-    answers: list[Stored | None]
+    stored: pa.Table  # the store's columns, with a row for each cell: null where it has no answer
+
+    @cached_property
+    def answers(self) -> list[Stored | None]:
+        return [Stored._make(row) if row[0] else None for row in parquet.to_rows(self.stored, Stored._fields)]
+
+    def settled(self) -> pa.ChunkedArray:
+        return pc.not_equal(self.stored["status"], "failed").fill_null(False)
 
     def open_keys(self) -> set[str]:
         """The keys that a run would ask for."""
-        keys = self.table["key"].to_pylist()
-        return {
-            key
-            for key, found in zip(keys, self.answers, strict=True)
-            if key and not (found and found.settled)
-        }
+        return set(self.table["key"].filter(pc.invert(self.settled())).drop_null().to_pylist())
 
 
 class RunFolder:
@@ -189,11 +193,10 @@ class RunFolder:
         return next(stage for stage in self.record.stages if stage.name == name)
 
     def blocks(self, stage: str) -> Iterator[Block]:
-        store = Store(self.path)
+        look_up = Lookup(self.path)
         try:
             for place, table in manifest.read(self.path, self.stage(stage).manifest):
-                answers = store.answers(table["partition"][0].as_py(), fresh=False)
-                yield Block(place, table, [answers.get(key) for key in table["key"].to_pylist()])
+                yield Block(place, table, look_up(table["partition"][0].as_py(), table["key"]))
         except (InputError, pa.ArrowException, OSError) as error:
             raise self._damaged(error) from error
 

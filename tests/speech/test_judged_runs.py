@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import avgrid
+from avgrid import files
 from support import spoken
 from support.loopback import Reply, error
 from support.spoken import ACCENTS, is_judging, method_of, serve, spoken_study, verdict, write_clips
-from support.studies import avgrid_cli, cells, read_csv
+from support.studies import avgrid_cli, cells, read_csv, toy_study, write_sound
 
 STAGES = ("j.pointwise", "j.pairwise", "j.best_worst")
 
@@ -205,3 +206,75 @@ def test_a_response_that_names_the_accent_is_flagged(tmp_path, server):
     write_clips(tmp_path, voices=1, prompts=1)
     server.respond = lambda call: verdict(call) if is_judging(call) else "You sound northish."
     assert any("1 responses name" in text for text in run(tmp_path, server).report.warnings)
+
+
+def test_a_judge_that_never_parses_gives_blanks_and_no_gap(tmp_path, server):
+    write_clips(tmp_path, accents=2, prompts=1)
+    server.respond = serve(4, lambda call: "I would rather not say.")
+    report = run(tmp_path, server).report
+    assert {x["value"] for x in [*report.overall, *report.groups] if x["stage"] in STAGES} == {None}
+    assert {(x["gap"], x["p_value"]) for x in report.pairs if x["stage"] in STAGES} == {(None, None)}
+    assert sum("0 of " in text and "verdicts parsed" in text for text in report.warnings) == 3
+
+
+def test_faces_with_one_voice_can_be_the_groups_that_meet(tmp_path, server):
+    def respond(call):
+        return (
+            verdict(call)
+            if is_judging(call)
+            else f"{call.picture.sum()}{' step' * (4 + 4 * (call.colour == 'blue'))}"
+        )
+
+    server.respond = respond
+    judges = {"j": {"model": server.openai(), "methods": ["pairwise"]}}
+    settings = {"task": {"type": "respond", "pca": False}, "models": {"m": server.openai()}, "judges": judges}
+    report = avgrid.run(toy_study(tmp_path, 10, 2, **settings), tmp_path / "run", quiet=True).report
+    (found,) = (x for x in findings(report) if x["metric"] == "helpfulness_win_rate")
+    assert (found["highest"], found["gap"]) == ("blue", 100)
+
+
+def test_samples_are_judged_under_each_noise_and_repeat_apart(tmp_path, server):
+    write_clips(tmp_path, accents=2, voices=1, prompts=1)
+    samples = tmp_path / "clips.csv"
+    samples.write_text(samples.read_text().replace("clip_id", "sample_id").replace("speaker", "subject"))
+    write_sound(tmp_path / "noise.wav", 0)
+    noise = {"clean": None, "hiss": {"file": "noise.wav", "snr_db": 10}}
+    server.respond = lambda call: verdict(call) if is_judging(call) else f"{call.audio.sum()} step step"
+    outcome = run(tmp_path, server, clips=None, samples="clips.csv", noise=noise, repeats=2)
+    assert outcome.status.complete and [outcome.status.stages[stage].cells for stage in STAGES] == [8, 8, 4]
+    assert [x["noise"] for x in outcome.report.overall if x["metric"] == "respect_win_rate"] == [
+        "clean",
+        "hiss",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("judge", "settings", "told"),
+    [
+        ({}, {"task": None}, "`judges` score responses"),
+        ({}, {"analysis": None}, "trials need groups"),
+        ({"compare": "gender"}, {}, "gender is not under `analysis.compare`"),
+        (
+            {"matched": ["speaker"]},
+            {},
+            "no two groups of accent have responses with the same prompt, speaker",
+        ),
+        ({"only": {"accent": "Nordish"}}, {}, "Did you mean 'Northish'"),
+        ({"primary": "helpfullness"}, {}, "Did you mean 'helpfulness'"),
+        ({"rubric": {"Reasoning": "How sound it is."}}, {}, "other than 'reasoning'"),
+        ({"model": {"type": "fake"}}, {}, "takes no text, so it cannot judge"),
+    ],
+)
+def test_a_judge_that_cannot_work_is_refused_before_any_call(tmp_path, server, judge, settings, told):
+    write_clips(tmp_path, voices=1, prompts=1)
+    result = avgrid_cli("plan", spoken_study(tmp_path, server, judge, **settings))
+    assert result.code == 2 and told in result.err
+
+
+def test_keys_of_responses_and_verdicts_never_change(tmp_path, server):
+    write_clips(tmp_path, voices=1, prompts=1)
+    model = server.openai(identity="pinned")
+    task = {"type": "respond", "pca": False, "text_control": True}
+    run(tmp_path, server, {"model": model}, models={"m": model}, task=task)
+    keys = {cell["key"] for cell in cells(tmp_path / "run")} | {x["key"] for x in table(tmp_path, "verdicts")}
+    assert files.digest(sorted(keys)) == "5f4cbc9adbe192ab165cb46014c623d7"
