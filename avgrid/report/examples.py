@@ -15,7 +15,7 @@ from avgrid.tasks import normalisers, wer
 
 Aligned = list[str | tuple[str, str]]  # runs of words heard rightly, and (said, heard) for each error
 
-_MOST_CELLS = 10_000
+_MOST_CELLS = 5_000
 _MOST_A_NUMBER = 60
 _MOST_BYTES = 4 << 20
 _MOST_LETTERS = 600
@@ -42,7 +42,9 @@ def harm(metric: Metric, counts: Counts) -> np.ndarray:
 def examples(results: Results, lines: Iterable[Line], path: str, command: str) -> dict[str, Any]:
     """What the page needs to show the cells of `lines`. `command` starts the one that shows them all."""
     subjects = {subject.anchor: subject for line in lines for subject in results.subjects(line)}
-    each = max(2, min(_MOST_A_NUMBER, _MOST_CELLS // max(1, len(subjects))))
+    # The other metrics' numbers mostly lead to the same cells.
+    main = sum(not s.status and s.metric in results.primary.values() for s in subjects.values())
+    each = max(3, min(_MOST_A_NUMBER, _MOST_CELLS // max(1, main, len(subjects) // 4)))
     chosen = dict(_choose(results, subjects.values(), each))
     wanted = {position for _, *kinds in chosen.values() for some in kinds for position in some}
     cells = dict(_fetch(path, np.array(sorted(wanted), dtype=int), results.analysis.normaliser))

@@ -42,12 +42,25 @@ def _key(results: Results) -> list[str]:
     return ["not significant", f"significant: adjusted p ≤ {results.report.alpha:g}"]
 
 
+def _family(results: Results, line: Line) -> tuple[object, ...]:
+    return results.place(line), line["compare"], line["metric"]
+
+
 def gaps(results: Results) -> Iterator[Figure]:
-    for suffix, lines in by_metric(results, results.report.gaps):
+    shown = []
+    starred = grouped(filter(results.significant, results.report.pairs), lambda line: _family(results, line))
+    widest = {_family(results, some[0]): max(some, key=lambda line: line["gap"]) for some in starred}
+    for line in results.report.gaps:  # a wide gap that is only noise must not hide a narrower one that is not
+        hidden = None if results.significant(line) else widest.get(_family(results, line))
+        shown += [line, hidden] if hidden else [line]
+    for suffix, lines in by_metric(results, shown):
         metric = results.metrics[lines[0]["metric"]]
         points = [_point(results, x, f"{x['compare']}: {x['highest']} − {x['lowest']}", "gap") for x in lines]
-        key = _key(results) + ["with errors capped at the reference's length"] * metric.can_run_away
-        title = f"The largest gap of each comparison, with its {level(results.report.alpha)} interval"
+        key = (
+            _key(results)
+            + ["with errors capped at the reference's length, if different"] * metric.can_run_away
+        )
+        title = f"The largest gaps, each with its {level(results.report.alpha)} interval"
         yield _forest(
             results,
             f"gaps{suffix}",

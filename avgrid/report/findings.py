@@ -33,7 +33,7 @@ def findings(results: Results) -> list[str]:
                 quiet.append(lines)
             else:
                 untested.append(lines[0]["compare"])
-        rest += [f"{where}: {_no_gap(quiet, metric)}"] if quiet else []
+        rest += [f"{where}: {_no_gap(quiet, metric, report.alpha)}"] if quiet else []
         rest += [f"{where}: {listed(untested)} could not be tested, so nothing is known."] if untested else []
     if not report.pairs:
         rest.append("No comparison has two groups, so there are no gaps." + _why_none(results))
@@ -55,14 +55,20 @@ def _gap(line: Line, metric: Metric, alpha: float, others: int) -> str:
     )
 
 
-def _no_gap(comparisons: list[list[Line]], metric: Metric) -> str:
+def _no_gap(comparisons: list[list[Line]], metric: Metric, alpha: float) -> str:
     lines = [line for some in comparisons for line in some]
     highs = [line["high"] for line in lines if line["p_value"] is not None]
-    sentence = f"no gap found in {metric.title} by {listed(line['compare'] for line in lines)}"
+    sentence = f"no gap found in {metric.title} by {' or '.join(some[0]['compare'] for some in comparisons)}"
     if None in highs:
         return f"{sentence}, but how large a gap could be is not estimable."
     among = " among the groups large enough to test" * (len(highs) < len(lines))
-    return f"{sentence}, and gaps above {_amount(max(highs), metric)} are unlikely{among}."
+    sentence += f", and gaps above {_amount(max(highs), metric)} are unlikely{among}."
+    if near := [line for line in lines if line["p_value"] is not None and line["p_value"] <= alpha]:
+        line = min(near, key=lambda line: line["p_value"])
+        sentence += (
+            f" {line['highest']} against {line['lowest']} would be significant if this row stood alone."
+        )
+    return sentence
 
 
 def _fragile(line: Line) -> list[str]:

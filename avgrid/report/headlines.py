@@ -90,7 +90,7 @@ def gap_tables(results: Results) -> Iterator[Table]:
         names = [*varying(lines, results.row_names), "compare", "highest", "lowest"]
         tests = ["p_adjusted", *["p_within_clip"] * any(line["p_within_clip"] is not None for line in lines)]
         checks = {"capped": "gap_capped"} if metric.can_run_away else {}
-        checks["less 1 unit"] = "gap_without_unit"
+        checks["one unit out"] = "gap_without_unit"
         rows = [
             [
                 *(line[name] for name in names),

@@ -141,7 +141,7 @@ def _forest_row(point: Point, x: _Axis, y: float, left: float) -> str:
         parts.append(
             _mark(x(point.value), y, _SHAPES["square" if point.strong else "circle"], colour, point.strong)
         )
-    if point.beside is not None:
+    if point.beside is not None and point.value is not None and abs(x(point.beside) - x(point.value)) > 2:
         parts.append(_mark(x(point.beside), y, _CROSS, INK))
     return "".join([*parts, _text(_WIDTH - 8, y, numbers, text_anchor="end")])
 

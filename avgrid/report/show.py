@@ -109,7 +109,7 @@ def print_cells(console: Console, cells: list[Line]) -> None:
             cell[name] for name in ("model", "noise", "video", "field", "face_id", "clip_id", "sample_id")
         ]
         facts += [*labels, cell["status"] != "ok" and cell["status"], cell.get("oddities")]
-        facts += [f"{cell['errors']} of {cell['words']} words wrong"] if "aligned" in cell else []
+        facts += [f"errors: {cell['errors']} in {cell['words']} words"] if "aligned" in cell else []
         facts += [cell["key"] and f"key {cell['key'][:12]}"]
         console.print(Text(printable(" · ".join(filter(None, facts))), "bold"), soft_wrap=True)
         for name in ("reference", "answer", "error"):
