@@ -55,6 +55,12 @@ def build(source: Source, out: str, quiet: bool) -> Report:
         )
         for row in layout.rows(each, context.labels, context.analysis.within)
     ]
+    known = list(dict.fromkeys(metric.name for row in rows for metric in row.metrics))
+    for name in (context.analysis.primary_metric, *context.analysis.metrics):
+        if name and known and name not in known:
+            raise InputError(
+                f"analysis: no task here has the metric '{name}'. Choose from: {', '.join(known)}."
+            )
     results = analyse(rows, context.labels, context.analysis, context.study["seed"])
     report, baselines = results.report, {s.name: s.upstream for s in source.stages if s.upstream}
     report.contrasts.extend(contrasts.contrasts(results, baselines))
@@ -71,7 +77,12 @@ def build(source: Source, out: str, quiet: bool) -> Report:
     texts["report.html"] = page(context.study["name"], results, sections, source.notes, out, shown_as)
     for name, text in texts.items():
         files.write(files.join(out, name), text.encode(errors="replace"))
-    summary.finish(out, _summary(results, source.fingerprint), ["cells.parquet", *texts], earlier)
+    summary.finish(
+        out,
+        summary.summarise(results, power.spreads(results), source.fingerprint),
+        ["cells.parquet", *texts],
+        earlier,
+    )
     if not quiet:
         console = terminal.output()
         terminal.print_report(console, sections, report.findings, report.warnings)
@@ -119,22 +130,3 @@ def _files(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
         for table in section.tables:
             yield f"tables/{table.name}.md", tables.as_markdown(table)
             yield f"tables/{table.name}.tex", tables.as_latex(table)
-
-
-def _summary(results: Results, fingerprint: str) -> summary.Summary:
-    report = results.report
-    return summary.Summary(
-        source=fingerprint,
-        analysis=results.analysis,
-        metrics={
-            name: summary.MetricFacts(percent=m.percent, higher_is_better=m.higher_is_better, best=m.best)
-            for name, m in results.metrics.items()
-        },
-        primary=[(*row, metric) for row, metric in results.primary.items()],
-        findings=report.findings,
-        warnings=report.warnings,
-        overall=report.overall,
-        groups=report.groups,
-        pairs=report.pairs,
-        spreads=power.spreads(results),
-    )

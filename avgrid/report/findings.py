@@ -99,7 +99,4 @@ def warnings(results: Results) -> Iterator[str]:
     if small := [
         line["compare"] for line in results.main(report.pairs) if "rough interval: fewer" in line["note"]
     ]:
-        yield (
-            f"Some groups by {listed(small)} have fewer than 20 units. Their intervals are rough, and their "
-            "tests raise false alarms more often if a small group is also the more varied one."
-        )
+        yield f"Some groups by {listed(small)} have fewer than 20 units, so their intervals are rough."

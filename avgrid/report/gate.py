@@ -104,6 +104,9 @@ class _Judge:
             yield Check(
                 outcome="inconclusive", row="", subject="gaps", reason="the report compares no groups"
             )
+        yield from (
+            self._unknown(x, x["compare"], "no groups: every label is blank") for x in summary.unlabelled
+        )
         for key, members in groups.items():
             checks = [
                 self._check(

@@ -63,7 +63,7 @@ def _unscored(line: Line) -> int:
     return sum(line[state] for state in UNSCORED)
 
 
-def _uneven(lines: list[Line]) -> bool:
+def is_uneven(lines: list[Line]) -> bool:
     """Whether a chi-squared test finds that some groups lost more of their cells than others."""
     sizes, lost = [line["cells"] + _unscored(line) for line in lines], [*map(_unscored, lines)]
     share = sum(lost) / sum(sizes)
@@ -80,7 +80,7 @@ def section(results: Results, watch: Watch) -> Section:
     if lost:
         warnings.append(f"{lost:,} of {lost + cells:,} cells failed or are pending, and are left out.")
     for lines in grouped(groups, lambda line: (results.place(line), line["compare"])):
-        if _uneven(lines):
+        if is_uneven(lines):
             worst = max(lines, key=lambda line: _unscored(line) / (line["cells"] + _unscored(line)))
             warnings.append(
                 f"{row_name(worst, names)}: cells are missing unevenly by {worst['compare']}, most in "

@@ -50,7 +50,9 @@ def _spreads(family: Family) -> Iterator[Line]:
         variance, freedom = _pooled(fit.gaps if fit.paired else fit.values, own)
         spread = None
         if variance > 0 and fit.paired:
-            spread = power.Spread(variance, None, used.sum() / len(fit.paired.units), freedom // own.sum())
+            spread = power.Spread(
+                variance, None, int(used.sum()) / len(fit.paired.units), freedom // int(own.sum())
+            )
         elif variance > 0:
             item = frame.items[0][first][used] if layout.shares_items else None
             spread = power.split(

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from avgrid import files
 from avgrid.errors import InputError, describe, suggestion
+from avgrid.report.analysis import Results
 from avgrid.report.scores import ROW, Line
 from avgrid.study.analysis import Analysis
 
@@ -34,6 +35,7 @@ class Summary(BaseModel):
     groups: list[Line]
     pairs: list[Line]
     spreads: list[Line]
+    unlabelled: list[Line]  # each row and comparison in which no cell has a label
 
     @property
     def row_names(self) -> list[str]:
@@ -64,8 +66,35 @@ class Summary(BaseModel):
         if not kept(self.overall):
             raise InputError("--where: no row of the report has all of these values. Give fewer.")
         return self.model_copy(
-            update={n: kept(getattr(self, n)) for n in ("overall", "groups", "pairs", "spreads")}
+            update={
+                n: kept(getattr(self, n)) for n in ("overall", "groups", "pairs", "spreads", "unlabelled")
+            }
         )
+
+
+def summarise(results: Results, spreads: list[Line], source: str) -> Summary:
+    report = results.report
+    return Summary(
+        source=source,
+        analysis=results.analysis,
+        metrics={
+            name: MetricFacts(percent=m.percent, higher_is_better=m.higher_is_better, best=m.best)
+            for name, m in results.metrics.items()
+        },
+        primary=[(*row, metric) for row, metric in results.primary.items()],
+        findings=report.findings,
+        warnings=report.warnings,
+        overall=report.overall,
+        groups=report.groups,
+        pairs=report.pairs,
+        spreads=spreads,
+        unlabelled=[
+            family.frame.scores.row | {"compare": comparison.name}
+            for family in results.families
+            for comparison in family.frame.layout.comparisons
+            if not comparison.groups
+        ],
+    )
 
 
 def alternatives(where: Where) -> dict[str, list[str]]:

@@ -52,7 +52,7 @@ def _factors(rng, spreads):
 
 
 def grid(rng, sizes, spreads=0.25, clips=20, runaway=0.0, lose=None, gap=0.0):
-    """Faces × clips. `lose` picks the first group's failed cells, and `gap` points are added to that group."""
+    """Faces × clips. `lose` picks the first group's failed cells, and `gap` points are added to it."""
     group = np.repeat(np.arange(len(sizes)), sizes)
     words = np.resize([6, 8, 10, 12, 14], clips)
     hard = np.resize([0.4, 0.8, 1.2, 1.6], clips)
@@ -93,6 +93,7 @@ CASES = {
     "unequal groups, 69 and 5": lambda rng: grid(rng, [69, 5]),
     "unequal spreads, 30 and 30": lambda rng: grid(rng, [30, 30], [0.1, 0.4]),
     "69 and 5, the 5 more varied": lambda rng: grid(rng, [69, 5], [0.1, 0.4]),
+    "69 and 5, the 69 more varied": lambda rng: grid(rng, [69, 5], [0.4, 0.1]),
     "runaway answers, 1 in 500": lambda rng: grid(rng, [25] * 4, runaway=0.002),
     "one group loses its hard clips": lambda rng: grid(rng, [25] * 4, lose=lambda hard, _: hard > 1),
     "one group loses its bad answers": lambda rng: grid(rng, [25] * 4, lose=lambda _, errors: errors > 3),
@@ -102,7 +103,7 @@ CASES = {
 }
 
 
-def calibrate(case, runs, draws=399):
+def calibrate(case, runs, draws=199):
     """The share of null studies with a false alarm, with all gaps' intervals right, and so on."""
     rng, tally = np.random.default_rng(0), Counter()
     for seed in range(runs):

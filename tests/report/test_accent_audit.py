@@ -1,0 +1,34 @@
+"""The accent audit's own study file, on real recognisers and real speech."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import avgrid
+from support.studies import avgrid_cli, cells
+from support.transcripts import lines, one
+
+JOB = Path(__file__).parents[2] / "jobs/accent_audit.yaml"
+
+
+@pytest.mark.slow
+def test_whisper_tiny_and_base_on_common_voice(tmp_path, data, without_ray):
+    study, run = Path(shutil.copy(JOB, tmp_path)), tmp_path / "run"
+    study.write_text(study.read_text().replace("min_s: 5", "min_s: 1"))  # so that few clips make whole groups
+    chosen = ["--languages", "en", "--accents", "us,indian", "--per-accent", 5, "--per-speaker", 1]
+    table = tmp_path / "data/accent_clips.csv"
+    assert avgrid_cli("import", "common-voice", data("common-voice"), *chosen, "--out", table).code == 0
+    report = avgrid.run(study, run, quiet=True).report
+    models = ["whisper-tiny", "whisper-base", "wav2vec2", "base-filtered", "base-fallback"]
+    assert [line["model"] for line in lines(report.gaps) if line["p_adjusted"]] == models
+    for model in models:
+        assert (
+            0
+            < one(report.overall, "cer", model=model)["value"]
+            < one(report.overall, model=model)["value"]
+            < 60
+        )
+        assert one(report.overall, "semantic_similarity", model=model)["value"] > 0.6
+    assert one(report.contrasts, model="whisper-base", baseline="whisper-tiny", compare=None)["units"] == 10
+    assert len(cells(run)) == 50 and avgrid_cli("gate", run, "--max-gap", 1).code == 4

@@ -1,0 +1,132 @@
+import json
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+import avgrid
+from support.studies import avgrid_cli
+from support.transcripts import analyzed, faces, lines, one, speakers
+
+WORKFLOW = Path(__file__).parents[2] / "docs/examples/accent-gate.yml"
+FAIR = speakers({"a": 0.1, "b": 0.1}, size=20)
+
+
+def gate(folder, *options):
+    return avgrid_cli("gate", folder / "out", *options)
+
+
+def test_only_an_upper_bound_under_the_limit_passes(tmp_path):
+    gap = one(analyzed(tmp_path, speakers({"a": 0.1, "b": 0.3})).gaps)
+    limits = [gap["low"] - 0.01, gap["low"] + 0.01, gap["gap"] + 0.01, gap["high"], gap["high"] + 0.01]
+    assert [gate(tmp_path, "--max-gap", limit).code for limit in limits] == [1, 4, 4, 4, 0]
+    verdict = json.loads(gate(tmp_path, "--max-gap", 1, "--json").out)
+    assert verdict["outcome"] == "fail" and verdict["checks"][0]["subject"] == "accent: b − a"
+
+
+def test_not_significant_is_no_pass(tmp_path):
+    gap = one(analyzed(tmp_path, speakers({"a": 0.2, "b": 0.2}, size=5, clips=1)).gaps)
+    result = gate(tmp_path, "--max-gap", gap["gap"] + 1)
+    assert gap["p_adjusted"] > 0.05 and result.code == 4 and "INCONCLUSIVE" in result.out
+
+
+def test_every_pair_counts_and_not_only_the_widest(tmp_path):
+    rows = speakers({"a": 0.1, "b": 0.16}, size=40) + speakers({"c": 0.13}, size=5, clips=1, seed=1)
+    report = analyzed(tmp_path, rows)
+    widest, farthest = one(report.gaps), max(line["high"] for line in report.pairs)
+    assert widest["high"] < farthest - 1
+    assert gate(tmp_path, "--max-gap", farthest - 0.5).code == 4
+
+
+@pytest.mark.parametrize(
+    ("rows", "reason"),
+    [
+        (FAIR + speakers({"c": 0.1}, size=4), "not tested: fewer than 5 speakers"),
+        (speakers({"a": 0.1}), "only one group"),
+        ([x | {"status": "ok" if n else "failed"} for n, x in enumerate(FAIR)], "incomplete: 1 cells"),
+        (
+            speakers(dict.fromkeys("abc", 0.1), model="x") + [x | {"model": "y"} for x in FAIR],
+            "no cells of c",
+        ),
+        ([x | {"accent": ""} for x in FAIR], "no groups"),
+        (
+            [x | {"model": "xy"[n % 2], "accent": x["accent"] * (n % 2)} for n, x in enumerate(FAIR)],
+            "no groups",
+        ),
+    ],
+)
+def test_what_was_not_tested_is_no_pass(tmp_path, rows, reason):
+    analyzed(tmp_path, rows)
+    result = gate(tmp_path, "--max-gap", 99)
+    assert result.code == 4 and reason in result.out
+
+
+def test_where_narrows_the_gate_to_what_is_named(tmp_path):
+    analyzed(tmp_path, FAIR + speakers({"c": 0.5}, size=2))
+    assert gate(tmp_path, "--max-gap", 6, "--where", "group=a", "--where", "group=b").code == 0
+    assert gate(tmp_path, "--max-gap", 6, "--where", "group=a").code == 4
+
+
+def test_a_ceiling_holds_for_each_group(tmp_path):
+    rows = speakers({"a": 0.1}, size=60) + speakers({"b": 0.1}, size=6)
+    analyzed(tmp_path, rows)
+    assert gate(tmp_path, "--max", "filler_rate=3", "--min", "word_accuracy=80").code == 0
+    assert gate(tmp_path, "--min", "word_accuracy=95").code == 1
+    for row in rows[-24:]:
+        row["hypothesis"] += " uh um"
+    report = analyzed(tmp_path, rows)
+    assert one(report.overall, "filler_rate")["high"] < 3
+    verdict = avgrid.gate(tmp_path / "out", ceilings={"filler_rate": 3})
+    assert [check.subject for check in verdict.checks if check.outcome == "fail"] == ["accent: b"]
+
+
+def test_a_model_that_ignores_the_face_passes_once_there_are_enough_words(tmp_path):
+    for size, code in ((5, 4), (50, 0)):
+        report = analyzed(tmp_path, faces({"a": 0, "b": 0}, size=size, clips=3, words=10))
+        assert (
+            "do not differ" in lines(report.gaps)[0]["note"] and gate(tmp_path, "--max-gap", 1).code == code
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "nothing to check"),
+        (["--max-gap", "nan"], "finite"),
+        (["--max-gap", "two"], "takes a number"),
+        (["--max", "filer_rate=3"], "Did you mean 'filler_rate'?"),
+        (["--max-gap", "cer=3"], "were not tested"),
+        (["--max-gap", 3, "--where", "model=other"], "no model is 'other'"),
+    ],
+)
+def test_a_slip_in_the_command_is_no_pass(tmp_path, options, message):
+    analyzed(tmp_path, speakers({"a": 0.1, "b": 0.1}, size=3))
+    result = gate(tmp_path, *options)
+    assert result.code == 2 and message in result.err
+
+
+def test_a_report_that_was_cut_short_is_no_pass(tmp_path, monkeypatch):
+    analyzed(tmp_path, FAIR)
+    assert gate(tmp_path, "--max-gap", 50).code == 0
+    monkeypatch.setattr("avgrid.report.build.page", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        analyzed(tmp_path, FAIR)
+    assert gate(tmp_path, "--max-gap", 50).code == 2
+
+
+def test_the_example_workflows_gate_is_a_valid_command(tmp_path):
+    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["audit"]["steps"]
+    (words,) = (shlex.split(step["run"]) for step in steps if step.get("run", "").startswith("avgrid gate"))
+    analyzed(tmp_path, speakers({"a": 0.1, "b": 0.1}, size=40, model="whisper-base"))
+    assert gate(tmp_path, *words[3:]).code == 0
+
+
+def test_actionlint_accepts_the_example_workflow():
+    if not (program := shutil.which(os.environ.get("ACTIONLINT", "actionlint"))):
+        pytest.skip("needs actionlint, on the path or named by ACTIONLINT")
+    done = subprocess.run([program, WORKFLOW], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

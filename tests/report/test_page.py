@@ -1,0 +1,143 @@
+"""report.html in a real browser, and text that stays text in every file."""
+
+import csv
+import re
+import shlex
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from markdown_it import MarkdownIt
+
+import avgrid
+from support.studies import avgrid_cli
+from support.transcripts import analyzed, faces
+
+HTML = "</script><img src=x onerror=document.title='run'><!--"
+LATEX = r"\input{x} 50% $a_b^c$ & #1 ~"
+FORMULA = '=HYPERLINK("x")|*a*'
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    rows = faces({HTML: 0.4, LATEX: 0.1, FORMULA: 0.1}, size=10, model=FORMULA)
+    rows = [row | {"side": "lr"[int(row["face"][-1]) % 2]} for row in rows]
+    rows[0] |= {"reference": "The cat sat down.", "hypothesis": f"the bat sat {HTML} {LATEX} {FORMULA}"}
+    analyzed(folder, rows, compare=["group", ["group", "side"]])
+    return folder / "out"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+
+
+def opened(browser, path):
+    page, events = browser.new_page(), []
+    page.on("pageerror", events.append)
+    page.on("console", lambda message: events.append(message.text))
+    page.on("request", lambda request: request.url == path.as_uri() or events.append(request.url))
+    page.set_default_timeout(120_000)
+    page.goto(path.as_uri())
+    return page, events
+
+
+def test_the_page_stands_alone_and_leads_from_a_gap_to_its_transcripts(browser, out, tmp_path):
+    page, events = opened(browser, shutil.copy(out / "report.html", tmp_path / "alone.html"))
+    headings = page.locator("h2").all_inner_texts()
+    assert (headings[0], headings[-1]) == ("Findings", "Methods")
+    assert f"higher for {HTML} than for" in page.locator("#findings").inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    page.locator("#table-table2 button").first.click()
+    worse = page.locator("dialog .side").first
+    assert page.locator("dialog .side").count() == 2 and worse.locator("h3").inner_text() == HTML
+    worst = worse.locator(".cell").first
+    assert worst.locator("del").first.inner_text() == "cat" and HTML in worst.inner_text()
+    command = shlex.split(worse.locator("code").inner_text())
+    assert "the bat sat" in avgrid_cli("show", out, *command[3:]).out
+    page.keyboard.press("Escape")
+
+    page.locator("#plot-heat_map g[data-show]").first.click()
+    assert " × " in page.locator("dialog h3").inner_text()
+    dead = """() => {
+        const known = JSON.parse(document.getElementById("examples").textContent).numbers;
+        const marks = [...document.querySelectorAll("[data-show]")];
+        const anchors = marks.flatMap((e) => e.dataset.show.split(" "));
+        return [anchors.length, anchors.filter((anchor) => !known[anchor]).length];
+    }"""
+    links, broken = page.evaluate(dead)
+    assert links > 100 and not broken
+    assert page.locator("img").count() == 0 and page.title() != "run" and not events
+
+
+def test_text_stays_text_in_csv_markdown_and_svg(out):
+    for path in out.glob("*.csv"):
+        with open(path, newline="", encoding="utf-8") as file:
+            assert not [cell for row in csv.reader(file) for cell in row if cell.startswith("=")]
+    assert f"'{FORMULA[:5]}" in (out / "groups.csv").read_text()
+    html = MarkdownIt("commonmark").enable("table").render((out / "tables/groups.md").read_text())
+    cells = list(ElementTree.fromstring(f"<div>{html}</div>").iter("td"))
+    assert {HTML, LATEX, FORMULA} <= {cell.text for cell in cells} and not any(map(len, cells))
+    for path in out.glob("plots/*.svg"):
+        tags = {element.tag.rpartition("}")[2] for element in ElementTree.parse(path).iter()}
+        assert tags <= {"svg", "title", "rect", "g", "line", "path", "text", "polyline"}
+
+
+def test_text_stays_text_in_latex(out):
+    table = (out / "tables/groups.tex").read_text()
+    assert r"\textbackslash{}input\{x\} 50\% \$a\_b\textasciicircum{}c\$ \& \#1 \textasciitilde{}" in table
+    assert (
+        len({len(re.findall(r"(?<!\\)&", line)) for line in table.splitlines() if line.endswith(r"\\")}) == 1
+    )
+
+
+def test_the_latex_tables_compile(out, tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex, with booktabs")
+    body = "".join(path.read_text() + r"\clearpage" + "\n" for path in out.glob("tables/*.tex"))
+    head = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "all.tex").write_text(f"{head}\n{body}\\end{{document}}")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "all.tex"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-1000:]
+
+
+@pytest.mark.slow
+def test_the_page_of_300_000_cells_is_under_10_mb(browser, tmp_path):
+    rng = np.random.default_rng(0)
+    condition, face, clip = np.unravel_index(np.arange(300_000), (4, 500, 150))
+    said = [" ".join(f"word{n}" for n in rng.integers(0, 5000, 14)) for _ in range(150)]
+    # 60 transcripts a clip, of which the worst, and so the ones that the page keeps, are long.
+    heard = [f"{text[9 * (n % 4) :]} {rng.bytes(n * n // 6).hex(' ', 3)}" for text in said for n in range(60)]
+    table = {
+        "face": face,
+        "clip": clip,
+        "ethnicity": face % 5,
+        "gender": face % 2,
+        "accent": clip % 3,
+        "noise": np.array(["clean", "babble"])[condition % 2],
+        "video": np.array(["lipsync", "still"])[condition // 2],
+        "reference": pa.array(said).take(clip),
+        "hypothesis": pa.array(heard).take(60 * clip + np.minimum(rng.geometric(0.15, len(clip)), 59)),
+    }
+    pq.write_table(pa.table(table), tmp_path / "t.parquet")
+    compare = ["ethnicity", "gender", ["ethnicity", "gender"]]
+    settings = {"unit": "face", "item": "clip", "compare": compare, "within": ["accent"], "quiet": True}
+    report = avgrid.analyze(tmp_path / "t.parquet", tmp_path / "out", **settings)
+    assert sum(line["cells"] for line in report.overall if line["metric"] == "wer") == 300_000
+    assert (tmp_path / "out/report.html").stat().st_size < 10e6
+    page, events = opened(browser, tmp_path / "out/report.html")
+    page.locator("#plot-gaps g[data-show]").last.click()
+    assert page.locator("dialog .cell").count() >= 4 and not events
