@@ -1,0 +1,104 @@
+"""Plan, resume and report at 300,000, 3 million and 10 million cells."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.support import Bench, Figure, apart, peak_gib, studies, timed
+
+_NOISES = 4
+_TRANSCRIPTS = 40  # different answers to each clip
+_NOISE_ALLOWED = 1.1  # a linear step's time per cell still varies from run to run
+
+
+def _plan(study: Path, out: Path) -> tuple[float, float]:
+    """What `avgrid run` does before it asks anything: check every file, and write the manifest."""
+    from avgrid.engine.folder import RunFolder
+    from avgrid.study.design import prepare
+
+    return timed(lambda: RunFolder.create(str(out), prepare(str(study))))[0], peak_gib()
+
+
+def _answer(study: Path, out: Path) -> None:
+    """Store an answer for every cell, a part for each block, as the workers would."""
+    from avgrid.engine import manifest
+    from avgrid.engine.folder import RunFolder
+    from avgrid.engine.store import Store, Stored
+    from avgrid.study.design import prepare
+
+    folder, rng = RunFolder.create(str(out), prepare(str(study))), np.random.default_rng(0)
+    store, heard = Store(str(out)), {}
+    for _, block in manifest.read(str(out), folder.record.stages[0].manifest):
+        clip = int(block["clip_id"][0].as_py()[1:])
+        if clip not in heard:
+            words = np.array(studies.sentence(clip).split())
+            wrong = rng.random((_TRANSCRIPTS, len(words))) < 0.2
+            heard = {clip: np.array([" ".join(row) for row in np.where(wrong, "um", words)], dtype=object)}
+        answers = zip(block["key"].to_pylist(), rng.choice(heard[clip], len(block)), strict=True)
+        now = time.time_ns()
+        store.commit(block["partition"][0].as_py(), [Stored(k, "ok", text, None, now) for k, text in answers])
+
+
+def _resume(study: Path, out: Path, cells: int) -> tuple[float, float, float]:
+    """`avgrid run` on a finished folder: the seconds before its report, and those of the report."""
+    from avgrid.api import running
+    from avgrid.engine import cluster
+
+    make_report, report_s = running.make_report, []
+
+    def timed_report(*arguments: object, **options: object) -> object:
+        seconds, report = timed(lambda: make_report(*arguments, **options))
+        report_s.append(seconds)
+        return report
+
+    stale = RuntimeError(f"{out} lacks answers. Delete it, and run the benchmark again.")
+    with (
+        mock.patch.object(running, "make_report", timed_report),
+        mock.patch.object(cluster, "connect") as ray,
+    ):
+        ray.side_effect = stale
+        seconds, outcome = timed(lambda: running.run(study, out, quiet=True))
+    assert outcome.status.done == cells and any(pair["p_value"] for pair in outcome.report.pairs)
+    return seconds - report_s[0], report_s[0], peak_gib()
+
+
+def run(bench: Bench) -> Iterator[Figure]:
+    studies.add_plugins()
+    before: tuple[int, dict[str, float]] | None = None
+    for grid in bench.size("grids", "500x150,1500x500,2500x1000", "25x2,25x6").split(","):
+        faces, clips = map(int, grid.split("x"))
+        cells, finished, fresh = faces * clips * _NOISES, bench.folder / grid, bench.folder / "fresh"
+        study = studies.write_study(
+            bench.folder / "study",
+            faces,
+            clips,
+            seconds=1,
+            noise=studies.noises(_NOISES),
+            models={"idle": {"type": "idle"}},
+            analysis={"compare": ["ethnicity", "gender", ["ethnicity", "gender"]], "within": ["accent"]},
+        )
+        if not finished.exists():
+            apart(_answer, study, fresh)
+            fresh.rename(finished)
+        if bench.size("prepare_only", 0, 0):
+            continue
+        plan_s, plan_gib = apart(_plan, study, fresh)
+        shutil.rmtree(fresh)
+        resume_s, report_s, run_gib = apart(_resume, study, finished, cells)
+        steps = {"plan": plan_s, "resume": resume_s, "report": report_s}
+        for step, seconds in steps.items():
+            yield Figure(
+                f"{step}, {cells:,} cells",
+                seconds / cells * 1e6,
+                "µs a cell",
+                beside=before and f"{before[0]:,} cells",
+                baseline=before and before[1][step] / before[0] * 1e6,
+                at_most=before and _NOISE_ALLOWED,
+                note=f"{seconds:.1f} s",
+            )
+        yield Figure(f"driver's peak memory, {cells:,} cells", max(plan_gib, run_gib), "GiB", at_most=4)
+        before = cells, steps
