@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from avgrid.nets.wav2lip import Window
     from avgrid.stimuli.camera import Camera
 
-_CACHED_FACES = 1024  # 0.3 GB of photographs, and 1.2 GB of Wav2Lip's features
+_CACHED_PHOTOGRAPHS = 4096  # 1 GB. Every clip meets every face, and a large JPEG takes 50 ms to read
+_CACHED_FACES = 1024  # 1.2 GB of Wav2Lip's features
 
 
 class Motion(NamedTuple):
@@ -44,7 +45,7 @@ class Media:
     def __init__(self, materials: Materials) -> None:
         self.materials = materials
         self.pcm = lru_cache(maxsize=len(materials.noises) + 2)(self._pcm)
-        self.photograph = lru_cache(maxsize=_CACHED_FACES)(self._photograph)
+        self.photograph = lru_cache(maxsize=_CACHED_PHOTOGRAPHS)(self._photograph)
 
     def _pcm(self, source: files.Source) -> np.ndarray:
         return audio.decode(source.read(), source.path)
@@ -125,33 +126,38 @@ class Renderer:
     def __init__(self, stage: Stage, media: Media) -> None:
         self._stage, self._media = stage, media
         self._sound = lru_cache(maxsize=len(media.materials.noises))(self._make_sound)
-        self._still_crop = lru_cache(maxsize=_CACHED_FACES)(self._crop_still)
+        self._hears, self._moves = stage.hears, bool(stage.inputs & MOVING)
+        self._still_crop = lru_cache(maxsize=_CACHED_PHOTOGRAPHS)(self._crop_still)
+        self._picture_key = cache(partial(grid.picture_key, media.materials, stage))
 
     def requests(self, cells: Sequence[Cell], motion: Motion | None) -> list[Request]:
         """The requests for cells that differ only in their noise and repeat."""
+        schema = self._stage.json_schema
         if cells[0].sample_id is not None:
             media = sample_requests(self._stage, self._media.materials, self._media.pcm, cells)
-        else:
-            media = self._of_clip(cells, motion)
-        return [
-            dataclasses.replace(
-                request, text=cell.prompt, repeat=cell.repeat, json_schema=self._stage.json_schema
-            )
-            for cell, request in zip(cells, media, strict=True)
-        ]
-
-    def _of_clip(self, cells: Sequence[Cell], motion: Motion | None) -> list[Request]:
-        picture = self._picture(cells[0], motion)
-        requests = []
+            return [
+                dataclasses.replace(request, text=cell.prompt, repeat=cell.repeat, json_schema=schema)
+                for cell, request in zip(cells, media, strict=True)
+            ]
+        picture, requests = self._picture(cells[0], motion), []
+        silent_film = picture.get("video")
         for cell in cells:
-            request = picture
-            if self._stage.hears and cell.clip_id is not None:
-                key, samples, track = self._sound(cell.clip_id, cell.noise, picture.video is not None)
-                # A model of video files gets plain audio in the cells that have no video.
-                plain = samples if "audio" in self._stage.inputs or picture.video is None else None
-                joined = picture.video and track and video.mux(picture.video, track)
-                request = dataclasses.replace(request, audio_key=key, audio=plain, video=joined)
-            requests.append(request)
+            parts, key, samples = picture, None, None
+            if self._hears and cell.clip_id is not None:
+                key, samples, track = self._sound(cell.clip_id, cell.noise, silent_film is not None)
+                if silent_film and track:  # without video, a model of video files gets plain audio
+                    parts = picture | {"video": video.mux(silent_film, track)}
+                    samples = samples if "audio" in self._stage.inputs else None
+            requests.append(
+                Request(
+                    text=cell.prompt,
+                    repeat=cell.repeat,
+                    json_schema=schema,
+                    audio=samples,
+                    audio_key=key,
+                    **parts,
+                )
+            )
         return requests
 
     def _make_sound(
@@ -164,20 +170,22 @@ class Renderer:
     def _crop_still(self, face_id: str) -> np.ndarray:
         return mouth.crops([self._media.photograph(face_id)], _geometry(self._media, face_id)[1])
 
-    def _picture(self, cell: Cell, motion: Motion | None) -> Request:
+    def _picture(self, cell: Cell, motion: Motion | None) -> dict[str, Any]:
+        """The fields of a request that do not depend on its sound."""
         if cell.face_id is None or cell.clip_id is None:
-            return Request()
-        materials = self._media.materials
-        key = grid.picture_key(materials, self._stage, cell.face_id, cell.video)
-        if motion or self._stage.inputs & MOVING:  # a video follows its clip, if only in length
-            key = files.digest([key, materials.clips[cell.clip_id].audio.sha256])
+            return {}
+        key = self._picture_key(cell.face_id, cell.video)
+        if motion or self._moves:  # a video follows its clip, if only in length
+            key = files.digest([key, self._media.materials.clips[cell.clip_id].audio.sha256])
         parts = self._moving(cell.face_id, motion) if motion else self._still(cell.face_id, cell.clip_id)
-        return Request(
-            picture_key=key, **{kind: part for kind, part in parts.items() if kind in self._stage.inputs}
-        )
+        return {kind: part for kind, part in parts.items() if kind in self._stage.inputs} | {
+            "picture_key": key
+        }
 
     def _still(self, face_id: str, clip_id: str) -> dict[str, Any]:
         image = self._media.photograph(face_id)
+        if not self._moves:
+            return {"image": image}
         count = video.frame_count(self._media.materials.clips[clip_id].samples)
         parts: dict[str, Any] = {"image": image, "frames": np.broadcast_to(image, (count, *image.shape))}
         if "mouth" in self._stage.inputs:

@@ -15,9 +15,7 @@ RATE_HZ = 16_000
 # Where YuNet finds a typical face of the London set, in its 256 × 256 photograph.
 BOX = (85, 71, 167, 193)
 LANDMARKS = ((106.7, 114.8), (145.1, 114.6), (126.8, 135.9), (111.9, 151.3), (145.1, 152.4))
-_WORDS = (
-    "the of and to in is was that for on with as by at from this have not are but they his one all".split()
-)
+_WORDS = ("the", "of", "and", "to", "in", "is", "was", "that", "for", "on", "with", "as", "by", "at", "from")
 
 
 def add_plugins() -> None:
