@@ -15,9 +15,9 @@ from avgrid.nets.flamingo import Memory, Seats, Step, WhisperFlamingo
 END = 50257
 FIRST_TIMESTAMP = 50364
 _START, _TRANSCRIBE, _NO_TIMESTAMPS = 50258, 50359, 50363
-_NEVER_FIRST = (220, END)  # a space, or nothing at all
+NEVER_FIRST = (220, END)  # a space, or nothing at all
 # Whisper's symbols that are not speech, and its control tokens.
-_NEVER = (
+NEVER = (
     1, 2, 7, 8, 9, 10, 14, 25, 26, 27, 28, 29, 31, 58, 59, 60, 61, 62, 63, 90, 91, 92, 93, 359, 503, 522,
     542, 873, 893, 902, 918, 922, 931, 1350, 1853, 1982, 2460, 2627, 3246, 3253, 3268, 3536, 3846, 3961,
     4183, 4667, 6585, 6647, 7273, 9061, 9383, 10428, 10929, 11938, 12033, 12331, 12562, 13793, 14157,
@@ -54,7 +54,7 @@ class _Rows:
     ) -> None:
         self._decoder, self._audio, self._video, self._pairs = net.decoder, audio, video, pairs
         self._device, self._graphs = audio[0][0].device, tuning.wanted("graphs")
-        self._never = self._tensor(_NEVER)
+        self._never = self._tensor(NEVER)
         self._videos = list(range(len(video[0][0]))) if video else []  # those still in the memory
         prompt = self._tensor([_START, language, _TRANSCRIBE, _NO_TIMESTAMPS])
         self._length = len(prompt)
@@ -71,7 +71,7 @@ class _Rows:
         if len(self._live) < len(logits):
             logits = logits[self._tensor(self._live)]
         if first:
-            logits[:, _NEVER_FIRST] = -torch.inf
+            logits[:, NEVER_FIRST] = -torch.inf
         return logits.log_softmax(dim=-1)
 
     def _logits(self) -> Tensor:

@@ -64,8 +64,8 @@ def slow_search(net, audio, video, width, limit):
 
 
 def test_suppressed_tokens_are_the_originals():
-    assert list(decoding._NEVER) == TOKENS["suppress_always"]
-    assert list(decoding._NEVER_FIRST) == TOKENS["suppress_first_step"]
+    assert list(decoding.NEVER) == TOKENS["suppress_always"]
+    assert list(decoding.NEVER_FIRST) == TOKENS["suppress_first_step"]
 
 
 @pytest.mark.parametrize("case", weights.golden_json("whisper_flamingo_tiny_decode"))
