@@ -179,7 +179,8 @@ def run(bench: Bench) -> Iterator[Figure]:
                 beside=f"{len(expected)} cells, one by one",
                 baseline=baseline,
                 at_least=100 if gpu else 2,
-                note=f"{note}. {same} of {len(expected)} answers equal the baseline's",
+                note=f"{note}. {same} of {len(expected)} answers equal the baseline's; "
+                f"{len(set(found.answers.values())):,} of all are distinct",
             )
             if gpu:
                 yield Figure(f"{work}, against 300,000 cells in 15 minutes", rate, "cells/s", at_least=330)

@@ -53,5 +53,5 @@ def run(bench: Bench) -> Iterator[Figure]:
             f"{precision} on {device}: largest move of a logit",
             ((found - plain_logits).abs().max() / plain_logits.std()).item(),
             "standard deviations",
-            note=f"Flamingo {size}, seeded weights; the best token is kept at {kept} of {tokens.numel()} places",
+            note=f"Flamingo {size}, seeded; the best token stays at {kept} of {tokens.numel()} places",
         )

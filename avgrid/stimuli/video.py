@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from fractions import Fraction
 
 import numpy as np
 
@@ -17,8 +18,9 @@ def frame_count(samples: int) -> int:
 
 
 def encode_picture(frames: Iterable[np.ndarray]) -> bytes:
-    """An MP4 without sound, from RGB frames of even width and height."""
+    """An MP4 without sound, from RGB frames of even width and height. One array twice is one picture twice."""
     import av
+    from av.video.reformatter import VideoReformatter
 
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
@@ -27,11 +29,14 @@ def encode_picture(frames: Iterable[np.ndarray]) -> bytes:
             "libx264", rate=FPS, options={"crf": "18", "preset": "veryfast", "threads": "1"}
         )
         stream.pix_fmt = "yuv420p"
+        converter, last = VideoReformatter(), None
         for index, frame in enumerate(frames):
             if index == 0:
                 stream.height, stream.width = frame.shape[:2]
-            picture = av.VideoFrame.from_ndarray(frame, format="rgb24")
-            picture.pts = index
+            if frame is not last:  # a still is converted once
+                rgb = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(frame), format="rgb24")
+                picture, last = converter.reformat(rgb, format="yuv420p", threads=1), frame
+            picture.pts, picture.time_base = index, Fraction(1, FPS)
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
     return file.getvalue()

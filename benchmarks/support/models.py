@@ -34,6 +34,8 @@ class PacedFlamingo(Flamingo):
         return RUNAWAY_TOKENS if draw < self.runaway_share else self.max_tokens
 
     def load(self, device: str) -> Answerer:
+        import torch  # noqa: F401  # no worker can begin before this
+
         start = time.time()
         answerer = super().load(device)
         with Path(self.clock).open("a") as file:

@@ -17,7 +17,7 @@ def device() -> str:
 
 
 def _seeded(name: str, like: Tensor, generator: torch.Generator) -> Tensor:
-    """Scaled so that activations stay near 1 and the gates are open. Zeros would be faster than real weights."""
+    """Activations stay near 1 and the gates are open. Zeros would run faster than real weights."""
     if not like.is_floating_point():
         return torch.zeros(like.shape, dtype=like.dtype)
     middle, spread = 0.0, math.sqrt(3 / math.prod(like.shape[1:]))
