@@ -1,6 +1,7 @@
 """Any Whisper that transformers can load."""
 
 import json
+import math
 from collections.abc import Sequence, Set
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from avgrid.models.pretrained import Pretrained
 from avgrid.stimuli.audio import RATE_HZ
 
 _WINDOW = 30 * RATE_HZ
+_TOKENS_A_SECOND = 6  # about twice what English takes
 
 
 class Whisper(Pretrained):
@@ -77,14 +79,38 @@ class _Transcriber:
             return answer_by_group(requests, _is_long, answer)
 
     def _short(self, requests: Sequence[Request]) -> list[Answer]:
+        import torch
+        from transformers.modeling_outputs import BaseModelOutput
+
         # Given features, transformers would run the encoder twice: once more to detect the language.
-        heard = {"encoder_outputs": self._net.get_encoder()(self._features(requests)["input_features"])}
-        languages = self._detect(len(requests), **heard)
-        output = self._generate(languages, **heard, return_timestamps=False, force_unique_generate_call=True)
-        return [
-            self._answer(tokens, self._end in tokens, language)
-            for tokens, language in zip(output["sequences"].tolist(), languages, strict=True)
-        ]
+        features = self._features(requests)["input_features"]
+        parts = features.split(1 if features.is_cpu else len(features))  # a CPU is fastest within its cache
+        heard = torch.cat([self._net.get_encoder()(part).last_hidden_state for part in parts])
+        languages = self._detect(len(requests), encoder_outputs=BaseModelOutput(heard))
+        found: dict[int, list[int]] = {}
+        rows = list(range(len(requests)))
+        for limit in self._limits(requests):
+            output = self._generate(
+                [languages[row] for row in rows],
+                encoder_outputs=BaseModelOutput(heard[rows]),
+                max_new_tokens=limit,
+                return_timestamps=False,
+                force_unique_generate_call=True,
+            )
+            found.update(zip(rows, output["sequences"].tolist(), strict=True))
+            if not (rows := [row for row in rows if self._end not in found[row]]):
+                break
+        return [self._answer(found[row], self._end in found[row], languages[row]) for row in sorted(found)]
+
+    def _limits(self, requests: Sequence[Request]) -> list[int]:
+        """transformers holds finished rows until the last ends, so a runaway is left for a second pass.
+
+        Greedy search then retraces its steps. Beam search might not, so it gets one pass.
+        """
+        longest_s = max(len(request.audio) for request in requests if request.audio is not None) / RATE_HZ
+        usual, most = math.ceil(_TOKENS_A_SECOND * (longest_s + 2)), self._options["max_new_tokens"]
+        one_pass = usual >= most or len(requests) == 1 or self._options["num_beams"] > 1
+        return [most] if one_pass else [usual, most]
 
     def _long(self, request: Request) -> Answer:
         """Whisper's own sequential method: each window starts at the last timestamp of the one before."""
@@ -111,7 +137,7 @@ class _Transcriber:
 
     def _generate(self, languages: list[str | None], **options: Any) -> Any:
         detected = {"language": [f"<|{code}|>" for code in languages]} if self._codes else {}
-        return self._net.generate(**self._options | detected, **options)
+        return self._net.generate(**self._options | detected | options)
 
     def _answer(self, tokens: list[int], finished: bool, language: str | None) -> Answer:
         text = self._processor.tokenizer.decode(tokens, skip_special_tokens=True).strip()

@@ -18,7 +18,7 @@ def frame_count(samples: int) -> int:
 
 
 def encode_picture(frames: Iterable[np.ndarray]) -> bytes:
-    """An MP4 without sound, from RGB frames of even width and height. One array twice is one picture twice."""
+    """An MP4 without sound, from RGB frames of even width and height. Do not refill an array."""
     import av
     from av.video.reformatter import VideoReformatter
 

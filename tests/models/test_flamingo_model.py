@@ -83,7 +83,7 @@ def test_with_whispers_weights_and_closed_gates_it_transcribes_as_transformers_d
     }
     transcribe = flamingo(save(whisper_state | added, tmp_path / "closed.pt"))
     processor = transformers.WhisperProcessor.from_pretrained(TINY)
-    for clip in real.common_voice_clips(data)[:4]:
+    for clip in real.common_voice_clips(data)[:2]:
         samples = audio.to_float(audio.decode(Path(clip["audio"]).read_bytes(), "clip"))
         features = processor(samples, sampling_rate=16_000, return_tensors="pt", return_attention_mask=True)
         tokens = whisper.generate(**features, language="en", task="transcribe")

@@ -1,0 +1,38 @@
+"""Each benchmark at its smoke size. They check their own results, and raise if the two sides disagree."""
+
+import shutil
+
+import pytest
+
+from support.benchmarks import smoke
+
+
+def test_scale_gives_each_step_beside_the_size_before(tmp_path):
+    figures = smoke("scale", tmp_path, "--set", "grids=25x1,25x2")
+    assert [figure["work"].split(",")[0] for figure in figures[4:7]] == ["plan", "resume", "report"]
+    assert [figure["baseline"] for figure in figures[4:7]] == pytest.approx([f["value"] for f in figures[:3]])
+    assert 0.05 < figures[-1]["value"] < 4
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="the baseline needs the ffmpeg program")
+def test_video(tmp_path):
+    (figure,) = smoke("video", tmp_path)
+    assert figure["work"].startswith("4 files") and figure["baseline"] > 0
+
+
+@pytest.mark.slow
+def test_engine(tmp_path):
+    assert smoke("engine", tmp_path)[0]["work"].startswith("40 cells")
+
+
+@pytest.mark.slow
+def test_the_tuned_grid_gives_the_plain_networks_answers(tmp_path):
+    """The GPU's variant, on the CPU. Compiling takes minutes, so tests/nets covers that."""
+    settings = ["--set=variants=tuned", "--set=tuning=crops,graphs"]
+    assert "4 of 4 answers equal" in smoke("grid", tmp_path, *settings)[0]["note"]
+
+
+@pytest.mark.slow
+def test_float32_moves_nothing(tmp_path):
+    pixels, logits = smoke("precision", tmp_path)
+    assert pixels["value"] <= 1 and logits["value"] < 1e-3
