@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from avgrid.api.checking import check as check
     from avgrid.api.consulting import gate as gate
     from avgrid.api.consulting import power as power
     from avgrid.api.consulting import show as show
@@ -32,6 +33,7 @@ _HOMES = {
     "import_dataset": "api.importing",
     "make_babble": "api.importing",
     "plan": "api.planning",
+    "check": "api.checking",
     "run": "api.running",
     "run_demo": "api.running",
     "status": "api.running",

@@ -1,17 +1,31 @@
 """Looking at a study without running it."""
 
-from dataclasses import dataclass
+import dataclasses
+from dataclasses import dataclass, field
 
 from avgrid import files
+from avgrid.engine.remote import estimate
 from avgrid.files import Path
+from avgrid.models.base import grouped
+from avgrid.models.service import Service
 from avgrid.study import grid
-from avgrid.study.design import prepare
+from avgrid.study.design import Design, prepare
+from avgrid.study.stages import Stage
 
 
 @dataclass(frozen=True, kw_only=True)
 class StagePlan:
+    """All but `type` and `cells` is for services, and is an estimate."""
+
     type: str
     cells: int
+    calls: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None  # None without prices
+    minutes: float | None = None  # with the quota to itself; None without limits, and for the Batch API
+    address: str | None = None
+    sends: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,23 +33,53 @@ class Plan:
     name: str
     faces: int
     clips: int
+    samples: int
     cells: int
+    cost_usd: float | None  # of all services; None if one has no prices
     stages: dict[str, StagePlan]
     notes: list[str]
 
 
-def plan(study: Path) -> Plan:
-    """Validate a study and every file that it names, and count its cells. Loads no model."""
-    design = prepare(files.absolute(study))
+def plan(study: Path, *, faces_per_group: int | None = None) -> Plan:
+    """Validate a study and all its files, count its cells, and estimate its cost. Loads no model."""
+    design = prepare(files.absolute(study), faces_per_group=faces_per_group)
     materials = design.materials
-    stages = {
-        s.name: StagePlan(type=s.model.type, cells=grid.count_cells(s, materials)) for s in design.stages
-    }
+    stages = {stage.name: _plan(stage, design) for stage in design.stages}
+    # Stages with one key share their answers, apart from a judge's.
+    alike = grouped(design.stages, lambda stage: (stage.key, stage.judging and stage.name, stage.videos))
+    costs = [stages[first.name].cost_usd for first, *_ in alike if isinstance(first.model, Service)]
     return Plan(
         name=design.study.name,
         faces=len(materials.faces),
         clips=len(materials.clips),
+        samples=len(materials.samples),
         cells=sum(stage.cells for stage in stages.values()),
+        cost_usd=None if None in costs else sum(filter(None, costs)),
         stages=stages,
-        notes=design.notes,
+        notes=design.notes + [note for stage in design.stages for note in _notes(stage, design, stages)],
     )
+
+
+def _plan(stage: Stage, design: Design) -> StagePlan:
+    found = estimate.estimate(stage, design)
+    cells = grid.count_cells(stage, design.materials)
+    return StagePlan(type=stage.model.type, cells=cells, **dataclasses.asdict(found) if found else {})
+
+
+def _notes(stage: Stage, design: Design, plans: dict[str, StagePlan]) -> list[str]:
+    if not isinstance(model := stage.model, Service):
+        return []
+    notes, planned = estimate.cautions(stage, design.materials), plans[stage.name]
+    if estimate.leaves_the_machine(model.address):
+        personal = " Faces and voices are personal data." if set(planned.sends) - {"text"} else ""
+        notes.append(f"'{stage.name}' sends {', '.join(planned.sends)} to {model.address}.{personal}")
+        if planned.cost_usd is None:
+            notes.append(f"'{stage.name}' has no prices. Give `usd_per_million_tokens` to see its cost.")
+    sharers = [other.name for other in design.stages if model.shares_budget(other.model)]
+    cost_usd = sum(plans[name].cost_usd or 0 for name in sharers)
+    if model.budget_usd is not None and cost_usd > model.budget_usd and stage.name == sharers[0]:
+        notes.append(
+            f"'{stage.name}' will stop at its budget of ${model.budget_usd:,g}, "
+            f"after about {model.budget_usd / cost_usd:.0%} of its cells."
+        )
+    return notes

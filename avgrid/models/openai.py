@@ -167,6 +167,8 @@ class _Client(Client):
         text = f"{error.status_code}: {said or error.message}"
         if error.code == "insufficient_quota" or (error.status_code == 429 and "per day" in text):
             return Trouble("exhausted", f"the quota is spent ({text})")
+        if "Request too large" in text:  # for a whole minute's tokens, and yet a 429
+            return Trouble("rejected", text)
         delay_s = retry_after_s(error.response.headers)
         if delay_s is None and (wait := re.search(r"try again in ((?:\d+(?:\.\d+)?(?:ms|[smh]))+)", text)):
             delay_s = sum(float(n) * _UNITS_S[unit] for n, unit in re.findall(r"([\d.]+)([a-z]+)", wait[1]))

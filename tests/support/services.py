@@ -59,7 +59,7 @@ def server_without_ray(server, without_ray, monkeypatch):
     def in_turn(worker, shares):
         return [row for share in shares for row in worker(share).to_pylist()]
 
-    def on_cpus(kind, job, shares, at_once=1):
+    def run_pool(kind, job, shares, at_once=1):
         if not inspect.iscoroutinefunction(kind.__call__):
             return in_turn(kind(job), shares)
         run(call_all([kind(job) for _ in range(job.workers)], list(shares), at_once))
@@ -69,8 +69,8 @@ def server_without_ray(server, without_ray, monkeypatch):
     monkeypatch.setattr(actors, "cores", lambda: 2)
     monkeypatch.setattr(actors, "started", started)
     monkeypatch.setattr(actors, "shared_limiter", lambda quota: limiters.setdefault(quota, Handle(Limiter())))
-    monkeypatch.setattr(actors, "on_cpus", on_cpus)
-    monkeypatch.setattr(actors, "on_gpus", lambda kind, job, shares: in_turn(kind(job, "cpu", 2), shares))
+    monkeypatch.setattr(actors, "run_pool", run_pool)
+    monkeypatch.setattr(actors, "check_reach", lambda job: None)
     thread.start()
     yield server
     loop.call_soon_threadsafe(loop.stop)

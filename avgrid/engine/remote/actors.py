@@ -1,14 +1,15 @@
 """All that service stages ask of Ray, which is imported only once `cluster.connect` has set it up."""
 
 import asyncio
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
+from avgrid.engine import reach
 from avgrid.engine.remote.job import Halted, Handle, Job
 from avgrid.engine.remote.limiter import Limiter
 
@@ -28,6 +29,10 @@ def session() -> Iterator[None]:
             yield
     finally:
         _limiters.clear()
+
+
+def check_reach(job: Job) -> None:
+    reach.check(job.run, job.materials)
 
 
 def cores() -> int:
@@ -108,64 +113,54 @@ def shared_limiter(quota: str) -> Handle:
     return limiter
 
 
-def on_cpus(worker: type, job: Job, shares: Sequence[pa.Table], at_once: int = 1) -> list[dict[str, Any]]:
+def run_pool(worker: type, job: Job, shares: Sequence[pa.Table], at_once: int = 1) -> list[dict[str, Any]]:
     """Give each share to a `worker(job)`, and return their rows. They reserve nothing, so they always fit."""
-    import ray
-    import ray.data
-
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    kinds = [node.get("Labels", {}).get(_ACCELERATOR) for node in nodes]
-    options: dict[str, Any] = {"num_cpus": 0, "runtime_env": job.model.runtime_env}
-    if any(kinds) and not all(kinds):  # a worker that waits there would keep a GPU node from being given back
-        options["label_selector"] = {_ACCELERATOR: f"!in({','.join(sorted(set(filter(None, kinds))))})"}
-    pool = ray.data.ActorPoolStrategy(
-        size=min(job.workers, len(shares)),
-        max_concurrent_calls_per_actor=at_once,
-        max_tasks_in_flight_per_actor=at_once,
-    )
-    return _map(worker, [job], shares, compute=pool, **{k: v for k, v in options.items() if v is not None})
-
-
-def on_gpus(worker: type, job: Job, shares: Sequence[pa.Table]) -> list[dict[str, Any]]:
-    """The same for `worker(job, device, threads)`: one a GPU, or else one a machine, freed at the end."""
-    import ray
-    import ray.data
-
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    gpus = int(ray.cluster_resources().get("GPU", 0))
-    places = gpus or len(nodes) or 1
-    threads = max(1, math.floor(cores() / places))
-    pool = ray.data.ActorPoolStrategy(size=min(places, len(shares)), max_tasks_in_flight_per_actor=2)
-    arguments = [job, "cuda" if gpus else "cpu", threads]
-    return _map(worker, arguments, shares, compute=pool, num_cpus=0, num_gpus=min(1, gpus))
-
-
-def _map(
-    worker: type, arguments: list[Any], shares: Sequence[pa.Table], **options: Any
-) -> list[dict[str, Any]]:
     import ray
     import ray.data
 
     from avgrid.engine import execution
 
-    dataset = ray.data.from_arrow(list(shares))
+    pool = ray.data.ActorPoolStrategy(
+        size=min(job.workers, len(shares)),
+        max_concurrent_calls_per_actor=at_once,
+        max_tasks_in_flight_per_actor=at_once,
+    )
+    dataset = ray.data.from_blocks(list(shares))
     execution.configure(dataset.context)
     dataset = dataset.map_batches(
         worker,
-        fn_constructor_args=arguments,
+        fn_constructor_args=[reach.portable(job)],
         batch_size=None,
         batch_format="pyarrow",
+        compute=pool,
+        num_cpus=0,
+        runtime_env=job.model.runtime_env,
+        label_selector=_off_the_gpu_nodes(),
         max_restarts=-1,  # over days, any number of nodes may be taken away
         max_task_retries=_REPLAYS,
-        **options,
     )
     try:
-        return list(dataset.take_all())
+        blocks = execution.materialize(dataset, partial(_idle, job.ledger)).to_arrow_refs()
     except ray.exceptions.RayActorError as error:
-        raise Halted(
-            f"a worker died {_REPLAYS + 1} times. If memory ran out, lower `concurrency`."
-        ) from error
+        raise Halted("its workers keep dying. If memory ran out, lower `concurrency`.") from error
     except Exception as error:
-        raise Halted(
-            next(filter(str.strip, reversed(str(error).splitlines())), repr(error)).strip()
-        ) from error
+        lines = reversed(str(error).splitlines())
+        raise Halted(next(filter(str.strip, lines), repr(error)).strip()[:400]) from error
+    return [row for block in ray.get(blocks) for row in block.to_pylist()]
+
+
+def _idle(ledger: Handle) -> bool:
+    """Whether the stage has stopped, and its calls in flight are stored."""
+    try:
+        return bool(ledger.ask("state").idle)
+    except Halted:  # without the ledger, workers pass over the remaining shares by themselves
+        return False
+
+
+def _off_the_gpu_nodes() -> dict[str, str] | None:
+    """A worker that waited there would keep the autoscaler from giving the node back."""
+    from avgrid.engine import capacity
+
+    kinds = {node.accelerator for node in capacity.nodes() if node.cpus}
+    named = sorted(filter(None, kinds))
+    return {_ACCELERATOR: f"!in({','.join(named)})"} if named and None in kinds else None

@@ -94,7 +94,7 @@ class Batches:
             for share in reversed(shares[room:]):  # whole scenes may not fill a job
                 scenes.extendleft(reversed(grouped(share, lambda cell: cell.scene)))
             if shares:
-                for row in actors.on_cpus(Packer, self._job, [as_table(share) for share in shares[:room]]):
+                for row in actors.run_pool(Packer, self._job, [as_table(share) for share in shares[:room]]):
                     self._open.append(batch := Batch.model_validate_json(row["batch"]))
                     self._unsent.add(batch.label)
             elif not self._open:

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from avgrid.engine import manifest
-from avgrid.engine.remote.job import Halted, Job, Scene, scenes_of
+from avgrid.engine.remote.job import Job, Scene, scenes_of
 from avgrid.engine.remote.ledger import Price
 from avgrid.engine.remote.outbox import Outbox, failure
 from avgrid.engine.remote.staging import Composer
@@ -43,11 +43,13 @@ class Caller:
         self._in_flight = asyncio.Semaphore(self._concurrency)
         # One request at a time to each shared actor, so that a stop leaves no queue behind there.
         self._rendering, self._admitting, self._pacing = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
-        self._room, self._stopped, self._all_idle = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._room, self._stopped = asyncio.Event(), asyncio.Event()
         self._held_cells = self._held_bytes = 0
         self._pulse: asyncio.Task[None] | None = None
 
     async def __call__(self, share: pa.Table) -> pa.Table:
+        if self._stopped.is_set():
+            return pa.table({"cells": [0]})
         self._pulse = self._pulse or asyncio.create_task(self._beat())
         cells = manifest.cells(share)
         name = cells[0].key
@@ -59,9 +61,6 @@ class Caller:
             await self._stop(describe(error))
         await self._outbox.flushed(hurry=not self._held_cells)
         await self._note("end", name)
-        if self._stopped.is_set():
-            await self._all_idle.wait()  # an error ends the whole pool, whose calls in flight are paid for
-            raise Halted
         return pa.table({"cells": [len(cells)]})
 
     async def close(self) -> None:
@@ -196,9 +195,4 @@ class Caller:
         while state := await self._note("state", self._name):
             if state.stopped:
                 self._stopped.set()
-            if state.idle:
-                break
             await asyncio.sleep(_PULSE_S)
-        else:  # the ledger is gone, so the other workers get the time that one call may take
-            await asyncio.sleep(min(self._model.timeout_s, 20))
-        self._all_idle.set()

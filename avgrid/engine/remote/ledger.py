@@ -17,6 +17,13 @@ class Price(NamedTuple):
     usd: float
 
 
+class Spent(NamedTuple):
+    """By earlier runs."""
+
+    usd: float = 0
+    dearest_usd: float = 0  # of one answer
+
+
 class State(NamedTuple):
     done: int
     failed: int
@@ -32,9 +39,9 @@ class _Lease(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, budget_usd: float | None, spent_usd: float, outage_s: float) -> None:
+    def __init__(self, budget_usd: float | None, spent: Spent, outage_s: float) -> None:
         self._budget_usd = math.inf if budget_usd is None else budget_usd
-        self._spent_usd, self._outage_s = spent_usd, outage_s
+        (self._spent_usd, self._dearest_usd), self._outage_s = spent, outage_s
         self._key: str | None = None
         self._changed = asyncio.Event()
         self._leases: dict[str, _Lease] = {}
@@ -67,8 +74,8 @@ class Ledger:
             self._stopped, self._bad_input = reason, bad_input
             self._changed.set()
 
-    async def recount(self, spent_usd: float) -> None:
-        self._spent_usd = spent_usd
+    async def recount(self, spent: Spent) -> None:
+        self._spent_usd, self._dearest_usd = spent
 
     async def count(self, done: int, failed: int) -> None:
         self._done += done
@@ -92,7 +99,7 @@ class Ledger:
         """
         while not self._stopped:
             tokens, usd = (max(column) for column in zip(*self._misses or [Price(1, 1)], strict=True))
-            usd *= estimate.usd
+            usd = usd * estimate.usd if self._misses else max(estimate.usd, self._dearest_usd)
             reserved = sum(lease.usd for lease in self._leases.values()) if usd else 0
             affordable = self._spent_usd + reserved + usd <= self._budget_usd + 1e-9
             if affordable and (self._misses or not self._leases):

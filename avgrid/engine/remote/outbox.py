@@ -13,7 +13,6 @@ from avgrid.study.grid import Cell
 
 _EVERY_S = 1  # bounds both the answers that a death can lose and the number of files
 _OVERDUE_S = 2
-_RETRIES_S = (0.5, 1, 2, 4)
 
 
 class Keyed(Protocol):
@@ -75,17 +74,8 @@ class Outbox:
             await before
         lot, self._waiting = self._waiting, []
         try:
-            for some in grouped(lot, lambda pair: pair[0].partition):
-                await self._on_commit(*await self._write(some))
+            await self._on_commit(*await asyncio.to_thread(commit, self._store, lot))
         except Exception as error:
             await self._on_loss(f"answers cannot be stored ({describe(error)}). Make room in the run folder.")
         finally:
             self._oldest.pop(0)
-
-    async def _write(self, answers: list[tuple[Cell, Answer]]) -> tuple[int, int]:
-        for wait_s in _RETRIES_S:
-            try:
-                return await asyncio.to_thread(commit, self._store, answers)
-            except Exception:
-                await asyncio.sleep(wait_s)
-        return await asyncio.to_thread(commit, self._store, answers)

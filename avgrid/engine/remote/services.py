@@ -12,7 +12,7 @@ from avgrid.engine.remote import actors, batch, spending
 from avgrid.engine.remote.background import in_background
 from avgrid.engine.remote.caller import SHARES_AT_ONCE, Caller
 from avgrid.engine.remote.job import Halted, Handle, Job, as_table, in_shares, open_scenes
-from avgrid.engine.remote.ledger import Ledger
+from avgrid.engine.remote.ledger import Ledger, Spent
 from avgrid.engine.remote.limiter import Limits
 from avgrid.engine.remote.staging import Staging
 from avgrid.errors import InputError
@@ -30,7 +30,7 @@ class Services:
         self._folder, self._design, self._say = folder, design, say
         self._stages = [stage for stage in design.stages if isinstance(stage.model, Service)]
         self._accounts = spending.open_accounts(folder.path, self._stages)
-        self._staging = Staging(folder.path, gpu_turn)
+        self._staging = Staging(folder.path, gpu_turn, say)
         self._interrupted = threading.Event()
 
     def interrupt(self) -> None:
@@ -44,8 +44,8 @@ class Services:
         """Raises `Halted` if the stage stops early, and `InputError` if the service refuses it outright."""
         model = stage.model
         assert isinstance(model, Service)
-        key, spent_usd = model.read_key(), self._spent_usd(model)
-        with actors.started(Ledger, model.budget_usd, spent_usd, model.outage_s) as ledger:
+        key, spent = model.read_key(), self._spent(model)
+        with actors.started(Ledger, model.budget_usd, spent, model.outage_s) as ledger:
             job = Job(
                 run=self._folder.path,
                 stage=stage,
@@ -58,8 +58,9 @@ class Services:
             )
             try:
                 ledger.ask("keep_key", key)
+                actors.check_reach(job)
                 with self._watched(ledger, on_progress):
-                    self._answer(job, spent_usd)
+                    self._answer(job, spent.usd)
             except Halted as stop:
                 state = ledger.ask("state")
                 raise (InputError if state.bad_input else Halted)(state.stopped or str(stop)) from stop
@@ -71,7 +72,7 @@ class Services:
         if job.model.batched:
             return batches.run(self._folder, self._staging)
         batches.finish()  # they are paid for
-        job.ledger.ask("recount", self._spent_usd(job.model))
+        job.ledger.ask("recount", self._spent(job.model))
         return self._call(job)
 
     def _call(self, job: Job) -> None:
@@ -83,18 +84,19 @@ class Services:
                     size = min(even, math.ceil(job.model.calls_at_once(job.workers) / 2))
                     shares = [as_table(share) for share in in_shares(scenes, size)]
                     job.go_on()
-                    actors.on_cpus(Caller, job, shares, SHARES_AT_ONCE)
+                    actors.run_pool(Caller, job, shares, SHARES_AT_ONCE)
+                    job.go_on()
 
-    def _spent_usd(self, model: Service) -> float:
+    def _spent(self, model: Service) -> Spent:
         if model.budget_usd is None:
-            return 0
+            return Spent()
         keys = {
             key
             for stage in self._stages
             if model.shares_budget(stage.model)
             for key in self._accounts[stage.name]
         }
-        return spending.spent_usd(self._folder.path, model, keys)
+        return spending.spent(self._folder.path, model, keys)
 
     @contextmanager
     def _watched(self, ledger: Handle, on_progress: Callable[[int, int], None]) -> Iterator[None]:

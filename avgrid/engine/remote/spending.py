@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from avgrid import files
+from avgrid.engine.remote.ledger import Spent
 from avgrid.engine.store import Store
 from avgrid.errors import InputError
 from avgrid.models.service import Service, Usage
@@ -25,10 +26,11 @@ def open_accounts(run: str, stages: Sequence[Stage]) -> dict[str, list[str]]:
     return dict(accounts)
 
 
-def spent_usd(run: str, model: Service, stage_keys: set[str]) -> float:
+def spent(run: str, model: Service, stage_keys: set[str]) -> Spent:
     """Answers that were stored before the study had prices are counted at today's."""
-    total = 0.0
+    total_usd = dearest_usd = 0.0
     for answer in (answer for key in stage_keys for answer in Store(run).history(key) if answer.settled):
         usage = Usage(answer.input_tokens or 0, answer.output_tokens or 0)
-        total += (model.cost_usd(usage) or 0) if answer.cost_usd is None else answer.cost_usd
-    return total
+        usd = (model.cost_usd(usage) or 0) if answer.cost_usd is None else answer.cost_usd
+        total_usd, dearest_usd = total_usd + usd, max(dearest_usd, usd)
+    return Spent(total_usd, dearest_usd)

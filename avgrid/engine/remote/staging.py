@@ -1,25 +1,23 @@
 """Lip-synced videos for services: rendered in waves to the run folder, so that no GPU waits for an API."""
 
-import os
-import sys
 import threading
+import uuid
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import wait
 from dataclasses import dataclass, field
+from functools import partial
 
 import pyarrow as pa
 
 from avgrid import files
-from avgrid.engine import manifest, parquet
-from avgrid.engine.remote import actors
+from avgrid.engine import manifest, parquet, workers
+from avgrid.engine.manifest import BlockPlace
 from avgrid.engine.remote.background import in_background
-from avgrid.engine.remote.job import Job, Scene, as_table, in_shares, scenes_of
-from avgrid.engine.remote.outbox import commit, failure
-from avgrid.engine.render import Animator, Media, Motion, Renderer
-from avgrid.engine.store import Store
-from avgrid.errors import describe
-from avgrid.models.base import VISUAL, Input
+from avgrid.engine.remote.job import Halted, Handle, Job, Scene, as_table, in_shares
+from avgrid.engine.render import Media, Motion, Renderer
+from avgrid.errors import InputError
+from avgrid.models.base import VISUAL, Input, grouped
 from avgrid.models.wire import Message
 from avgrid.stimuli.video import frame_count
 from avgrid.study import grid
@@ -29,13 +27,12 @@ _FOLDER = "staged"
 _WAVE_CELLS = 200_000  # bounds the driver's memory
 _FIRST_WAVE = 32  # videos. Waves start small, so that a bad key shows before hours of rendering
 _GROWTH = 8
-_SHARE = 64  # videos
+_BLOCK_CELLS = 128
+_LEAST_BLOCKS = 16  # so that a small wave is still shared among GPUs
 _BYTES_A_FRAME: dict[Input, int] = {"video": 4096, "frames": 96 * 96 * 3}
-_MOTION = pa.schema([(name, pa.large_binary()) for name in Motion._fields])
-_ERRORS = pa.schema([("name", pa.string()), ("error", pa.string())])
 
 
-def _name(job: Job, cell: Cell) -> str | None:
+def _name(job: Job | workers.Job, cell: Cell) -> str | None:
     """Of the scene's video, if it is lip-synced. It follows from the content, so models can share it."""
     if not (cell.face_id and cell.clip_id and cell.video in job.materials.lipsync):
         return None
@@ -66,34 +63,20 @@ class Composer:
 
 
 class Stager:
-    """The actor that renders a wave. It returns the videos that it could not make."""
+    """Stands behind the lip-sync pool where a local model would, and writes the videos to the run folder."""
 
-    def __init__(self, job: Job, device: str, threads: int) -> None:
-        self._job, media = job, Media(job.materials)
-        os.environ["OMP_NUM_THREADS"] = str(threads)
-        conditions = [name for name in job.stage.videos if name in job.materials.lipsync]
-        try:
-            self._animators = {name: Animator(job.stage, media, name, device) for name in conditions}
-        except Exception as error:
-            job.ledger.ask("stop", describe(error))
-            raise
-        if torch := sys.modules.get("torch"):
-            torch.set_num_threads(threads)
-            torch.backends.cudnn.allow_tf32 = False  # `float32` in a key must mean the same on a GPU
+    def __init__(self, job: workers.Job, ledger: Handle) -> None:
+        self._job, self._ledger = job, ledger
 
-    def __call__(self, share: pa.Table) -> pa.Table:
-        errors = []
-        for cell in manifest.cells(share):
-            self._job.go_on()
-            name = str(_name(self._job, cell))
-            try:
-                motion = self._animators[cell.video].animate(str(cell.face_id), str(cell.clip_id))
-            except Exception as error:
-                errors.append((name, describe(error)))
-                continue
-            data = parquet.to_bytes([parquet.from_rows([motion], _MOTION)])
-            files.write(files.join(self._job.run, _FOLDER, name), data)
-        return parquet.from_rows(errors, _ERRORS)
+    def __call__(self, block: pa.Table) -> pa.Table:
+        for row, cell in enumerate(manifest.cells(block)):
+            motion = block.slice(row, 1).select(Motion._fields)
+            if any(not column.null_count for column in motion.columns):
+                path = files.join(self._job.run, _FOLDER, str(_name(self._job, cell)))
+                files.write(path, parquet.to_bytes([motion]))
+        if reason := self._ledger.ask("state").stopped:
+            self._job.tally.stop(reason)
+        return pa.table({"cells": [len(block)]})
 
 
 @dataclass
@@ -105,8 +88,8 @@ class _Wave:
 class Staging:
     """A run's staged videos. Stages that keep pace share them, and none waits for a slower one."""
 
-    def __init__(self, run: str, gpu_turn: threading.Lock) -> None:
-        self._folder, self._gpu_turn = files.join(run, _FOLDER), gpu_turn
+    def __init__(self, run: str, gpu_turn: threading.Lock, say: Callable[[str], None]) -> None:
+        self._folder, self._gpu_turn, self._say = files.join(run, _FOLDER), gpu_turn, say
         self._lock = threading.Lock()
         self._present = set(files.listing(self._folder))  # a killed run's are used again
         self._holds = Counter[str]()
@@ -144,34 +127,51 @@ class Staging:
             return None
         with self._lock:
             self._holds.update(wave.videos.keys())
-        if errors := self._render(job, wave):
-            shown = [(cell, _name(job, cell)) for scene in wave.scenes for cell in scene]
-            lost = [(cell, failure(errors[name])) for cell, name in shown if name in errors]
-            job.ledger.ask("count", *commit(Store(job.run), lost))
-            wave.scenes = scenes_of(cell for cell, name in shown if name not in errors)
+        while self._missing(job, wave):
+            job.go_on()
+            if self._gpu_turn.acquire(timeout=0.2):
+                try:
+                    self._render(job, self._missing(job, wave))  # another stage may just have made them
+                finally:
+                    self._gpu_turn.release()
+                break
+        failed = {scene[0] for scene in self._missing(job, wave)}  # and stored as such
+        wave.scenes = [scene for scene in wave.scenes if scene[0] not in failed]
         return wave
 
-    def _render(self, job: Job, wave: _Wave) -> dict[str | None, str]:
-        while self._missing(wave):
-            job.go_on()
-            if not self._gpu_turn.acquire(timeout=0.2):
-                continue
-            try:
-                missing = self._missing(wave)  # another stage may just have made them
-                size = max(1, min(_SHARE, len(missing) // 8))
-                shares = [as_table(share) for share in in_shares(([cell] for cell in missing.values()), size)]
-                rows = actors.on_gpus(Stager, job, shares) if shares else []
-                errors = {row["name"]: row["error"] for row in rows}
-                with self._lock:
-                    self._present |= missing.keys() - errors.keys()
-                return errors
-            finally:
-                self._gpu_turn.release()
-        return {}
+    def _render(self, job: Job, scenes: list[Scene]) -> None:
+        from avgrid.engine import pipeline
 
-    def _missing(self, wave: _Wave) -> dict[str, Cell]:
+        if not scenes:
+            return
+        size = max(1, min(_BLOCK_CELLS, sum(map(len, scenes)) // _LEAST_BLOCKS))
+        clips = grouped(scenes, lambda scene: scene[0].partition)
+        blocks = [as_table(block) for some in clips for block in in_shares(some, size)]
+        path, failed = files.join(self._folder, f"wave-{uuid.uuid4().hex}.parquet"), [0]
+        files.write(path, parquet.to_bytes(blocks))
+        try:
+            pipeline.run_stage(
+                job.run,
+                job.stage,
+                job.materials,
+                [BlockPlace(path, number) for number in range(len(blocks))],
+                lambda _, so_far: failed.append(so_far),
+                lambda text: self._say(f"{job.stage.name}: {text}"),
+                worker=partial(Stager, ledger=job.ledger),
+            )
+        except (pipeline.StageStopped, InputError) as error:
+            reason = str(error).removeprefix(f"{job.stage.name}: ")
+            raise (InputError if isinstance(error, InputError) else Halted)(reason) from error
+        finally:
+            files.remove(path)
+        job.ledger.ask("count", 0, failed[-1])
         with self._lock:
-            return {name: cell for name, cell in wave.videos.items() if name not in self._present}
+            self._present = set(files.listing(self._folder))
+
+    def _missing(self, job: Job, wave: _Wave) -> list[Scene]:
+        with self._lock:
+            absent = wave.videos.keys() - self._present
+        return [scene for scene in wave.scenes if _name(job, scene[0]) in absent] if absent else []
 
     def _release(self, job: Job, wave: _Wave) -> None:
         with self._lock:

@@ -1,0 +1,136 @@
+"""The limiter and the ledger, on a clock that skips ahead."""
+
+import asyncio
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from avgrid.engine.remote.ledger import Ledger, Price, Spent
+from avgrid.engine.remote.limiter import Limiter, Limits
+from support.loopback import busiest_window
+
+
+class SkippingLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        super().__init__()
+        self._now = 0.0
+        self._selector.select = self._skip
+
+    def _skip(self, timeout):
+        assert timeout is not None, "deadlock"
+        self._now += timeout
+        return []
+
+    def time(self):
+        return self._now
+
+
+def simulate(coroutine):
+    with asyncio.Runner(loop_factory=SkippingLoop) as runner:
+        return runner.run(coroutine)
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+async def traffic(limits, callers, latency_s, minutes=4):
+    """Calls as a service sees them: each arrives a while after its turn, and costs less than was reserved."""
+    limiter, arrivals, rng = Limiter(), [], random.Random(0)
+
+    async def caller():
+        while now() < 60 * minutes:
+            ticket = await limiter.acquire(limits, 400)
+            await asyncio.sleep(rng.uniform(0, min(latency_s, 2)))
+            arrivals.append(call := SimpleNamespace(at=now(), tokens=rng.randint(300, 400)))
+            await asyncio.sleep(rng.uniform(0, latency_s))
+            await limiter.settle(ticket, call.tokens)
+
+    await asyncio.gather(*(caller() for _ in range(callers)))
+    return [call for call in arrivals if call.at < 60 * minutes]
+
+
+@pytest.mark.parametrize(
+    ("limit", "callers", "latency_s"), [(3, 4, 1), (100, 1, 0.1), (100, 64, 20), (600, 128, 3)]
+)
+def test_no_window_holds_too_many_requests_and_the_quota_is_filled(limit, callers, latency_s):
+    calls = simulate(traffic(Limits(limit, None), callers, latency_s))
+    assert busiest_window(calls) <= limit
+    assert len(calls) >= 0.95 * 4 * limit
+
+
+@pytest.mark.parametrize("latency_s", [0.1, 4])
+def test_the_same_for_tokens(latency_s):
+    calls = simulate(traffic(Limits(10_000, 60_000), 32, latency_s))
+    assert busiest_window(calls, lambda call: call.tokens) <= 60_000
+    assert sum(call.tokens for call in calls) >= 0.95 * 4 * 60_000
+
+
+def test_a_call_larger_than_the_quota_gets_a_window_to_itself():
+    async def turns():
+        limiter = Limiter()
+        return [await limiter.acquire(Limits(None, 100), tokens) and now() for tokens in (10, 150, 10)]
+
+    first, large, last = simulate(turns())
+    assert large - first >= 60 and last - large >= 60
+
+
+def test_a_pause_holds_everyone_and_a_guessed_one_doubles():
+    async def turns():
+        limiter, times = Limiter(), []
+        for delay_s in (45.8, None, None, None):
+            for _ in range(5):  # in flight together
+                await limiter.pause(delay_s)
+            await asyncio.gather(*(limiter.acquire(Limits(None, None), 1) for _ in range(3)))
+            times.append(now())
+        return times
+
+    assert simulate(turns()) == pytest.approx([45.8, 46.8, 48.8, 52.8], abs=0.01)
+
+
+@pytest.mark.parametrize("billed_usd", [0.2, 1, 7])
+def test_the_budget_holds_however_wrong_the_estimate(billed_usd):
+    async def spend():
+        ledger, calls = Ledger(100, Spent(10), 60), []
+
+        async def caller(name):
+            while await ledger.admit("worker", name, Price(50, 1)) is not None:
+                await asyncio.sleep(random.random())
+                calls.append(billed_usd)
+                await ledger.answered(name, Price(50, billed_usd))
+
+        await asyncio.gather(*map(caller, range(40)))
+        return sum(calls), await ledger.state()
+
+    spent_usd, state = simulate(spend())
+    assert 90 - billed_usd < spent_usd <= 90 + 1e-6
+    assert "Raise `budget_usd`" in state.stopped and not state.bad_input
+
+
+def test_a_dead_workers_call_is_counted_as_spent_and_blocks_nobody():
+    async def story():
+        ledger = Ledger(1.5, Spent(), 60)
+        await ledger.begin("dead", "share")
+        await ledger.admit("dead", "lost", Price(1, 1))
+        waiting = asyncio.create_task(ledger.admit("alive", "next", Price(1, 1)))
+        while not waiting.done():
+            await asyncio.sleep(1)
+            await ledger.state("alive")
+        return waiting.result(), await ledger.state(), await ledger.begin("alive", "share")
+
+    admitted, state, replayed = simulate(story())
+    assert admitted is None and "$1.0000 of its budget" in state.stopped and state.idle and replayed
+
+
+def test_one_long_pause_is_no_outage_but_endless_ones_are():
+    async def rounds():
+        ledger, stopped = Ledger(None, Spent(), 60), []
+        for _ in range(5):
+            await asyncio.sleep(59)
+            stopped.append(
+                any([await ledger.troubled(str(n), "throttled", "429", 59, 0.5) for n in range(30)])
+            )
+        return stopped
+
+    assert simulate(rounds()) == [False] * 4 + [True]
