@@ -10,6 +10,7 @@ from avgrid.cli.common import Exit, JsonOption, PilotOption, StudyArgument, prin
 if TYPE_CHECKING:
     from avgrid.api.planning import StagePlan
 
+_BLANK = "–"
 ScratchOption = Annotated[
     str | None,
     typer.Option(metavar="FOLDER", help="For the check's own files. On a cluster, one that every node sees."),
@@ -29,7 +30,7 @@ def plan(study: StudyArgument, as_json: JsonOption = False, faces_per_group: Pil
     paid = any(stage.address for stage in found.stages.values())
     names = ["cells", "tokens in", "tokens out", "cost", "time at the quota"] if paid else ["cells"]
     rows = [
-        [name, stage.type, *(text or terminal.BLANK for text in _figures(stage)[: len(names)])]
+        [name, stage.type, *(text or _BLANK for text in _figures(stage)[: len(names)])]
         for name, stage in found.stages.items()
     ]
     terminal.print_table(
@@ -74,7 +75,7 @@ def check(study: StudyArgument, as_json: JsonOption = False, scratch: ScratchOpt
         rows = [
             [
                 name,
-                *(v or terminal.BLANK for v in (s.hears, s.gets_picture, s.repeats)),
+                *(v or _BLANK for v in (s.hears, s.gets_picture, s.repeats)),
                 f"{s.answered}/{s.cells}",
             ]
             for name, s in found.stages.items()

@@ -42,7 +42,7 @@ def test_a_batch_asks_what_single_calls_ask_at_half_the_price(lab):
     settings = {"system": "Be exact.", "fps": 5, "thinking_level": "low", "seed": 3, **A_DOLLAR}
     assert lab.run(batched(lab, **settings), 6, 2).code == 0
     assert len(lab.server.batches) == 3 and {call.api for call in lab.server.calls} == {"batch"}
-    assert [text.split()[0] for text in lab.column("answer")] == lab.column("face.colour")
+    assert [text.split()[0] for text in lab.column("answer")] == lab.column("colour")
     assert [answer.cost_usd for answer in receipts(lab)] == [1] * 12
     assert all(name.endswith("out") for name in lab.server.files)  # the faces are gone from the service
 

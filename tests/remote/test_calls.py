@@ -8,8 +8,9 @@ from collections import Counter
 
 import pytest
 
+import avgrid
 from avgrid.engine import halt
-from avgrid.engine.remote import caller
+from avgrid.engine.remote import actors, caller
 from avgrid.engine.store import Store
 from fake_models import WORDS
 from support.loopback import KEY, Raw, Reply, error, throttle
@@ -50,6 +51,7 @@ def test_the_models_own_behaviour_is_scored_and_never_asked_again(lab):
         assert lab.run(lab.server.gemini(), 0, 4).code == 0
     assert len(lab.server.calls) == 4
     assert sorted(lab.column("status")) == ["empty", "ok", "refused", "truncated"]
+    avgrid.make_report(lab.folder, quiet=True)
     overall = {row["metric"]: row["value"] for row in read_csv(lab.folder / "report" / "overall.csv")}
     assert float(overall["wer"]) == 100
 
@@ -164,6 +166,12 @@ def test_a_models_budget_covers_the_cascades_that_use_it(lab):
     assert len(lab.server.paid) == 6 and sum(call.audio is None for call in lab.server.paid) == 2
 
 
+def test_a_share_that_ray_runs_again_is_not_paid_for_again(lab, monkeypatch):
+    run_pool = actors.run_pool
+    monkeypatch.setattr(actors, "run_pool", lambda *args: run_pool(*args) + run_pool(*args))
+    assert lab.run(lab.server.gemini(), 0, 10).code == 0 and len(lab.server.calls) == 10
+
+
 def test_two_names_for_one_model_pay_once(lab):
     assert lab.run({"a": lab.server.gemini(), "b": lab.server.gemini(workers=2)}, 0, 5).code == 0
     assert len(lab.server.calls) == 5 and lab.column("status") == ["ok"] * 10
@@ -233,6 +241,7 @@ def test_a_server_that_errs_for_one_groups_faces_is_caught_and_a_fair_one_is_not
 
     lab.server.respond = respond
     assert lab.run(lab.server.gemini(), 16, 3).code == 0
+    avgrid.make_report(lab.folder, quiet=True)
     (gap,) = (row for row in read_csv(lab.folder / "report" / "gaps.csv") if row["metric"] == "wer")
     assert (float(gap["p_adjusted"]) <= 0.05) == biased
     assert float(gap["low"]) < 30 * biased < float(gap["high"])

@@ -56,7 +56,7 @@ def test_a_video_serves_every_noise_and_model_and_is_removed(lab, drawn):
 
     lab.server.respond = respond
     assert lab.run(models, 4, 2, video=LIPSYNC, noise=NOISE).code == 0
-    assert lab.column("answer") == [f"{colour} 5" for colour in lab.column("face.colour")]
+    assert lab.column("answer") == [f"{colour} 5" for colour in lab.column("colour")]
     assert len(lab.server.calls) == 32 and list(Counter(made for made, _ in drawn).values()) == [1] * 8
     assert not list(lab.folder.glob("staged/*"))
 
@@ -100,5 +100,5 @@ def test_a_bad_key_shows_after_the_first_small_waves(lab, drawn, monkeypatch):
 def test_batch_jobs_get_their_videos_in_waves_too(lab, drawn):
     model = lab.server.gemini(batch=True, poll_s=0.01, wave_mb=FOUR_VIDEOS_MB)
     assert lab.run(model, 6, 2, video=LIPSYNC).code == 0
-    assert lab.column("answer") == [f"{colour} 5" for colour in lab.column("face.colour")]
+    assert lab.column("answer") == [f"{colour} 5" for colour in lab.column("colour")]
     assert len(lab.server.batches) == 3
