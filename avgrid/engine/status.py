@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
+import pyarrow.compute as pc
+
 from avgrid.engine.folder import RunFolder
 
 
@@ -31,8 +33,9 @@ def read_status(folder: RunFolder) -> RunStatus:
     for stage in folder.record.stages:
         done = failed = 0
         for block in folder.blocks(stage.name):
-            failures = [found.error for found in block.answers if found and not found.settled]
-            done += len(block.answers) - block.answers.count(None) - len(failures)
+            status = block.stored["status"]
+            failures = block.stored["error"].filter(pc.equal(status, "failed")).to_pylist()
+            done += len(status) - status.null_count - len(failures)
             failed += len(failures)
             errors.update(f"{stage.name}: {error or 'no reason given'}" for error in failures)
         stages[stage.name] = Counts(

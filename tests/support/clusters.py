@@ -30,7 +30,7 @@ S3_ENVIRONMENT = {
 }
 
 
-def until(condition, what, timeout_s=400):
+def until(condition, what, timeout_s=240):
     deadline = time.monotonic() + timeout_s
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
