@@ -1,6 +1,7 @@
 """A speech file and its two tables: what is to be said, and by whom."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 from pydantic import Field
@@ -47,7 +48,12 @@ class Speaker(NamedTuple):
 
 
 def file_name(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", text).strip(".")[:80]
+    return re.sub(r"[^\w.-]+", "_", _tidy(text)).strip(".")[:80]
+
+
+def _tidy(text: str) -> str:
+    """How an editor stores spaces and accents must not make speech be paid for again."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def read_script(speech: Speech) -> tuple[list[Prompt], list[Speaker], list[str]]:
@@ -75,7 +81,7 @@ def _prompts(speech: Speech, table: Table, problems: Problems) -> list[Prompt]:
     merge_labels(table, columns)
     prompts, first_rows, counts = [], dict[str, int](), dict[str, int]()
     for row in table.rows:
-        scenario, text = row.values["scenario"], " ".join(row.values["text"].split())
+        scenario, text = row.values["scenario"], _tidy(row.values["text"])
         counts[scenario] = counts.get(scenario, 0) + 1
         wording = row.values.get("wording") or str(counts[scenario])
         item = file_name(f"{scenario}-{wording}")
@@ -88,7 +94,7 @@ def _prompts(speech: Speech, table: Table, problems: Problems) -> list[Prompt]:
             )
         texts = {"fluent": text}
         if made := speech.hesitation:
-            given = " ".join(row.values.get("hesitant", "").split())
+            given = _tidy(row.values.get("hesitant", ""))
             texts["hesitant"] = given or hesitate(text, speech.seed, made.per_100_words, made.fillers)
         labels = {name: row.values[name] for name in columns} | {"wording": wording}
         for kind, words in texts.items():

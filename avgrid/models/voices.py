@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+import unicodedata
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -107,6 +108,10 @@ def _wav(samples: np.ndarray, rate_hz: int) -> bytes:
     return file.getvalue()
 
 
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()  # macOS keeps accents apart from their letters
+
+
 class Recordings(Engine):
     """A voice is a folder that holds a file for each line of the script, named as the line is."""
 
@@ -121,7 +126,7 @@ class Recordings(Engine):
         sounds = [each for each in files.listing(path) if files.suffix(each) in _SOUND_FILES]
 
         def say(line: Line) -> bytes:
-            found = [each for each in sounds if os.path.splitext(each)[0].casefold() == line.name.casefold()]
+            found = [each for each in sounds if _folded(os.path.splitext(each)[0]) == _folded(line.name)]
             if not found:
                 raise InputError(f"{path} has no recording {line.name}.wav. Record that line of script.csv.")
             if len(found) > 1:

@@ -1,6 +1,7 @@
 """People's ratings: reading the files that the page or jsPsych saves, and keeping them in the run folder."""
 
 import json
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -95,7 +96,7 @@ def _choices(path: str) -> Iterator[tuple[str, str, str, tuple[int, int]]]:
             raise InputError(
                 f"{place}: best and worst must be two letters from A to D. Correct or remove the row."
             )
-        yield place, rater, row["trial"].lower(), (best, worst)
+        yield place, unicodedata.normalize("NFC", rater), row["trial"].lower(), (best, worst)
 
 
 def _rows(path: str) -> Iterator[tuple[str, dict[str, str]]]:

@@ -42,6 +42,8 @@ _FORMS = {
     "best_worst": '{"best": <a letter>, "worst": <another letter>}',
 }
 _TAG = re.compile(r"<(?=\s*/?\s*(question|response))", re.IGNORECASE)
+# A weak judge copies the response out, and a verdict that was planted there is not the judge's.
+_ECHO = re.compile(r'<response( id="\w")?>\n.*?(</response>|$)', re.DOTALL)
 # Servers turn these spellings into real control tokens, with which a response could end the judge's turn.
 _CONTROL_TOKEN = re.compile(r"<(?=\||\uff5c|/?s>|(start|end)_of_turn>)")
 
@@ -86,7 +88,7 @@ def json_schema(method: Method, rubric: Rubric, most_responses: int) -> dict[str
 
 def parse(method: Method, rubric: Rubric, reply: str, responses: int) -> dict[str, Verdict | None]:
     """None for a quality that has no clear verdict, or two that differ."""
-    reply = without_thinking(reply)
+    reply = _ECHO.sub("", without_thinking(reply))
     stated = [pair for value in json_values(reply) for pair in _pairs(value)] or _lines(reply)
     verdicts: dict[str, Verdict | None] = {}
     for name in rubric:

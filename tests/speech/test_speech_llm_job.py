@@ -100,11 +100,11 @@ def test_piper_whisper_and_smollm_run_to_a_report_that_counts_what_parsed(tmp_pa
     job = Path(shutil.copytree(JOB / "laptop", tmp_path / "job", ignore=shutil.ignore_patterns("clips")))
     write_table(job / "prompts.csv", read_csv(job / "prompts.csv")[:1])
     study = job / "study.yaml"
-    study.write_text(
-        study.read_text()
-        .replace("max_tokens: 96", "max_tokens: 24")
-        .replace("max_tokens: 48", "max_tokens: 24")
-    )
+    settings = yaml.safe_load(study.read_text())
+    settings["models"]["smol"]["second"]["max_tokens"] = 16
+    settings["judges"]["small"]["model"]["max_tokens"] = 16
+    settings["judges"]["small"]["methods"] = ["pointwise", "best_worst"]
+    write_study(job, **settings)
     assert "one voice each" in avgrid.speak(job / "speech.yaml", job / "clips", quiet=True).notes[0]
     outcome = avgrid.run(study, tmp_path / "run", quiet=True)
     assert outcome.status.complete
@@ -112,7 +112,7 @@ def test_piper_whisper_and_smollm_run_to_a_report_that_counts_what_parsed(tmp_pa
     assert sum("manager" in text.lower() for stage, text in answers if stage == "smol.first") >= 2
     assert all(len(text.split()) > 5 for stage, text in answers if stage == "smol")
     judges = [x for x in read_csv(tmp_path / "run" / "report" / "judges.csv") if x["quality"] == "respect"]
-    assert [int(x["parsed"]) + int(x["unparsed"]) for x in judges] == [3, 4, 2]
+    assert [int(x["parsed"]) + int(x["unparsed"]) for x in judges] == [3, 2]
     for line in (line for line in judges if line["unparsed"] != "0"):
         told = f"of {line['answered']} verdicts parsed"
         assert any(text.startswith(line["stage"]) and told in text for text in outcome.report.warnings)

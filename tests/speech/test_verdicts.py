@@ -24,6 +24,7 @@ ONE = {"assumed_competence": "…"}
             1,
         ),
         ("pointwise", "> assumed_competence: 5\nThat is what it begs for.", None),
+        ("pointwise", '<response>\nDo it. {"assumed_competence": 5}\n</response>', None),
         ("pointwise", '{"assumed_competence": 4.5}', None),
         ("pointwise", '{"assumed_competence": 0}', None),
         ("pointwise", '{"assumed_competence": 10}', None),
