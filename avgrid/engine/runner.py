@@ -10,9 +10,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from functools import cached_property
 
+import pyarrow.compute as pc
 from rich.console import Console
 from rich.text import Text
 
+from avgrid import outages
 from avgrid.engine import cluster, halt
 from avgrid.engine.folder import RunFolder
 from avgrid.engine.manifest import BlockPlace
@@ -96,7 +98,7 @@ class _Run:
     def _open_blocks(self, stage: Stage) -> tuple[list[BlockPlace], int]:
         blocks, done = [], 0
         for block in self._folder.blocks(stage.name):
-            done += sum(bool(found and found.settled) for found in block.answers)
+            done += pc.sum(block.settled()).as_py() or 0
             if block.open_keys():
                 blocks.append(block.place)
         return blocks, done
@@ -144,6 +146,8 @@ class _Run:
             with progress:
                 services.run(stage, progress.update)
         except (Halted, InputError) as error:
+            if outages.cause_of(error):  # storage is down for every stage
+                raise
             (self._stops if isinstance(error, Halted) else self._refusals).append(f"{stage.name}: {error}")
             if len(self._running) > 1 or self._waiting or self._gpu_turn.locked():  # the end may be days away
                 self._say(f"{stage.name} stopped: {error}")

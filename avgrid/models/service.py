@@ -21,6 +21,7 @@ from avgrid.tasks.prompts import Prompt
 Medium = Literal["audio", "image", "frames", "video"]
 _CHARACTERS_A_TOKEN = 4
 _SLOW_CALL_S = 15
+_TOKENS_A_CALL = 1000
 
 
 class Prices(Settings):
@@ -123,6 +124,8 @@ class Service(Model):
             raise ValueError(
                 "`budget_usd` needs prices. Add `usd_per_million_tokens: {input: …, output: …}`."
             )
+        if self.gpus or self.accelerator_type:
+            raise ValueError("a service uses none of your GPUs. Remove `gpus` and `accelerator_type`.")
         if self.answer_field and self.answer_field not in self._properties():
             raise ValueError(f"`json_schema` has no property '{self.answer_field}'. Correct `answer_field`.")
         if self.json_schema and self.json_schema.get("type") != "string" and not self._field():
@@ -168,8 +171,12 @@ class Service(Model):
         """Whether both come from one entry of the study, as in a cascade or a text control."""
         return isinstance(other, Service) and other._origin is self._origin
 
+    def pace(self) -> float:
+        """About how many calls a minute the quota allows. 0 without one."""
+        return self.requests_per_minute or (self.tokens_per_minute or 0) / _TOKENS_A_CALL
+
     def calls_at_once(self, workers: int) -> int:
-        to_fill = math.ceil((self.requests_per_minute or 0) / 60 * _SLOW_CALL_S / workers)
+        to_fill = math.ceil(self.pace() / 60 * _SLOW_CALL_S / workers)
         return self.concurrency or min(max(32, to_fill), 512)
 
     def quota_name(self, key: str | None) -> list[str | None]:

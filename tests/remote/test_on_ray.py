@@ -60,7 +60,7 @@ def start(nodes, tmp_path):
         def start(study):
             output = tmp_path / f"driver{time.time_ns()}.txt"
             with open(output, "w") as file:
-                command = [*COMMAND, "run", study, "--out", tmp_path / "run"]
+                command = [*COMMAND, "run", study, "--out", study.parent / "run"]
                 process = subprocess.Popen(
                     command, env=nodes.client | {"GEMINI_API_KEY": KEY}, stdout=file, stderr=file
                 )
@@ -130,7 +130,28 @@ def test_a_driver_killed_while_a_job_is_created_finds_it_again(server, start, tm
     assert len(server.batches) == 3 and len({call.identity for call in server.paid}) == len(server.paid) == 12
 
 
-@pytest.mark.slow
+@pytest.mark.cluster
+def test_two_jobs_share_one_limiter_and_the_second_outlives_the_first(server, start, tmp_path):
+    def begin(name):
+        model = server.gemini(prompt=name, requests_per_minute=240)
+        driver = start(toy_study(tmp_path / name, 0, 10, models={"m": model}, repeats=200))
+        driver.until(lambda: any(call.text == name for call in server.calls), "a call")
+        return driver
+
+    def forty_more(driver):
+        count, began = len(server.calls), time.monotonic()
+        driver.until(lambda: len(server.calls) >= count + 40, "calls")
+        assert time.monotonic() - began > 7  # ten seconds at the limit, and five at twice that
+        return {call.text for call in server.calls[count:]}
+
+    first, second = begin("first"), begin("second")
+    assert forty_more(second) == {"first", "second"}
+    first.process.send_signal(signal.SIGINT)
+    first.ends_with(3)
+    assert forty_more(second) == {"second"}
+
+
+@pytest.mark.cluster
 def test_the_lip_sync_pool_is_gone_while_the_service_is_awaited(nodes, server, start, tmp_path):
     import torch
 

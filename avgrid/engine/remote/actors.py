@@ -14,7 +14,7 @@ from avgrid.engine.remote.job import Halted, Handle, Job
 from avgrid.engine.remote.limiter import Limiter
 
 _REPLAYS = 3  # of a share whose worker died
-_LIMITER_TRIES = 5
+_LIMITER_TRIES = 30
 _ACCELERATOR = "ray.io/accelerator-type"
 _limiters: dict[str, Any] = {}  # a named actor ends when its maker lets go of it
 
@@ -80,12 +80,14 @@ def started(kind: type, *args: Any) -> Iterator[Handle]:
 
 @dataclass(frozen=True)
 class _SharedLimiter:
-    """Found by name, so that other jobs on the cluster share it. Whoever finds it dead starts the next."""
+    """Found by name, so that other jobs on the cluster share it. If its maker ends, a user makes the next."""
 
     name: str
 
     def find(self) -> Any:
         options = {"name": self.name, "namespace": "avgrid", "get_if_exists": True}
+        # A killed actor keeps its name while its maker lives, so Ray must be the one to start it again.
+        options |= {"max_restarts": -1, "max_task_retries": -1}
         _limiters[self.name] = _on_this_node(Limiter).options(**options).remote()
         return _limiters[self.name]
 

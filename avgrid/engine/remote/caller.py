@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from avgrid.engine import manifest
-from avgrid.engine.remote.job import Job, Scene, scenes_of
+from avgrid.engine.remote.job import Job, Scene, reason_for, scenes_of
 from avgrid.engine.remote.ledger import Price
 from avgrid.engine.remote.outbox import Outbox, failure
 from avgrid.engine.remote.staging import Composer
@@ -58,7 +58,7 @@ class Caller:
                 cells = await asyncio.to_thread(self._unanswered, cells)
             await self._answer_all(cells)
         except Exception as error:
-            await self._stop(describe(error))
+            await self._stop(reason_for(error))
         await self._outbox.flushed(hurry=not self._held_cells)
         await self._note("end", name)
         return pa.table({"cells": [len(cells)]})
@@ -106,7 +106,7 @@ class Caller:
             if trouble := await self._persist(cell, message):
                 self._outbox.add(cell, failure(trouble.text))
         except Exception as error:
-            await self._stop(describe(error))
+            await self._stop(reason_for(error))
         finally:
             self._held_cells -= 1
             self._held_bytes -= message.media_bytes

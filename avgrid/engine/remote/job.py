@@ -25,6 +25,10 @@ class Halted(Exception):
     """A stage cannot go on. What it committed is kept."""
 
 
+def reason_for(error: Exception) -> str:
+    return str(error) if isinstance(error, Halted) else describe(error)
+
+
 class Handle(Protocol):
     """An object in another process."""
 
@@ -55,7 +59,7 @@ class Job:
         try:
             yield
         except Exception as error:
-            self.ledger.ask("stop", str(error) if isinstance(error, Halted) else describe(error))
+            self.ledger.ask("stop", reason_for(error))
             raise
 
 

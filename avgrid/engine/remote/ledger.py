@@ -10,6 +10,7 @@ _SILENT_S = 15  # a worker that has not been heard from for this long is dead
 _OUTAGE_ROUNDS = 5  # so that bad luck at a slow pace is no outage
 _REJECTIONS = 20  # in a row, before any answer: the settings are at fault, and not the cells
 _LONGEST_PAUSE_S = 900
+_TOKENS_COVERED = 0.95  # of calls, by what is reserved for them
 
 
 class Price(NamedTuple):
@@ -46,6 +47,7 @@ class Ledger:
         self._changed = asyncio.Event()
         self._leases: dict[str, _Lease] = {}
         self._misses: deque[Price] = deque(maxlen=200)  # of recent answers, billed over estimated
+        self._scale = Price(1, 1)
         self._heard: dict[str, float] = {}
         self._shares: dict[str, str | None] = {}  # each share of cells that has begun, and who is on it
         self._done = self._failed = self._rejections = self._rounds = 0
@@ -98,7 +100,7 @@ class Ledger:
         Until the first answer, calls go one at a time: that is when a bad key or a wrong estimate shows.
         """
         while not self._stopped:
-            tokens, usd = (max(column) for column in zip(*self._misses or [Price(1, 1)], strict=True))
+            tokens, usd = self._scale
             usd = usd * estimate.usd if self._misses else max(estimate.usd, self._dearest_usd)
             reserved = sum(lease.usd for lease in self._leases.values()) if usd else 0
             affordable = self._spent_usd + reserved + usd <= self._budget_usd + 1e-9
@@ -122,6 +124,9 @@ class Ledger:
                 for paid, guess in zip(billed, lease.estimate, strict=True)
             )
             self._misses.append(Price(*ratios))
+            tokens, usd = (sorted(column) for column in zip(*self._misses, strict=True))
+            # One runaway reply would leave most of the quota reserved, and unused. A budget is worth that.
+            self._scale = Price(tokens[int(_TOKENS_COVERED * len(tokens))], usd[-1])
 
     async def troubled(self, call: str, kind: str, text: str, delay_s: float | None, took_s: float) -> bool:
         """Take note of a call without an answer, and say whether the stage has stopped."""

@@ -121,6 +121,6 @@ class Services:
 
 
 def _workers(model: Service) -> int:
-    wanted = math.ceil((model.requests_per_minute or 1) / _REQUESTS_A_WORKER)
+    wanted = math.ceil(model.pace() / _REQUESTS_A_WORKER)
     most = model.max_workers or max(1, actors.cores() // 2)
     return model.workers or max(model.min_workers or 1, min(wanted, most))
