@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from avgrid.api.running import run_demo as run_demo
     from avgrid.api.running import status as status
     from avgrid.api.speaking import speak as speak
+    from avgrid.api.transitions import make_transitions as make_transitions
     from avgrid.errors import InputError as InputError
     from avgrid.models.base import Answer as Answer
     from avgrid.models.base import Model as Model
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "import_dataset": "api.importing",
     "make_babble": "api.importing",
+    "make_transitions": "api.transitions",
     "plan": "api.planning",
     "check": "api.checking",
     "run": "api.running",

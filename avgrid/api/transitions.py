@@ -1,12 +1,10 @@
 """Transition clips, from a table of videos' labelled segments."""
 
-import csv
-import io
-import os
 from collections.abc import Sequence
 from itertools import pairwise
 
 from avgrid import files
+from avgrid.datasets import write
 from avgrid.errors import InputError, Problems
 from avgrid.files import Path
 from avgrid.models.base import grouped
@@ -27,8 +25,9 @@ def make_transitions(
     """
     out, labels = files.absolute(out), [column_name(label) for label in labels]
     table = open_table(files.absolute(segments), ["video", *labels])
-    if out == table.path or files.suffix(out) != ".csv":
-        raise InputError(f"{out} cannot hold the samples. Give a new file whose name ends in .csv.")
+    if out == table.path:
+        raise InputError(f"{out} holds the segments. Give another file for the samples.")
+    write.check_kind(out)
     problems, spans = Problems(), {}
     for row in table.rows:
         with problems.at(table.place(row)):
@@ -51,10 +50,9 @@ def make_transitions(
                 continue
             middle = (left + right) / 2
             half = min(middle - start, end - middle, longest_s or end)
-            local = not files.is_uri(path) and not files.is_uri(out)
             sample = {
                 "sample_id": f"{first.values['video']}@{middle:.2f}",
-                "video": os.path.relpath(path, files.parent(out)) if local else path,
+                "video": path,
                 "start_s": f"{middle - half:.3f}",
                 "end_s": f"{middle + half:.3f}",
             }
@@ -64,8 +62,5 @@ def make_transitions(
         raise InputError(
             f"{table.path} has no adjacent segments whose labels differ. Check the times and --label."
         )
-    writer = csv.DictWriter(text := io.StringIO(), list(samples[0]))
-    writer.writeheader()
-    writer.writerows(samples)
-    files.write(out, text.getvalue().encode())
+    write.write_table(out, list(samples[0]), samples)
     return len(samples)

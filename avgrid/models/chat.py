@@ -34,6 +34,8 @@ class Chat:
     def __call__(self, requests: Sequence[Request]) -> list[Answer]:
         # All the faces of one sound have prompts of one length, and so rarely need padding.
         def alike(request: Request) -> tuple[Any, ...]:
+            if request.audio_key is None and request.picture_key is None:
+                return ()  # text alone, as a judge gets it, differs in every cell
             return request.text, request.audio_key, request.picture_key is None
 
         return answer_by_group(requests, alike, self._generate)

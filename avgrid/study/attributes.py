@@ -13,7 +13,9 @@ _TAKEN = {
     *("stage", "model", "noise", "video", "field", "compare", "group", "metric", "units", "cells", "value"),
     *("low", "high", "note", "highest", "lowest", "gap", "p_value", "p_adjusted", "p_within_clip"),
     *(*STATUSES, "pending"),
-    *("accuracy", "groups", "mean", "top", "truth", "prediction", "count", "share"),
+    *("accuracy", "groups", "mean", "top", "truth", "prediction", "count", "share", "clips", "noun", "pairs"),
+    *("changed", "baseline", "other_group", "difference", "unstable", "spread", "paired", "rough"),
+    *("paper_low", "paper_high"),
 }
 
 

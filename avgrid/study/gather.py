@@ -64,7 +64,8 @@ def _clips(study: Study, name: str, found: Gathered, problems: Problems, path: s
 def _passes(clip: Clip, bounds: ClipFilter) -> bool:
     seconds = clip.samples / RATE_HZ
     loud = bounds.min_dbfs is None or clip.level_dbfs >= bounds.min_dbfs
-    return loud and bounds.min_s <= seconds <= (bounds.max_s or seconds)
+    soft = bounds.max_dbfs is None or clip.level_dbfs <= bounds.max_dbfs
+    return loud and soft and bounds.min_s <= seconds <= (bounds.max_s or seconds)
 
 
 def _samples(study: Study, name: str, found: Gathered, problems: Problems, path: str) -> None:

@@ -63,6 +63,7 @@ class ClipFilter(Settings):
     max_s: float | None = Field(None, gt=0)
     min_dbfs: float | None = Field(None, le=0)
     """The lowest root-mean-square level, in decibels of full scale."""
+    max_dbfs: float | None = Field(None, le=0)
 
 
 class Balance(Settings):

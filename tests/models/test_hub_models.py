@@ -44,6 +44,7 @@ def test_a_text_model_answers_and_says_when_it_was_cut_off():
     short, long = answer([avgrid.Request(text=text) for text in questions])
     assert (short.status, long.status) == ("ok", "truncated")
     assert "Paris" in short.text
+    assert answer([avgrid.Request(text=questions[1])]) == [long]  # padding changes nothing
 
 
 @pytest.mark.parametrize(

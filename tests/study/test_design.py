@@ -111,13 +111,15 @@ def test_plan_counts_the_cells_of_each_stage(tmp_path):
 
 
 def test_clips_are_filtered_by_length_and_level(tmp_path):
-    study = toy_study(tmp_path, clip_count=4, clip_filter={"min_s": 0.25, "max_s": 1, "min_dbfs": -40})
+    bounds = {"min_s": 0.25, "max_s": 1, "min_dbfs": -40, "max_dbfs": -6}
+    study = toy_study(tmp_path, clip_count=5, clip_filter=bounds)
     write_sound(tmp_path / "c0.wav", 0, seconds=0.2)
     write_sound(tmp_path / "c1.wav", 1, seconds=1.5)
     soundfile.write(tmp_path / "c2.wav", np.random.default_rng(2).uniform(-0.005, 0.005, 8000), 16_000)
+    soundfile.write(tmp_path / "c3.wav", np.random.default_rng(3).uniform(-1, 1, 8000), 16_000)
     plan = avgrid.plan(study)
     assert plan.clips == 1
-    assert any("left out 3 of 4 clips: c0, c1, c2" in note for note in plan.notes)
+    assert any("left out 4 of 5 clips: c0, c1, c2, c3" in note for note in plan.notes)
 
 
 def test_a_face_that_is_not_found_is_named_with_its_group(tmp_path, data):
