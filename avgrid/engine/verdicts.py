@@ -119,10 +119,13 @@ def _hears(replies: list[_Reply], materials: Materials, notes: list[str]) -> Ver
 
 
 def _follows_words(replies: Sequence[_Reply], texts: dict[str, str]) -> Verdict:
-    own = fmean(_share(texts[reply.item], reply.text) for reply in replies)
-    others = [_share(text, r.text) for r in replies for text in texts.values() if text != texts[r.item]]
-    # Sentences of one template share most of their letters.
-    chance = fmean(others) if others else _BY_CHANCE
+    # Each sentence weighs the same, so that always giving the commonest one scores as chance does.
+    shares: dict[bool, list[float]] = {True: [], False: []}
+    for some in grouped(replies, lambda reply: texts[reply.item]):
+        for text in set(texts.values()):
+            shares[text == texts[some[0].item]].append(fmean(_share(text, reply.text) for reply in some))
+    own, chance = fmean(shares[True]), fmean(shares[False] or [_BY_CHANCE])
+    # The margin shrinks for sentences of one template, which share most of their letters.
     return "yes" if own > chance + _MARGIN * (1 - chance) else "no"
 
 
@@ -156,7 +159,7 @@ def _short(text: str) -> str:
 def _gets_picture(
     replies: list[_Reply], stage: Stage, materials: Materials, notes: list[str]
 ) -> Verdict | None:
-    """A local model is handed its picture. Only a service's count of tokens shows that one arrived."""
+    """A local model is handed its picture. A service's bill or answers must show that one arrived."""
     shown = [reply for reply in replies if reply.cell.video != NO_VIDEO]
     if not shown or not isinstance(stage.model, Service):
         return "yes" if shown else None
@@ -165,7 +168,7 @@ def _gets_picture(
     verdicts: list[Verdict] = []
     for some in grouped(shown, lambda reply: reply.cell.video):
         counts = [(r.stored.input_tokens or 0, base) for r in some if (base := bare.get(r.item))]
-        if any(tokens > base + _ROUNDING_TOKENS for tokens, base in counts):
+        if any(tokens > base + _ROUNDING_TOKENS for tokens, base in counts) or _follows_faces(some):
             verdicts.append("yes")
         elif counts and counting and (_audible(some[0], materials) or not stage.hears):
             verdicts.append("no")
@@ -178,6 +181,13 @@ def _gets_picture(
                 f"in '{some[0].cell.video}' a picture is sent, but no count of tokens shows that it is used."
             )
     return _worst(verdicts)
+
+
+def _follows_faces(replies: list[_Reply]) -> bool:
+    """Whether it always repeats itself, and yet answers one clip differently for two faces."""
+    scenes = grouped(replies, lambda reply: reply.cell.scene)
+    steady = all(len(pair) == 2 and pair[0].text == pair[1].text for pair in scenes)
+    return steady and any(len({r.text for r in same}) > 1 for same in grouped(replies, lambda r: r.item))
 
 
 def _repeats(replies: list[_Reply], notes: list[str]) -> Verdict | None:

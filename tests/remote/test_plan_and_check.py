@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import avgrid
+from avgrid.tasks.transcribe import PROMPT
 from fake_models import WORDS
+from support import spoken
 from support.loopback import Reply, error
 from support.samples import classify, sample_study, write_ramp, write_swatch
 from support.studies import avgrid_cli, toy_study, write_sound, write_table
@@ -131,6 +133,9 @@ def test_a_service_that_drops_the_picture_fails(lab, check):
     lab.server.respond = lambda call: Reply(hear(call), input_tokens=call.audio_tokens())
     code, stage = check(lab.server.openai())
     assert (code, verdicts(stage)) == (1, ("yes", "no", "yes"))
+    # The same bill, from a service that plainly looks.
+    lab.server.respond = lambda call: Reply(f"{hear(call)} {call.colour}", input_tokens=call.audio_tokens())
+    assert check(lab.server.openai())[0] == 0
 
 
 def test_noise_a_rerouted_model_and_made_up_counts_are_told_but_do_not_fail(lab, check):
@@ -188,3 +193,24 @@ def test_a_study_of_images_is_not_asked_to_hear(lab):
     )
     found = avgrid.check(study, quiet=True)
     assert found.passed and (found.stages["m"].hears, found.stages["m"].gets_picture) == (None, "yes")
+
+
+def test_judges_and_text_controls_are_estimated_and_judges_are_checked(lab):
+    spoken.write_clips(lab.home, accents=2, voices=2, prompts=2)
+    lab.server.respond = lambda call: "What about matter 0?" if call.text == PROMPT else spoken.serve()(call)
+    study = spoken.spoken_study(
+        lab.home, lab.server, task={"type": "respond", "pca": False, "text_control": True}
+    )
+    stages = planned(study)["stages"]
+    assert (stages["helper"]["calls"], stages["helper.text"]["calls"]) == (8, 2)
+    judges = [stage for name, stage in stages.items() if name.startswith("j")]
+    assert judges and all(
+        stage["sends"] == ["text"] and stage["input_tokens"] > 300 * stage["cells"] for stage in judges
+    )
+
+    helper, judge = avgrid.check(study, quiet=True).stages.values()
+    assert helper.hears == "no"  # it says one of the two prompts to both
+    assert (judge.hears, judge.repeats) == (None, "yes") and judge.answered == judge.cells
+    assert any(
+        spoken.is_judging(call) and "What about matter" in spoken.shown(call)[0] for call in lab.server.calls
+    )

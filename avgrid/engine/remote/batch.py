@@ -20,7 +20,7 @@ from avgrid.engine.store import Store
 from avgrid.errors import InputError
 from avgrid.models.base import Answer, grouped
 from avgrid.models.gemini import Gemini
-from avgrid.models.wire import Size, Trouble
+from avgrid.models.wire import Kind, Size, Trouble
 
 _CELLS = 2000
 _DOUBT_S = 30  # for a job that was being created to show in the service's list
@@ -215,7 +215,7 @@ class Batches:
                 return
             replies = self._client.batch_replies(state.results) if state.results else {}
         # A whole job that failed, expired or was cancelled would only do so again.
-        kind = "transient" if replies else "rejected"
+        kind: Kind = "transient" if replies else "rejected"
         missing = Trouble(kind, f"the batch job ended as '{state.state}' without this answer")
         answers = []
         for entry in batch.entries:
