@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from avgrid import files
+from avgrid import files, outages
 from avgrid.engine import claims, halt
 from avgrid.errors import InputError, Problems, describe
 
@@ -104,13 +104,20 @@ class Probe:
         try:
             if not files.patiently(self.run, lambda: files.exists(self.marker)):
                 return [f"{node} does not see the run folder {self.run}. {_SHARE}"]
-            trial = files.join(claims.folder(self.run), f".{uuid.uuid4().hex}")
-            files.patiently(self.run, lambda: files.write(trial, b"."))
-            files.remove(trial)
+            self._try_writing()
             missing = next((path for path in self.inputs if not files.exists(path)), None)
         except (OSError, InputError) as error:
             return [f"{node} cannot use {self.run} or the inputs ({describe(error)}). Give each node access."]
         return [f"{node} does not see {missing}. {_SHARE}"] if missing else []
+
+    def _try_writing(self) -> None:
+        trial = files.join(claims.folder(self.run), f".{uuid.uuid4().hex}")
+        try:
+            files.write(trial, b".")
+            files.remove(trial)
+        except OSError as error:
+            if not outages.cause_of(error):  # a full disk is no reason to refuse: commits wait for it
+                raise
 
 
 def check(run: str, materials: "Materials", node_ids: list[str] | None = None) -> None:
