@@ -135,6 +135,21 @@ def listing(folder: str) -> list[str]:
     return sorted(name for name in names if not name.startswith("."))
 
 
+def subfolders(folder: str) -> dict[str, list[str]]:
+    """The listing of each folder within a folder."""
+    if not is_uri(folder):
+        return {name: listing(path) for name in listing(folder) if os.path.isdir(path := join(folder, name))}
+    # One listing of objects serves for all. A bucket has no folders, and not every server makes them up.
+    system, inner = _locate(folder)
+    everything = fs.FileSelector(inner, allow_not_found=True, recursive=True)
+    found: dict[str, set[str]] = {}
+    for entry in _attempt(folder, lambda: system.get_file_info(everything)):
+        names = entry.path.removeprefix(inner).strip("/").split("/")[:2]
+        if len(names) == 2 and not any(name.startswith(".") for name in names):
+            found.setdefault(names[0], set()).add(names[1])
+    return {name: sorted(found[name]) for name in sorted(found)}
+
+
 def remove(path: str) -> None:
     system, inner = _locate(path)
     with suppress(FileNotFoundError):

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Annotated, Any
@@ -87,17 +86,18 @@ def find(location: str, revision: str | None, pins: Pins) -> Repository:
     return Repository(location, pins[pin], pins[pin])
 
 
-def _shaping_answers(folder: str) -> Iterator[str]:
+def _shaping_answers(folder: str) -> list[str]:
     """Of its subfolders, loaders read adapters and chat templates, but not training checkpoints."""
-    for name in files.listing(folder):
-        path = files.join(folder, name)
-        if not files.is_folder(path):
-            if files.suffix(path) != ".md":
-                yield name
-        elif not name.startswith("checkpoint-") and (
-            name == "additional_chat_templates" or files.exists(files.join(path, "adapter_config.json"))
-        ):
-            yield from (f"{name}/{inner}" for inner in _shaping_answers(path))
+    names = files.listing(folder)
+    for name, within in files.subfolders(folder).items():
+        is_adapter = "adapter_config.json" in within and not name.startswith("checkpoint-")
+        if is_adapter or name == "additional_chat_templates":
+            names += (f"{name}/{inner}" for inner in within)
+    return [
+        name
+        for name in names
+        if files.suffix(name) != ".md" and not files.is_folder(files.join(folder, name))
+    ]
 
 
 def _commit(name: str, revision: str | None) -> str:

@@ -116,14 +116,18 @@ class Store:
 
     def history(self, stage_key: str) -> Iterator[Stored]:
         """Every answer that a stage has stored, losers too, each once. Spending counts them all."""
-        for folder in _folders(files.join(self._root, stage_key[:16])):
+        for folder in self._partitions(stage_key):
             yield from {answer for _, table in _parts(folder) for answer in _answers(table)}
 
     def compact(self, stage_key: str) -> None:
         """Merge each partition's parts into one. Only the driver that holds the claim may call this."""
-        for folder in _folders(files.join(self._root, stage_key[:16])):
-            if len(files.listing(folder)) > _MOST_PARTS:
+        for folder, names in self._partitions(stage_key).items():
+            if len(names) > _MOST_PARTS:
                 _merge(folder)
+
+    def _partitions(self, stage_key: str) -> dict[str, list[str]]:
+        root = files.join(self._root, stage_key[:16])
+        return {files.join(root, name): names for name, names in files.subfolders(root).items()}
 
 
 class Lookup:
@@ -166,10 +170,6 @@ def _merge(folder: str) -> None:
 
 def _new_part(folder: str) -> str:
     return files.join(folder, f"{uuid.uuid4().hex}.parquet")
-
-
-def _folders(root: str) -> list[str]:
-    return [path for name in files.listing(root) if files.is_folder(path := files.join(root, name))]
 
 
 def _parts(folder: str, known: Container[str] = ()) -> Iterator[tuple[str, pa.Table | None]]:

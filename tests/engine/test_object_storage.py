@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from avgrid import files, hub
+from avgrid.engine.store import Store, Stored
 from avgrid.errors import InputError
 from support import s3 as s3_server
 from support.studies import avgrid_cli, toy_study
@@ -58,6 +59,16 @@ def test_a_models_folder_is_the_same_model_on_a_disk_and_in_a_bucket(s3, tmp_pat
     (tmp_path / "model/model.safetensors").write_bytes(b"retrained")
     with pytest.raises(InputError, match="changed after the run began"):
         os.listdir(local.location)
+
+
+def test_parts_in_a_bucket_are_merged_and_all_counted(s3):
+    run, stage = s3.uri("merged"), "0123456789abcdef"
+    stored = [Stored(f"k{number % 5}", "ok", "words", None, number) for number in range(7)]
+    for answer in stored:
+        Store(run).commit(f"{stage}/{'many' if answer.answered_ns else 'one'}", [answer])
+    Store(run).compact(stage)
+    assert [len(names) for names in files.subfolders(files.join(run, "answers", stage)).values()] == [1, 1]
+    assert sorted(Store(run).history(stage)) == sorted(stored)
 
 
 def test_a_missing_bucket_or_a_key_in_the_uri_is_bad_input(s3, tmp_path):
