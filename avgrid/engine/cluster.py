@@ -55,6 +55,18 @@ def _init(**options: Any) -> None:
 
 
 @contextmanager
+def _raylets_unheard() -> Iterator[None]:
+    """They report each death at length, past `logging` and `log_to_driver`, and some only at shutdown."""
+    from ray._private import worker
+
+    before, worker._worker_logs_enabled = worker._worker_logs_enabled, False
+    try:
+        yield
+    finally:
+        worker._worker_logs_enabled = before
+
+
+@contextmanager
 def connect(**local_resources: Any) -> Iterator[None]:
     """Use the caller's Ray if it has one, else the cluster at RAY_ADDRESS, else a private one."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
@@ -74,7 +86,7 @@ def _joined(address: str) -> Iterator[None]:
             f"RAY_ADDRESS is {address}, and a driver must run on the cluster itself. "
             "Use `ray job submit`, or unset RAY_ADDRESS to run on this machine."
         )
-    with _environment(**_ALWAYS):
+    with _environment(**_ALWAYS), _raylets_unheard():
         import ray
 
         try:
@@ -97,7 +109,11 @@ def _private(resources: dict[str, Any]) -> Iterator[None]:
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
-    with tempfile.TemporaryDirectory(prefix="avgrid-") as home, _environment(**_ALWAYS, **loopback):
+    with (
+        tempfile.TemporaryDirectory(prefix="avgrid-") as home,
+        _environment(**_ALWAYS, **loopback),
+        _raylets_unheard(),
+    ):
         import ray
         from ray._private import ray_constants
 

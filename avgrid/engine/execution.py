@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import ray.data
-from ray._private import worker
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 _ENDS_WHEN = "avgrid_ends_when"
@@ -56,9 +55,6 @@ def quiet() -> Iterator[None]:
         _quiet_users += 1
         if _quiet_users == 1:
             _quiet.enter_context(warnings.catch_warnings(action="ignore"))
-            # The raylets' own messages are printed past `logging`, and past `log_to_driver`.
-            _quiet.callback(setattr, worker, "_worker_logs_enabled", worker._worker_logs_enabled)
-            worker._worker_logs_enabled = False
             for name in ("ray", "ray.data"):
                 for handler in logging.getLogger(name).handlers:
                     if isinstance(handler, logging.StreamHandler) and not isinstance(

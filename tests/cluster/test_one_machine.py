@@ -38,26 +38,24 @@ def animated(trial, lipsync, **model):
     return made
 
 
-def test_lip_sync_and_a_model_share_the_gpu_that_is_left(head, trial, lipsync):
-    nodes = {node.id: node for node in (head.add(num_cpus=1, num_gpus=1) for _ in range(2))}
+def test_lip_sync_and_a_model_share_one_gpu_once_the_other_is_lost(head, trial, lipsync):
+    nodes = [head.add(num_cpus=1, num_gpus=1) for _ in range(2)]
     trial = animated(trial, lipsync)
-    driver = trial.start_and_hold(head.client, 2)
-    assert "starting 1 worker with 1 GPU each" in driver.output
-    nodes[trial.events("loaded")[0]["node"]].kill()
-    trial.allow(None)
+    driver = trial.start(head.client)
+    (load,) = driver.until(lambda: trial.events("loaded"), "the model")
+    # Lip-sync is still loading. Left to Ray, it would wait for ever for the GPU that the idle model holds.
+    next(node for node in nodes if node.id != load["node"]).kill()
     output = driver.ends_with(0)
-    assert "m: 20/20 cells" in output and len(trial.asked) == len(set(trial.asked)) == 20
+    assert re.search(r"with 1 GPU each.*nodes were lost.*with 0.5 GPU each.*20/20 cells", output, re.DOTALL)
+    assert len(trial.asked) == len(set(trial.asked)) == 20
 
 
-@pytest.mark.parametrize(
-    ("whole_gpu", "said"), [(False, "1 worker with 0.5 GPU"), (True, "Lip-sync and the model take turns")]
-)
-def test_lip_sync_and_a_model_do_not_hang_on_one_gpu(head, trial, lipsync, whole_gpu, said):
+def test_lip_sync_and_a_model_that_needs_the_whole_of_the_one_gpu_take_turns(head, trial, lipsync):
     if not head.workers:
         head.add(num_cpus=1, num_gpus=1)
-    trial = animated(trial, lipsync, whole_gpu=whole_gpu)
+    trial = animated(trial, lipsync, whole_gpu=True)
     output = trial.start(head.client).ends_with(0)
-    assert said in output and "m: 20/20 cells" in output
+    assert "take turns" in output and "m: 20/20 cells" in output
     assert [event["loaded"] for event in trial.events("loaded")] == ["cuda"]
     assert torch.cuda.is_available() or "a GPU that PyTorch cannot use" in output
 

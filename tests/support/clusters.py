@@ -211,7 +211,9 @@ class Driver:
     def until(self, condition, what):
         with suppress(AssertionError):
             until(lambda: self.process.poll() is not None or condition(), what)
-        assert condition(), f"gave up waiting for {what}:\n{self.output}"
+        found = condition()
+        assert found, f"gave up waiting for {what}:\n{self.output}"
+        return found
 
     def says(self, text):
         self.until(lambda: text in self.output, repr(text))
