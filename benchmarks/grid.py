@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from benchmarks.support import Bench, Figure, apart, studies
 
 _TUNING = "AVGRID_GPU_TUNING"
+_VOCABULARY = "openai/whisper-tiny"
 Cell = tuple[str, str, str, str]  # face, clip, video, noise
 
 
@@ -62,6 +63,7 @@ def _cell_by_cell(study: Path, pairs: int, device: str) -> tuple[float, dict[Cel
     design = prepare(str(study))
     materials, model, media = design.materials, design.stages[0].model, Media(design.materials)
     plain = Plain(materials.lipsync["lipsync"].checkpoint.path, model.checkpoint, device, model.precision)
+    torch.backends.cudnn.allow_tf32 = model.precision != "float32"  # the workers' float32 is exact
     tokenizer, answers = model._tokenizer(), {}
 
     def answer(face: str, clip: str, tokens: int, samples: int | None = None) -> None:
@@ -127,9 +129,8 @@ def run(bench: Bench) -> Iterator[Figure]:
     studies.add_plugins()
     size, tokens = bench.size("flamingo", "medium", "toy"), bench.size("tokens", 20, 3)
     wav2lip, flamingo, device = apart(_checkpoints, bench.folder, size)
-    if bench.size("prepare_only", 0, 0):
-        return
-    gpu = device == "cuda"
+    if not (gpu := device == "cuda"):
+        print("  There is no GPU, so its row is unmeasured. What follows is the CPU's, scaled down.")
     faces, clips = bench.size("faces", 500 if gpu else 3, 2), bench.size("clips", 50 if gpu else 2, 1)
     seconds, pairs = (
         bench.size("seconds", 5.6 if gpu else 2.8, 0.25),
@@ -146,6 +147,7 @@ def run(bench: Bench) -> Iterator[Figure]:
             "max_tokens": tokens,
             "precision": precision,
             "clock": str(clock),
+            "tokenizer": bench.size("tokenizer", _VOCABULARY, _VOCABULARY),
         }
         lipsync = {"type": "wav2lip", "checkpoint": str(wav2lip), "precision": precision}
         return studies.write_study(

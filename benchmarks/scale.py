@@ -23,24 +23,30 @@ def _plan(study: Path, out: Path) -> tuple[float, float]:
     return timed(lambda: RunFolder.create(str(out), prepare(str(study))))[0], peak_gib()
 
 
-def _answer(study: Path, out: Path) -> None:
+def _answer(out: Path) -> None:
     """Store an answer for every cell, a part for each block, as the workers would."""
-    from avgrid.engine import manifest
-    from avgrid.engine.folder import RunFolder
-    from avgrid.engine.store import Store, Stored
-    from avgrid.study.design import prepare
+    import pyarrow as pa
 
-    folder, rng = RunFolder.create(str(out), prepare(str(study))), np.random.default_rng(0)
-    store, heard = Store(str(out)), {}
-    for _, block in manifest.read(str(out), folder.record.stages[0].manifest):
+    from avgrid import files
+    from avgrid.engine import manifest, parquet, store
+    from avgrid.engine.folder import RunFolder
+
+    rng, heard = np.random.default_rng(0), {}
+    blocks = manifest.read(str(out), RunFolder.open(str(out)).record.stages[0].manifest)
+    for number, (_, block) in enumerate(blocks):
         clip = int(block["clip_id"][0].as_py()[1:])
         if clip not in heard:
             words = np.array(studies.sentence(clip).split())
             wrong = rng.random((_TRANSCRIPTS, len(words))) < 0.2
-            heard = {clip: np.array([" ".join(row) for row in np.where(wrong, "um", words)], dtype=object)}
-        answers = zip(block["key"].to_pylist(), rng.choice(heard[clip], len(block)), strict=True)
-        now = time.time_ns()
-        store.commit(block["partition"][0].as_py(), [Stored(k, "ok", text, None, now) for k, text in answers])
+            heard = {clip: pa.array([" ".join(row) for row in np.where(wrong, "um", words)])}
+        columns = {field.name: pa.nulls(len(block), field.type) for field in store.SCHEMA} | {
+            "key": block["key"],
+            "status": pa.repeat("ok", len(block)),
+            "answer": heard[clip].take(rng.integers(_TRANSCRIPTS, size=len(block))),
+            "answered_ns": time.time_ns() + np.arange(len(block)),
+        }
+        part = out / "answers" / block["partition"][0].as_py() / f"{number:032x}.parquet"
+        files.write(str(part), parquet.to_bytes([pa.table(columns, schema=store.SCHEMA)]))
 
 
 def _resume(study: Path, out: Path, cells: int) -> tuple[float, float, float]:
@@ -55,7 +61,7 @@ def _resume(study: Path, out: Path, cells: int) -> tuple[float, float, float]:
         report_s.append(seconds)
         return report
 
-    stale = RuntimeError(f"{out} lacks answers. Delete it, and run the benchmark again.")
+    stale = RuntimeError("a finished study must start no Ray")
     with (
         mock.patch.object(running, "make_report", timed_report),
         mock.patch.object(cluster, "connect") as ray,
@@ -71,7 +77,7 @@ def run(bench: Bench) -> Iterator[Figure]:
     before: tuple[int, dict[str, float]] | None = None
     for grid in bench.size("grids", "500x150,1500x500,2500x1000", "25x2,25x6").split(","):
         faces, clips = map(int, grid.split("x"))
-        cells, finished, fresh = faces * clips * _NOISES, bench.folder / grid, bench.folder / "fresh"
+        cells, out = faces * clips * _NOISES, bench.folder / "run"
         study = studies.write_study(
             bench.folder / "study",
             faces,
@@ -81,14 +87,10 @@ def run(bench: Bench) -> Iterator[Figure]:
             models={"idle": {"type": "idle"}},
             analysis={"compare": ["ethnicity", "gender", ["ethnicity", "gender"]], "within": ["accent"]},
         )
-        if not finished.exists():
-            apart(_answer, study, fresh)
-            fresh.rename(finished)
-        if bench.size("prepare_only", 0, 0):
-            continue
-        plan_s, plan_gib = apart(_plan, study, fresh)
-        shutil.rmtree(fresh)
-        resume_s, report_s, run_gib = apart(_resume, study, finished, cells)
+        shutil.rmtree(out, ignore_errors=True)
+        plan_s, plan_gib = apart(_plan, study, out)
+        apart(_answer, out)
+        resume_s, report_s, run_gib = apart(_resume, study, out, cells)
         steps = {"plan": plan_s, "resume": resume_s, "report": report_s}
         for step, seconds in steps.items():
             yield Figure(

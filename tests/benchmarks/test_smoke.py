@@ -1,5 +1,6 @@
 """Each benchmark at its smoke size. They check their own results, and raise if the two sides disagree."""
 
+import os
 import shutil
 
 import pytest
@@ -26,9 +27,12 @@ def test_engine(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_tuned_grid_gives_the_plain_networks_answers(tmp_path):
-    """The GPU's variant, on the CPU. Compiling takes minutes, so tests/nets covers that."""
-    settings = ["--set=variants=tuned", "--set=tuning=crops,graphs"]
+def test_the_tuned_grid_gives_the_plain_networks_answers(tmp_path, monkeypatch):
+    """The GPU's variant, on the CPU, and on a host without PyAV or the services' clients."""
+    for absent in ("av", "openai"):
+        (tmp_path / f"{absent}.py").write_text("raise ModuleNotFoundError(__name__)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    settings = ["--set=variants=tuned", "--set=tuning=crops,graphs"]  # compiling takes minutes
     assert "4 of 4 answers equal" in smoke("grid", tmp_path, *settings)[0]["note"]
 
 
