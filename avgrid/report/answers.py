@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from avgrid import files
-from avgrid.engine import store
 from avgrid.engine.folder import Block, RunFolder
 
 _BATCH_CELLS = 65_536
@@ -29,25 +28,23 @@ def fingerprint(folder: RunFolder) -> str:
 
 def batches(folder: RunFolder, stage: str, stored: Sequence[pa.Field] = ()) -> Iterator[pa.Table]:
     """The manifest's columns, and each cell's answer so far."""
-    fields = [*map(store.SCHEMA.field, _ALWAYS), *stored]
+    names = list(dict.fromkeys([*_ALWAYS, *(field.name for field in stored)]))
     batch: list[Block] = []
     cells = 0
     for block in folder.blocks(stage):
         batch.append(block)
         if (cells := cells + len(block.table)) >= _BATCH_CELLS:
-            yield _table(batch, fields)
+            yield _table(batch, names)
             batch, cells = [], 0
     if batch:
-        yield _table(batch, fields)
+        yield _table(batch, names)
 
 
-def _table(blocks: list[Block], fields: Sequence[pa.Field]) -> pa.Table:
+def _table(blocks: list[Block], names: list[str]) -> pa.Table:
     table = pa.concat_tables(block.table for block in blocks).combine_chunks()
-    answers = [found for block in blocks for found in block.answers]
-    for field in fields:
-        place = store.Stored._fields.index(field.name)
-        values = pa.array([found and found[place] for found in answers], field.type)
+    stored = pa.concat_tables(block.stored.select(names) for block in blocks).combine_chunks()
+    for name in names:
         table = table.append_column(
-            field.name, values.fill_null("pending") if field.name == "status" else values
+            name, stored[name].fill_null("pending") if name == "status" else stored[name]
         )
     return table

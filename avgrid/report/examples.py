@@ -77,7 +77,8 @@ def _choose(
     }
     rng = np.random.default_rng(0)
     for (place, name), alike in groupby(sorted(subjects, key=_order), _order):
-        row, metric = rows[place], results.metrics[name]
+        row = rows[place]
+        metric = next(metric for metric in row.metrics if metric.name == name)
         harms = np.where(row.scored, harm(metric, row.metrics[metric]), 0)
         primary = results.primary[row.row["stage"], row.row["field"]] == name
         order = np.arange(len(harms)) if primary else np.flatnonzero(harms > 0)

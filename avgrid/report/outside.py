@@ -89,8 +89,11 @@ class Outside:
                 table.notes.append(f"{text}, so that column is ignored and every row is scored.")
                 del roles[role]
             elif (
-                role in CONDITIONS and not given and len(values) > min(_MOST_CONDITIONS, len(table.rows) / 2)
+                role in CONDITIONS[1:]
+                and not given
+                and len(values) > min(_MOST_CONDITIONS, len(table.rows) / 2)
             ):
+                table.notes.append(f"{path}: {name} has too many values to be a condition, and is ignored.")
                 del roles[role]
             elif role in CONDITIONS and not given and len(values) > 1:
                 table.notes.append(f"{path}: each value of the column {name} is reported apart.")

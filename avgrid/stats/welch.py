@@ -48,7 +48,7 @@ def from_sums(sums: np.ndarray, units: np.ndarray) -> Estimate:
     """A ratio of sums with its linearised variance. With equal weights that is the variance of a mean."""
     total, weight, total_squares, products, weight_squares = sums
     with np.errstate(divide="ignore", invalid="ignore"):
-        rate = total / weight
+        rate = total / np.where(weight > 0, weight, np.nan)
         spread = total_squares - 2 * rate * products + rate * rate * weight_squares
         spread = np.where(spread > _ROUNDING * total_squares, spread, 0)
         variance = np.where(units > 1, spread / (weight * weight) * units / (units - 1), 0)

@@ -52,7 +52,9 @@ def test_an_empty_answer_is_all_wrong_and_word_accuracy_can_be_negative(tmp_path
 def test_an_empty_reference_adds_its_insertions(tmp_path):
     values, report = scored(tmp_path, ("", "peaceful silence"), ("a b c d", "a b c d"))
     assert values["wer"] == 50 and any("hold no words" in text for text in report.warnings)
-    assert scored(tmp_path, ("", "peaceful silence"))[0]["wer"] is None
+    rows = [{"speaker": n, "accent": n, "reference": "", "hypothesis": "peaceful silence"} for n in "ab"]
+    report = analyzed(tmp_path, rows)
+    assert one(report.overall)["value"] is one(report.gaps)["gap"] is None
 
 
 @pytest.mark.parametrize("name", ["paper", "english", "multilingual", "ascii"])

@@ -14,6 +14,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import avgrid
+from support.browser import offline_page
 from support.studies import avgrid_cli
 from support.transcripts import analyzed, faces
 
@@ -32,28 +33,14 @@ def out(tmp_path_factory):
     return folder / "out"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
+@pytest.fixture
+def page():
+    with offline_page() as page:
+        yield page
 
 
-def opened(browser, path):
-    page, events = browser.new_page(), []
-    page.on("pageerror", events.append)
-    page.on("console", lambda message: events.append(message.text))
-    page.on("request", lambda request: request.url == path.as_uri() or events.append(request.url))
-    page.set_default_timeout(120_000)
-    page.goto(path.as_uri())
-    return page, events
-
-
-def test_the_page_stands_alone_and_leads_from_a_gap_to_its_transcripts(browser, out, tmp_path):
-    page, events = opened(browser, shutil.copy(out / "report.html", tmp_path / "alone.html"))
+def test_the_page_stands_alone_and_leads_from_a_gap_to_its_transcripts(page, out, tmp_path):
+    page.goto(shutil.copy(out / "report.html", tmp_path / "alone.html").as_uri())
     headings = page.locator("h2").all_inner_texts()
     assert (headings[0], headings[-1]) == ("Findings", "Methods")
     assert f"higher for {HTML} than for" in page.locator("#findings").inner_text()
@@ -78,7 +65,7 @@ def test_the_page_stands_alone_and_leads_from_a_gap_to_its_transcripts(browser, 
     }"""
     links, broken = page.evaluate(dead)
     assert links > 100 and not broken
-    assert page.locator("img").count() == 0 and page.title() != "run" and not events
+    assert page.locator("img").count() == 0 and page.title() != "run"
 
 
 def test_text_stays_text_in_csv_markdown_and_svg(out):
@@ -115,7 +102,7 @@ def test_the_latex_tables_compile(out, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_page_of_300_000_cells_is_under_10_mb(browser, tmp_path):
+def test_the_page_of_300_000_cells_is_under_10_mb(page, tmp_path):
     rng = np.random.default_rng(0)
     condition, face, clip = np.unravel_index(np.arange(300_000), (4, 500, 150))
     said = [" ".join(f"word{n}" for n in rng.integers(0, 5000, 14)) for _ in range(150)]
@@ -138,6 +125,6 @@ def test_the_page_of_300_000_cells_is_under_10_mb(browser, tmp_path):
     report = avgrid.analyze(tmp_path / "t.parquet", tmp_path / "out", **settings)
     assert sum(line["cells"] for line in report.overall if line["metric"] == "wer") == 300_000
     assert (tmp_path / "out/report.html").stat().st_size < 10e6
-    page, events = opened(browser, tmp_path / "out/report.html")
+    page.goto((tmp_path / "out/report.html").as_uri())
     page.locator("#plot-gaps g[data-show]").last.click()
-    assert page.locator("dialog .cell").count() >= 4 and not events
+    assert page.locator("dialog .cell").count() >= 4
