@@ -1,7 +1,7 @@
 # Does a recogniser serve some accents worse, and do the usual remedies help? See docs/accent-audit.md.
 name: accent-audit
 clips: data/accent_clips.csv
-clip_filter: {min_s: 5, max_s: 30, min_dbfs: -50}
+clip_filter: {min_s: 5, max_s: 30, min_dbfs: -50, max_dbfs: -3}
 models:
   whisper-tiny: {type: whisper, model: openai/whisper-tiny, language: en}
   whisper-base: {type: whisper, model: openai/whisper-base, language: en}

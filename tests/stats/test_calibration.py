@@ -30,8 +30,9 @@ def test_null_studies_hold_the_level_and_intervals_cover_or_say_that_they_are_ro
     assert runs < 500 or found["alarms"] > 0.01  # a test that never rejects would pass the rest
 
 
-def test_failures_that_depend_on_the_answer_break_the_level_and_are_warned_of():
-    found, rng = calibrate(BIASED, 60), np.random.default_rng(0)
+@pytest.mark.parametrize("runs", [30, pytest.param(200, marks=pytest.mark.slow)])
+def test_failures_that_depend_on_the_answer_break_the_level_and_are_warned_of(runs):
+    found, rng = calibrate(BIASED, runs), np.random.default_rng(0)
     print(f"\n{BIASED}:", {name: round(100 * float(share), 1) for name, share in found.items()})
     assert found["alarms"] > 0.15
     for study in (CASES[BIASED](rng) for _ in range(20)):

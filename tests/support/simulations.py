@@ -103,7 +103,7 @@ CASES = {
 }
 
 
-def calibrate(case, runs, draws=199):
+def calibrate(case, runs, draws=399):
     """The share of null studies with a false alarm, with all gaps' intervals right, and so on."""
     rng, tally = np.random.default_rng(0), Counter()
     for seed in range(runs):
