@@ -50,7 +50,7 @@ def make_report(run: Path, *, quiet: bool = False) -> Report:
         stages=stages,
         scorers=scorers,
         batches=batches,
-        notes=folder.record.notes,
+        notes=_without_folders(folder.record.notes, [study.get(n) for n in ("faces", "clips", "samples")]),
         fingerprint=answers.fingerprint(folder),
     )
     return build(source, files.join(folder.path, "report"), quiet)
@@ -99,10 +99,17 @@ def analyze(
         stages=stages,
         scorers=cells.scorers_for(stages, context),
         batches=((stage, batch) for stage, *rest in found for batch in outside.batches(*rest)),
-        notes=[note.replace(path, name) for note in outside.notes],
+        notes=_without_folders(outside.notes, [path]),
         fingerprint=files.sha256(path),
     )
     return build(source, out, quiet)
+
+
+def _without_folders(notes: list[str], paths: Sequence[str | None]) -> list[str]:
+    """The page is for sharing, and where the tables lay is no one's business."""
+    for path in filter(None, paths):
+        notes = [note.replace(path, os.path.basename(path.partition("?")[0])) for note in notes]
+    return notes
 
 
 def _analysis(settings: dict[str, Any]) -> Analysis:

@@ -7,7 +7,6 @@ import pyarrow.compute as pc
 
 from avgrid.engine import parquet
 from avgrid.engine.folder import RunFolder, StageRecord
-from avgrid.errors import InputError
 from avgrid.report import answers
 from avgrid.study.analysis import Analysis, Fallback
 from avgrid.study.spec import NO_VIDEO
@@ -20,9 +19,6 @@ _ANSWER = ("key", "status", "answer", "error")
 def stages(folder: RunFolder, analysis: Analysis) -> list[StageRecord]:
     found = []
     for name, remedy in analysis.remedies.items():
-        used = [remedy.model, *([remedy.to] if isinstance(remedy, Fallback) else [])]
-        if folder.record.study["task"]["type"] != "transcribe":
-            raise InputError(f"analysis.remedies.{name}: {' and '.join(used)} must transcribe. Remove it.")
         changes = {"name": name, "identity": remedy.model_dump(), "upstream": None}
         found.append(folder.stage(remedy.model).model_copy(update=changes))
     return found

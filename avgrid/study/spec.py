@@ -143,6 +143,8 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _remedies_name_models(self) -> Self:
+        if self.analysis.remedies and not isinstance(self.task, Transcribe):
+            raise ValueError("`analysis.remedies` change transcripts, and this task makes none. Remove them.")
         self.analysis.check_remedies(self.models)
         return self
 
