@@ -109,3 +109,11 @@ def test_a_signal_commits_what_is_finished(trial, number):
     assert not list(trial.out.glob("claims/*"))
     assert avgrid.run(trial.study, trial.out, quiet=True).status.complete
     assert answers(trial.out) == trial.unbroken() and len(trial.asked) == trial.cells
+
+
+def test_a_signal_that_ends_ray_too_still_exits_3(trial):
+    trial = trial()
+    driver = trial.start_and_hold(os.environ, 4)
+    os.killpg(driver.process.pid, signal.SIGTERM)  # as `timeout` and systemd send it
+    assert "Interrupted. Stored answers are kept" in driver.ends_with(3)
+    assert trial.done == 4 and not list(trial.out.glob("claims/*"))

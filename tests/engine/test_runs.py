@@ -10,8 +10,7 @@ import time
 import pytest
 
 import avgrid
-from avgrid.stimuli import audio, faces
-from fake_models import events, fingerprint
+from fake_models import events
 from support.clusters import NOISE, Trial, free_port
 from support.studies import (
     COMMAND,
@@ -86,23 +85,14 @@ class TestOnOneRay:
             "sound": 8,
         }
 
-    @pytest.mark.parametrize("trouble", ["deadly", pytest.param("breaks_gpu", marks=pytest.mark.cluster)])
-    def test_a_cell_that_kills_its_worker_fails_alone(self, tmp_path, trouble):
+    @pytest.mark.cluster
+    def test_a_cell_that_kills_its_worker_fails_alone(self, tmp_path):
         trial = Trial(tmp_path, 4, 2)
-        killer = fingerprint_of(trial)
-        trial.write(batch_size=4, **{trouble: [killer]})
+        trial.write(batch_size=4, deadly=[killer := trial.first_request()])
         result = avgrid_cli("run", trial.study, "--out", trial.out)
         assert result.code == 3 and "1 failed in m: this cell killed its worker each time" in result.err
-        assert ("device-side assert" in result.err) == (trouble == "breaks_gpu")
         assert (trial.done, len(set(trial.asked) - {killer})) == (15, 15)
         assert len(trial.events("loaded")) <= 5
-
-
-def fingerprint_of(trial):
-    """Of the request for the first face and clip, without noise."""
-    pcm = audio.decode((trial.folder / "c0.wav").read_bytes(), "c0.wav")
-    image = faces.scale(faces.decode((trial.folder / "f0.png").read_bytes(), "f0.png"))
-    return fingerprint(avgrid.Request(audio=audio.to_float(pcm), image=image))
 
 
 def alive(pid):

@@ -1,19 +1,22 @@
 """What a run makes of failing models and folders. Ray plays no part in these."""
 
+import copy
 import io
 import json
 import pickle
 import re
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 from rich.console import Console
 
 import avgrid
 from avgrid import files
-from avgrid.engine import progress, reach
+from avgrid.engine import manifest, progress, reach
 from avgrid.engine.tally import Failure, Tally
+from avgrid.engine.workers import Job, ModelWorker
 from support.clusters import Trial, until
 from support.studies import answers, avgrid_cli
 
@@ -42,8 +45,35 @@ def test_a_run_in_which_all_fails_stops_early_and_its_failures_do_not_stop_the_r
     assert avgrid.status(trial.out).failed >= first.failed + 100
 
 
-def failures(count, item, start=0, **options):
-    return [Failure(f"{item}{number}", item, "boom", new=True, **options) for number in range(start, count)]
+def test_a_cell_that_breaks_the_gpu_fails_alone_and_no_neighbour_is_asked_twice(tmp_path, monkeypatch):
+    class Died(BaseException):
+        pass
+
+    def die():
+        raise Died
+
+    def run_stage(run, stage, materials, blocks, *_):
+        """As Ray does: a new process under the same name, and the whole block again."""
+        tally, left = Tally(), list(blocks)
+        while left:
+            tally.arrive("w", "model", "node")
+            worker = ModelWorker(Job(run, copy.deepcopy(stage), materials, "cpu", 2, tally, "w", die))
+            with suppress(Died):
+                while left:
+                    worker(manifest.read_block(left[0]))
+                    left.pop(0)
+
+    monkeypatch.setattr("avgrid.engine.pipeline.run_stage", run_stage)
+    trial = Trial(tmp_path, 4, 2)
+    trial.write(batch_size=4, breaks_gpu=[trial.first_request()])
+    result = avgrid_cli("run", trial.study, "--out", trial.out)
+    assert result.code == 3
+    assert "1 failed in m: this cell killed its worker each time (RuntimeError: CUDA error" in result.err
+    assert trial.done == len(trial.asked) == 15 and len(trial.events("loaded")) == 4
+
+
+def failures(count, item, **options):
+    return [Failure(f"{item}{number}", item, "boom", new=True, **options) for number in range(count)]
 
 
 def test_one_bad_clip_or_one_bad_group_stops_nothing():

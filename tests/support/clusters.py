@@ -16,7 +16,8 @@ from pathlib import Path
 
 import avgrid
 from avgrid import files
-from fake_models import events
+from avgrid.stimuli import audio, faces
+from fake_models import events, fingerprint
 from support.studies import COMMAND, answers, toy_study
 
 NOISE = {"clean": None, "hiss": {"file": "noise.wav", "snr_db": 5}}
@@ -163,6 +164,12 @@ class Trial:
     @property
     def done(self):
         return avgrid.status(self.out).done if files.exists(files.join(str(self.out), "run.json")) else 0
+
+    def first_request(self):
+        """The fingerprint of the first face with the first clip, without noise."""
+        pcm = audio.decode((self.folder / "c0.wav").read_bytes(), "c0.wav")
+        image = faces.scale(faces.decode((self.folder / "f0.png").read_bytes(), "f0.png"))
+        return fingerprint(avgrid.Request(audio=audio.to_float(pcm), image=image))
 
     def start(self, environment, command=None, **options):
         output = self.folder / f"driver{len(self.drivers)}.txt"
