@@ -20,6 +20,7 @@ _KINDS = {
     "integer": pa.types.is_integer,
     "number": pa.types.is_floating,
     "boolean": pa.types.is_boolean,
+    "array": pa.types.is_list,
 }
 
 
@@ -56,6 +57,7 @@ def generate() -> dict[str, str]:
         "study": _study(),
         "run": Record.model_json_schema(),
         "manifest": _row("A row of manifest/*.parquet", manifest.SCHEMA),
+        "trials": _row("A row of a judge's table of trials", manifest.TRIALS),
         "answers": _row("A row of answers/**/*.parquet", store.SCHEMA),
         "cells": _row("A row of report/cells.parquet, less its attributes", cells.SCHEMA),
     }
