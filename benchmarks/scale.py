@@ -75,7 +75,7 @@ def _resume(study: Path, out: Path, cells: int) -> tuple[float, float, float]:
 def run(bench: Bench) -> Iterator[Figure]:
     studies.add_plugins()
     before: tuple[int, dict[str, float]] | None = None
-    for grid in bench.size("grids", "500x150,1500x500,2500x1000", "25x2,25x6").split(","):
+    for grid in bench.size("grids", "500x150,1500x500,2500x1000", "25x1").split(","):
         faces, clips = map(int, grid.split("x"))
         cells, out = faces * clips * _NOISES, bench.folder / "run"
         study = studies.write_study(

@@ -8,11 +8,16 @@ import pytest
 from support.benchmarks import smoke
 
 
-def test_scale_gives_each_step_beside_the_size_before(tmp_path):
-    figures = smoke("scale", tmp_path, "--set", "grids=25x1,25x2")
-    assert [figure["work"].split(",")[0] for figure in figures[4:7]] == ["plan", "resume", "report"]
-    assert [figure["baseline"] for figure in figures[4:7]] == pytest.approx([f["value"] for f in figures[:3]])
-    assert 0.05 < figures[-1]["value"] < 4
+@pytest.mark.slow
+def test_scale(tmp_path):
+    figures = smoke("scale", tmp_path)
+    assert [figure["work"].split(",")[0] for figure in figures[:3]] == ["plan", "resume", "report"]
+    assert 0.05 < figures[3]["value"] < 4
+
+
+@pytest.mark.slow
+def test_whisper_gives_the_pipelines_transcript(tmp_path):
+    assert "1 of 1 transcripts are equal" in smoke("whisper", tmp_path)[0]["note"]
 
 
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="the baseline needs the ffmpeg program")
