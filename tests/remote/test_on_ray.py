@@ -103,7 +103,6 @@ def test_deaths_cost_only_the_calls_in_flight_and_the_key_is_written_nowhere(nod
     assert [cell["status"] for cell in cells(tmp_path / "run")] == ["ok"] * 320
     latest = {(call.identity, call.settings["seed"]): call for call in server.paid}
     lost = [call for call in server.paid if latest[call.identity, call.settings["seed"]] is not call]
-    print("Paid twice:", [round(min(at - c.at for at, _ in kills if at > c.at), 1) for c in lost], "s before")
     assert len(latest) == 320 and len(lost) <= sum(in_flight + 2 * A_SECOND for _, in_flight in kills)
     assert all(call.at < kills[-1][0] for call in lost)  # the interruption lost none
 

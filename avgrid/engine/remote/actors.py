@@ -85,9 +85,9 @@ class _SharedLimiter:
     name: str
 
     def find(self) -> Any:
-        options = {"name": self.name, "namespace": "avgrid", "get_if_exists": True}
+        options: dict[str, Any] = {"name": self.name, "namespace": "avgrid", "get_if_exists": True}
         # A killed actor keeps its name while its maker lives, so Ray must be the one to start it again.
-        options |= {"max_restarts": -1, "max_task_retries": -1}
+        options["max_restarts"] = -1
         _limiters[self.name] = _on_this_node(Limiter).options(**options).remote()
         return _limiters[self.name]
 
