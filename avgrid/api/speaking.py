@@ -99,7 +99,7 @@ def _claim(out: str, prompts: list[Prompt]) -> None:
 
 def _make(takes: list[_Take], console: Console) -> list[str]:
     failures: list[str] = []
-    by_voice = defaultdict(dict[str | None, _Take])
+    by_voice: dict[str, dict[str | None, _Take]] = defaultdict(dict)
     for take in takes:
         by_voice[take.speaker.attributes["speaker"]][take.original] = take
     for name, own in by_voice.items():

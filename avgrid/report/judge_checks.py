@@ -168,9 +168,8 @@ def _unparsed(judge: Verdicts) -> Iterator[str]:
 
 
 def _agreement(first: Verdicts, second: Verdicts, quality: str, responses: Mapping[str, Responses]) -> Line:
-    count, correlation = _correlation(
-        *(_scores(each, quality, responses) for each in (first, second)), responses
-    )
+    scores = [_scores(each, quality, responses) for each in (first, second)]
+    count, correlation = _correlation(scores[0], scores[1], responses)
     line: Line = dict.fromkeys(_AGREEMENT) | {"quality": quality, "stage": first.name, "other": second.name}
     line |= {"responses": count, "correlation": correlation}
     if first.method != second.method:

@@ -28,7 +28,7 @@ class Rater(BaseModel):
         """A check that was never reached counts as failed."""
         places = study.trials(name)
         chosen = {places[trial]: ends for trial, ends in self.choices.items()}
-        failed = []
+        failed: list[str] = []
         for number in sorted({number for number, _ in chosen}):
             for place, trial in enumerate(study.lists[number]):
                 ends, passed = chosen.get((number, place)), trial.kind == "normal"

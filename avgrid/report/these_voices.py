@@ -42,8 +42,8 @@ class _Family:
         count, group = len(comparison.groups), comparison.group[row.scored]
         prompt = prompt_of(results.labels, row.items)[row.index[row.items]][row.scored]
         met, entry = np.unique((prompt * count + group)[group >= 0], return_inverse=True)
-        sums = (np.bincount(entry, part[group >= 0], len(met)) for part in row.counts(self._metric))
-        self._paired = Paired(*sums, met // count, np.eye(count, dtype=bool)[met % count])
+        totals, weights = (np.bincount(entry, part[group >= 0], len(met)) for part in row.counts(self._metric))
+        self._paired = Paired(totals, weights, met // count, np.eye(count, dtype=bool)[met % count])
         pairs = np.array(list(combinations(range(count), 2)))
         self.pairs = pairs[self._paired.shared_units(pairs) >= results.analysis.min_units]
 

@@ -88,7 +88,7 @@ def worth_cells(line: Line | None) -> list[str | None]:
 def sections(
     judges: Sequence[Verdicts], responses: Mapping[str, Responses], analysis: Analysis
 ) -> Iterator[Section]:
-    lines, tables = [], []
+    lines, tables = [], list[Table]()
     for judge in (judge for judge in judges if judge.method != "pointwise"):
         label, own = Labeller(responses, judge.settings.compare), list[Line]()
         for quality in judge.qualities:

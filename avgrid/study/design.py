@@ -57,7 +57,7 @@ def design_study(
     pins, detections, problems = dict(pins or {}), dict(detections or {}), Problems()
     found = gather(study, problems, path)
     materials = found.materials
-    heard = [item for item in materials.items.values() if item.samples]
+    heard = [item.samples for item in materials.items.values() if item.samples]
     for name, noise in study.noise.items():
         with problems.at(f"{path}: noise.{name}"):
             if noise and materials.samples and not heard:

@@ -53,7 +53,7 @@ def attribute_columns(table: Table, kind: str) -> dict[str, str]:
     return {f"{kind}.{name}": name for name in table.columns if name not in _NOT_ATTRIBUTES[kind]}
 
 
-def _identified(table: Table, column: str, problems: Problems) -> Iterator[tuple[str, Row]]:
+def identified(table: Table, column: str, problems: Problems) -> Iterator[tuple[str, Row]]:
     first_rows: dict[str, int] = {}
     for row in table.rows:
         name = row.values[column]
@@ -75,7 +75,7 @@ def _open(table: Table, row: Row, column: str) -> tuple[files.Source, bytes]:
 def read_faces(table: Table, exclude: Collection[str], limits: Limits, problems: Problems) -> dict[str, Face]:
     columns, found = attribute_columns(table, "face"), {}
     merge_labels(table, (name for name in columns.values() if name not in _IDS))
-    for face_id, row in _identified(table, "face_id", problems):
+    for face_id, row in identified(table, "face_id", problems):
         if face_id in exclude:
             continue
         with problems.at(table.place(row)):
@@ -134,7 +134,7 @@ def _points(text: str, column: str, counts: tuple[int, ...], size: tuple[int, in
 def read_clips(table: Table, limits: Limits, problems: Problems) -> dict[str, Clip]:
     columns, found = attribute_columns(table, "clip"), {}
     merge_labels(table, (name for name in columns.values() if name not in _IDS))
-    for clip_id, row in _identified(table, "clip_id", problems):
+    for clip_id, row in identified(table, "clip_id", problems):
         if not row.values["text"]:
             problems.append(f"{table.place(row)}: text is blank. Give the words that are spoken.")
         with problems.at(table.place(row)):
@@ -152,10 +152,11 @@ def read_clips(table: Table, limits: Limits, problems: Problems) -> dict[str, Cl
     return found
 
 
-def read_noise(noise: Noise, clips: Iterable[Clip], limits: Limits) -> NoiseLevel:
+def read_noise(noise: Noise, lengths: Iterable[int], limits: Limits) -> NoiseLevel:
+    """`lengths` are those of the sounds that it is added to, in samples."""
     data = files.read(noise.file)
     pcm = _audible(data, noise.file, limits)
-    shortest = min((clip.samples for clip in clips), default=len(pcm))
+    shortest = min(lengths, default=len(pcm))
     if audio.is_silent(pcm[:shortest]):
         raise InputError(
             f"{noise.file} is silent for its first {shortest / audio.RATE_HZ:.1f} s, "

@@ -105,7 +105,7 @@ def read_samples(
         data = files.read(path)
         return files.Source.of(path, data), data
 
-    for sample_id, row in inputs._identified(table, "sample_id", problems):
+    for sample_id, row in inputs.identified(table, "sample_id", problems):
         with problems.at(table.place(row)):
             if blank := sorted(kind for kind in media if not row.values[kind]):
                 raise InputError(
