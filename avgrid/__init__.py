@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from avgrid.api.running import status as status
     from avgrid.api.speaking import speak as speak
     from avgrid.api.transitions import make_transitions as make_transitions
+    from avgrid.engine.halt import RunStopped as RunStopped
     from avgrid.errors import InputError as InputError
     from avgrid.models.base import Answer as Answer
     from avgrid.models.base import Model as Model
@@ -48,6 +49,7 @@ _HOMES = {
     "export_ratings": "api.rating",
     "import_ratings": "api.rating",
     "InputError": "errors",
+    "RunStopped": "engine.halt",
     "Answer": "models.base",
     "Model": "models.base",
     "Request": "models.base",

@@ -1,6 +1,6 @@
 """`avgrid report` and `analyze`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -86,7 +86,7 @@ def analyze(
         bins={name: cuts.split(",") for name, cuts in assignments("--bins", bins)},
         alpha=alpha,
         min_units=min_units,
-        **({"fillers": filler} if filler else {}),
+        **dict[str, Any]({"fillers": filler} if filler else {}),
     )
     _stop_if_incomplete(found, "The table marks them so.")
 

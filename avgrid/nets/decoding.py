@@ -49,6 +49,11 @@ class _Rows:
     Between two layouts every tensor is updated in place, so that a step can be a CUDA graph.
     """
 
+    _step: Step
+    _owners: Sequence[int]
+    _live: list[int]
+    _replay: Callable[[], Tensor] | None
+
     def __init__(
         self, net: WhisperFlamingo, audio: Memory, video: Memory | None, pairs: Sequence[Pair], language: int
     ) -> None:
@@ -101,7 +106,7 @@ class _Rows:
         self._length += 1
 
     def _lay_out(self, owners: Sequence[int], cache: Memory) -> None:
-        self._replay: Callable[[], Tensor] | None = None
+        self._replay = None
         self._owners, self._live = owners, list(range(len(owners)))
         self._tokens = self._tensor([0] * len(owners))[:, None]
         sounds = [self._pairs[owner].sound for owner in owners]

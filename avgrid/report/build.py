@@ -75,8 +75,8 @@ def build(source: Source, out: str, quiet: bool) -> Report:
     shown_as = "RUN" if files.is_uri(folder) else os.path.basename(folder)
     texts = dict(_files(sections))
     texts["report.html"] = page(context.study["name"], results, sections, source.notes, out, shown_as)
-    for name, text in texts.items():
-        files.write(files.join(out, name), text.encode(errors="replace"))
+    for path, text in texts.items():
+        files.write(files.join(out, path), text.encode(errors="replace"))
     summary.finish(
         out,
         summary.summarise(results, power.spreads(results), source.fingerprint),

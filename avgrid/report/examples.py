@@ -87,7 +87,7 @@ def _choose(
             own = order
             if subject.compare:
                 comparison = comparisons[place, subject.compare]
-                own = own[comparison.group[own] == comparison.groups.index(subject.group)]
+                own = own[comparison.group[own] == comparison.groups.index(subject.group or "")]
             own = own[row.state[own] == STATES.index(subject.status) if subject.status else row.scored[own]]
             worst, others = own, own[:0]
             if len(own) > each:

@@ -145,7 +145,7 @@ class Outside:
         of_clips = [name for name in self._attributes if name not in owners]
         fixed = {name: found for name in of_clips if (found := self._fixed(name, item)) is not None}
         clips: dict[str, dict[str, str]] = {}
-        asked, shows_face = Counter[tuple[str, ...]](), {}
+        asked, shows_face = Counter[tuple[str, ...]](), dict[object, bool]()
         for row in table.rows:
             face, condition = row.values[unit], self._condition(row)
             if shows_face.setdefault(condition, bool(face)) != bool(face) or not (

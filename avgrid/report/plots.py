@@ -38,7 +38,7 @@ class Point(NamedTuple):
     beside: float | None = None  # drawn as a cross
 
 
-def _tag(name: str, content: str = "", **attributes: object) -> str:
+def _tag(name: str, content: str = "", /, **attributes: object) -> str:
     given = (
         f' {key.replace("_", "-")}="{f"{value:.1f}" if isinstance(value, float) else escape(str(value))}"'
         for key, value in attributes.items()

@@ -26,7 +26,7 @@ def stages(folder: RunFolder, analysis: Analysis) -> list[StageRecord]:
 
 def batches(folder: RunFolder, analysis: Analysis, name: str) -> Iterator[pa.Table]:
     remedy, fillers = analysis.remedies[name], Fillers(analysis.fillers)
-    second = {}
+    second: dict[tuple[object, ...], tuple[object, ...]] = {}
     for batch in answers.batches(folder, remedy.to) if isinstance(remedy, Fallback) else ():
         second.update(zip(parquet.to_rows(batch, _PLACE), parquet.to_rows(batch, _ANSWER), strict=True))
     for batch in answers.batches(folder, remedy.model):

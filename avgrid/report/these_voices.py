@@ -42,7 +42,9 @@ class _Family:
         count, group = len(comparison.groups), comparison.group[row.scored]
         prompt = prompt_of(results.labels, row.items)[row.index[row.items]][row.scored]
         met, entry = np.unique((prompt * count + group)[group >= 0], return_inverse=True)
-        totals, weights = (np.bincount(entry, part[group >= 0], len(met)) for part in row.counts(self._metric))
+        totals, weights = (
+            np.bincount(entry, part[group >= 0], len(met)) for part in row.counts(self._metric)
+        )
         self._paired = Paired(totals, weights, met // count, np.eye(count, dtype=bool)[met % count])
         pairs = np.array(list(combinations(range(count), 2)))
         self.pairs = pairs[self._paired.shared_units(pairs) >= results.analysis.min_units]

@@ -36,7 +36,7 @@ def word_errors(reference: str, hypothesis: str) -> WordErrors:
 
 
 def count_errors(said: Sequence[str], heard: Sequence[str]) -> WordErrors:
-    edits = [edit for edit, _, _ in Levenshtein.editops(*_numbered(said, heard)).as_list()]
+    edits = [edit[0] for edit in Levenshtein.editops(*_numbered(said, heard)).as_list()]
     return WordErrors(len(said), edits.count("replace"), edits.count("delete"), edits.count("insert"))
 
 
