@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -15,12 +16,15 @@ _TRANSCRIPTS = 40  # different answers to each clip
 _NOISE_ALLOWED = 1.1  # a linear step's time per cell still varies from run to run
 
 
+_timed = partial(timed, clock=time.process_time)  # each step is one process, and this is steadier
+
+
 def _plan(study: Path, out: Path) -> tuple[float, float]:
     """What `avgrid run` does before it asks anything: check every file, and write the manifest."""
     from avgrid.engine.folder import RunFolder
     from avgrid.study.design import prepare
 
-    return timed(lambda: RunFolder.create(str(out), prepare(str(study))))[0], peak_gib()
+    return _timed(lambda: RunFolder.create(str(out), prepare(str(study))))[0], peak_gib()
 
 
 def _answer(out: Path) -> None:
@@ -57,7 +61,7 @@ def _resume(study: Path, out: Path, cells: int) -> tuple[float, float, float]:
     make_report, report_s = running.make_report, []
 
     def timed_report(*arguments: object, **options: object) -> object:
-        seconds, report = timed(lambda: make_report(*arguments, **options))
+        seconds, report = _timed(lambda: make_report(*arguments, **options))
         report_s.append(seconds)
         return report
 
@@ -67,7 +71,7 @@ def _resume(study: Path, out: Path, cells: int) -> tuple[float, float, float]:
         mock.patch.object(cluster, "connect") as ray,
     ):
         ray.side_effect = stale
-        seconds, outcome = timed(lambda: running.run(study, out, quiet=True))
+        seconds, outcome = _timed(lambda: running.run(study, out, quiet=True))
     assert outcome.status.done == cells and any(pair["p_value"] for pair in outcome.report.pairs)
     return seconds - report_s[0], report_s[0], peak_gib()
 
@@ -96,7 +100,7 @@ def run(bench: Bench) -> Iterator[Figure]:
             yield Figure(
                 f"{step}, {cells:,} cells",
                 seconds / cells * 1e6,
-                "µs a cell",
+                "µs of CPU a cell",
                 beside=before and f"{before[0]:,} cells",
                 baseline=before and before[1][step] / before[0] * 1e6,
                 at_most=before and _NOISE_ALLOWED,

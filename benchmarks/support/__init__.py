@@ -57,11 +57,11 @@ class Figure:
         )
 
 
-def timed(work: Callable[[], Result]) -> tuple[float, Result]:
-    """Wall seconds, and what `work` returned."""
-    start = time.perf_counter()
+def timed(work: Callable[[], Result], clock: Callable[[], float] = time.perf_counter) -> tuple[float, Result]:
+    """Seconds, by default on the wall, and what `work` returned."""
+    start = clock()
     result = work()
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
 def apart(work: Callable[..., Result], *arguments: Any) -> Result:
