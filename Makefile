@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Compiling all of torch and its like takes minutes, so Python compiles what it uses, once.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-slow test-cluster test-vllm bench submit lint schemas
 
@@ -7,7 +9,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: install
