@@ -35,6 +35,7 @@ def actors_of(nodes, name):
     return found
 
 
+@pytest.mark.slow
 def test_a_budget_stops_one_service_while_another_finishes(server, tmp_path):
     server.respond = lambda call: WORDS
     priced = {"usd_per_audio_minute": 200, "budget_usd": 3.5, "api": "transcription"}  # a dollar a clip
