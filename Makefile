@@ -21,10 +21,11 @@ test: install
 	$(PYTEST) -m "not slow and not cluster and not vllm"
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not vllm"
+	PYTHON=$(PYTHON) tests/vllm_engine/run -m "vllm and slow"
 
 test-cluster: install
-	$(BIN)/pytest -m cluster
+	$(BIN)/pytest -m "cluster and not slow"
 
 test-vllm:
 	PYTHON=$(PYTHON) tests/vllm_engine/run

@@ -50,6 +50,7 @@ def test_lip_sync_and_a_model_share_one_gpu_once_the_other_is_lost(head, trial, 
     assert len(trial.asked) == len(set(trial.asked)) == 20
 
 
+@pytest.mark.slow
 def test_lip_sync_and_a_model_that_needs_the_whole_of_the_one_gpu_take_turns(head, trial, lipsync):
     if not head.workers:
         head.add(num_cpus=1, num_gpus=1)
@@ -92,7 +93,9 @@ def test_a_local_run_on_two_cores_tries_no_outside_address(trial, lipsync, tmp_p
         )
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)], ids=["Ctrl-C", "SIGTERM"]
+)
 def test_a_signal_commits_what_is_finished(trial, number):
     trial = trial()
     driver = trial.start_and_hold(
@@ -111,6 +114,7 @@ def test_a_signal_commits_what_is_finished(trial, number):
     assert answers(trial.out) == trial.unbroken() and len(trial.asked) == trial.cells
 
 
+@pytest.mark.slow
 def test_a_signal_that_ends_ray_too_still_exits_3(trial):
     trial = trial()
     driver = trial.start_and_hold(os.environ, 4)

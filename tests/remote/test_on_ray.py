@@ -130,7 +130,7 @@ def test_a_driver_killed_while_a_job_is_created_finds_it_again(server, start, tm
     assert len(server.batches) == 3 and len({call.identity for call in server.paid}) == len(server.paid) == 12
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 def test_two_jobs_share_one_limiter_and_the_second_outlives_the_first(server, start, tmp_path):
     def begin(name):
         model = server.gemini(prompt=name, requests_per_minute=240)
@@ -151,7 +151,7 @@ def test_two_jobs_share_one_limiter_and_the_second_outlives_the_first(server, st
     assert forty_more(second) == {"second"}
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 def test_the_lip_sync_pool_is_gone_while_the_service_is_awaited(nodes, server, start, tmp_path):
     import torch
 

@@ -11,6 +11,7 @@ from support import tiny_chat
 from support.on_vllm import picture, planned, request, sound, video
 
 pytestmark = pytest.mark.vllm
+QWEN3, GEMMA = (pytest.param(name, marks=pytest.mark.slow) for name in ("qwen3_omni", "gemma3n"))
 
 FPS = {"qwen2_5_omni": 5, "qwen3_omni": 2}  # not the rates that they assume
 SAME = 1e-3  # in a log-probability
@@ -68,7 +69,7 @@ def by_transformers(model, images=(), frames=None, audio=None):
     return inputs["input_ids"][0].tolist(), logits[0, -1].log_softmax(-1)
 
 
-@pytest.mark.parametrize("model", ["qwen2_5_omni", "qwen3_omni", "gemma3n"], indirect=True)
+@pytest.mark.parametrize("model", ["qwen2_5_omni", QWEN3, GEMMA], indirect=True)
 def test_each_kind_of_input_gives_what_transformers_gives(model, outputs):
     voice, face, other, clip = sound(0, 4), picture(1), picture(2), video(3, 4)
     sampled = clip[np.arange(0, 100, 25 / model.settings.fps).astype(int)]
@@ -91,7 +92,7 @@ def test_each_kind_of_input_gives_what_transformers_gives(model, outputs):
     assert errors == pytest.approx(dict.fromkeys(cases, 0), abs=SAME)
 
 
-@pytest.mark.parametrize("model", ["qwen3_omni"], indirect=True)
+@pytest.mark.parametrize("model", [QWEN3], indirect=True)
 def test_qwen3_hears_past_its_feature_extractors_30_s(model):
     shorter, longer = model.chat([request(audio=sound(0, seconds)) for seconds in (30, 34)])
     assert longer.input_tokens - shorter.input_tokens == 4 * 13
@@ -107,7 +108,7 @@ def pairings():
     ]
 
 
-@pytest.mark.parametrize("model", ["qwen2_5_omni", "qwen3_omni"], indirect=True)
+@pytest.mark.parametrize("model", ["qwen2_5_omni", QWEN3], indirect=True)
 def test_each_pairing_of_video_and_sound_gives_what_a_fresh_engine_gives(model, outputs):
     for pairing in pairings():
         model.chat.engine.close()

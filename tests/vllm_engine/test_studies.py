@@ -8,7 +8,7 @@ from support import tiny_chat
 from support.on_vllm import ON_CPU
 from support.studies import avgrid_cli, cells, toy_study, write_picture, write_sound, write_study, write_table
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.slow]
 
 
 @pytest.fixture

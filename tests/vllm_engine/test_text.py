@@ -12,7 +12,7 @@ from avgrid.models.vllm_engine import Call, Engine
 from support import tiny_chat
 from support.on_vllm import planned, request
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

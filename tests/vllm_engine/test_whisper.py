@@ -34,6 +34,7 @@ def test_avgrid_run_transcribes_real_clips(data, tmp_path):
     assert jiwer.wer([words(clip["text"]) for clip in clips], heard) < 0.4
 
 
+@pytest.mark.slow
 def test_each_clip_gets_the_language_and_words_that_type_whisper_gives(data):
     paths = [real.common_voice_clips(data, language)[0]["audio"] for language in ("en", "de")]
     requests = [request(None, audio=audio.to_float(audio.decode(Path(p).read_bytes(), p))) for p in paths]
