@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Two files at a time. Threads that spin while they wait would starve the other file.
-PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 # Compiling all of torch and its like takes minutes, so Python compiles what it uses, once.
 unexport PYTHONDONTWRITEBYTECODE
 
