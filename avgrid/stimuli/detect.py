@@ -48,6 +48,10 @@ class Detector:
             "threshold": settings.threshold,
         }
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers get a copy, and OpenCV's network cannot be pickled."""
+        return {name: value for name, value in vars(self).items() if name not in ("_yunet", "_s3fd")}
+
     def find(self, image: np.ndarray, *, box: bool, landmarks: bool) -> Geometry | None:
         """The parts asked for, of the most certain face. None if there is no face."""
         corners = points = None

@@ -1,12 +1,14 @@
 """Real recordings and videos as samples."""
 
 import csv
+import pickle
 
 import numpy as np
 import torch
 
 import avgrid
 import fake_models
+from avgrid.study.design import prepare
 from support import weights
 from support.real import YUNET, common_voice_clips
 from support.samples import classify, sample_study, scripted
@@ -56,6 +58,8 @@ def test_a_real_talking_head_reaches_flamingo_as_mouth_crops(tmp_path, data, wit
         },
     )
     assert avgrid.run(study, tmp_path / "run", quiet=True).status.complete
+
+    assert pickle.loads(pickle.dumps(prepare(str(study)).materials)).detector  # as Ray sends it to workers
 
     said = {cell["video"]: cell["answer"] for cell in cells(tmp_path / "run") if cell["model"] == "flamingo"}
     assert said["real"] != said["none"]
