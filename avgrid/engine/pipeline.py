@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 import ray.data
+from ray import cloudpickle
 
 from avgrid.engine import actors, capacity, execution, halt, pools, reach
 from avgrid.engine.actors import MakeWorker
@@ -40,6 +41,10 @@ def run_stage(
 ) -> None:
     """Answer the blocks' open cells. A `worker` stands in for the model, and runs on CPUs."""
     job = Job(run, stage, materials)
+    try:
+        cloudpickle.dumps(job)
+    except Exception as error:  # within an execution this would look like a lost node, and be tried for ever
+        raise StageStopped(f"{stage.name}: it cannot be sent to workers ({describe(error)})") from error
     placement = Placement(gpus=0) if worker else stage.model
     left, layout, fruitless, tried = dict(enumerate(blocks)), None, 0, 0
     with execution.quiet(), supervise(on_progress, on_note) as supervisor:
