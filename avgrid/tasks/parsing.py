@@ -17,6 +17,9 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _NEGATION = re.compile(r"(\bnot|n['’]t|\bnon|\bneither|\bnor)( an?| the)? $")
+_YES_OR_NO = re.compile(  # not "No face is visible"
+    r"""\W*(?:(?:the )?answer(?: is|:)\W*)?(yes|no)["'*]*\s*([,.!:;(\n]|$)""", re.IGNORECASE
+)
 _ONES = (
     "zero one two three four five six seven eight nine "
     "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
@@ -148,7 +151,7 @@ def _value(given: Any, field: AnyField) -> Value | None:
     if isinstance(field, Number):
         return _number(text)
     if isinstance(field, Boolean):
-        opening = re.match(r"\W*(yes|no)\s*([,.!:;(\n]|$)", text, re.IGNORECASE)  # not "No face is visible"
+        opening = _YES_OR_NO.match(text)
         said = _mentioned(text, {"true": "true", "false": "false"}) or (opening and opening[1])
         return field.true_value(said) if said else None
     return _mentioned(text, _long_spellings(field))

@@ -186,3 +186,9 @@ def test_a_crossed_grid_and_a_cascade_can_classify_too(tmp_path, without_ray):
     )
     report = avgrid.run(study, tmp_path / "run", quiet=True).report
     assert values(report.groups, "accuracy") == {"red": 50, "blue": 50}
+
+
+def test_a_yes_or_no_may_be_introduced(run):
+    rows = [{"same": "true", "reply": 'The answer is "yes". They match.'}]
+    rows += [{"same": "false", "reply": "Answer: no"}]
+    assert values(run(rows, {"same": {"type": "boolean"}}).overall, "accuracy", "field") == {"same": 100}
