@@ -35,17 +35,19 @@ def now():
     return asyncio.get_running_loop().time()
 
 
-async def traffic(limits, callers, latency_s, minutes=4):
+async def traffic(limits, callers, latency_s, minutes=4, late_s=lambda: 0):
     """Calls as a service sees them: each arrives a while after its turn, and costs less than was reserved."""
     limiter, arrivals, rng = Limiter(), [], random.Random(0)
 
     async def caller():
         while now() < 60 * minutes:
             ticket = await limiter.acquire(limits, 400)
+            await asyncio.sleep(late_s())
+            started = now()
             await asyncio.sleep(rng.uniform(0, min(latency_s, 2)))
             arrivals.append(call := SimpleNamespace(at=now(), tokens=rng.randint(300, 400)))
             await asyncio.sleep(rng.uniform(0, latency_s))
-            await limiter.settle(ticket, call.tokens)
+            await limiter.settle(ticket, call.tokens, now() - started)
 
     await asyncio.gather(*(caller() for _ in range(callers)))
     return [call for call in arrivals if call.at < 60 * minutes]
@@ -65,6 +67,18 @@ def test_the_same_for_tokens(latency_s):
     calls = simulate(traffic(Limits(10_000, 60_000), 32, latency_s))
     assert busiest_window(calls, lambda call: call.tokens) <= 60_000
     assert sum(call.tokens for call in calls) >= 0.95 * 4 * 60_000
+
+
+@pytest.mark.parametrize("latency_s", [0.1, 15])
+def test_calls_that_start_long_after_their_turn_crowd_no_window(latency_s):
+    rng = random.Random(1)
+
+    def busy_now_and_then():
+        return rng.uniform(0, 12) if now() % 100 < 10 else 0
+
+    calls = simulate(traffic(Limits(240, None), 128, latency_s, minutes=10, late_s=busy_now_and_then))
+    assert busiest_window(calls) <= 240
+    assert len(calls) >= 0.9 * 10 * 240
 
 
 def test_a_call_larger_than_the_quota_gets_a_window_to_itself():

@@ -46,6 +46,7 @@ class Caller:
         self._room, self._stopped = asyncio.Event(), asyncio.Event()
         self._held_cells = self._held_bytes = 0
         self._pulse: asyncio.Task[None] | None = None
+        self._warm = False
 
     async def __call__(self, share: pa.Table) -> pa.Table:
         if self._stopped.is_set():
@@ -148,14 +149,16 @@ class Caller:
                 if not (ticket := await self._turn(tokens)):
                     await self._note("withdraw", call)
                     return False
-                started = time.monotonic()
+                started, warm, self._warm = time.monotonic(), self._warm, True
                 answer = await self._client.ask(sendable)
-                self._outbox.add(cell, dataclasses.replace(answer, latency_s=time.monotonic() - started))
+                latency_s = time.monotonic() - started
+                self._outbox.add(cell, dataclasses.replace(answer, latency_s=latency_s))
         except Exception as error:
             return await self._report(call, self._client.trouble(error), time.monotonic() - started)
         counted = None if answer.input_tokens is None else answer.input_tokens + (answer.output_tokens or 0)
         await asyncio.gather(
-            self._job.limiter.tell("settle", ticket, counted),
+            # An SDK sets itself up within its first call, which may have left just before its reply.
+            self._job.limiter.tell("settle", ticket, counted, latency_s if warm else 0),
             self._note("answered", call, Price(counted or 0, answer.cost_usd or 0)),
         )
         return True

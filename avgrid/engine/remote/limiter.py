@@ -1,13 +1,14 @@
 """One quota's requests and tokens a minute. A cluster has one limiter for each quota."""
 
 import asyncio
+import heapq
 import math
 import uuid
 from dataclasses import dataclass
 from typing import NamedTuple
 
 _WINDOW_S = 60
-# A service counts a call when it arrives, which is before its reply and, we assume, within this time.
+# A service counts a call when it arrives: before its reply and, we assume, within this time of its start.
 # Calls that take longer than this get 60 / 62 = 96.8% of the quota.
 _TRANSIT_S = 2
 _CATCH_UP_S = 1  # a late start is made up for, within this much of the even pace
@@ -34,7 +35,8 @@ class Limiter:
 
     def __init__(self) -> None:
         self._queue = asyncio.Lock()  # first come, first served
-        self._window: dict[str, _Call] = {}  # oldest first
+        self._window: dict[str, _Call] = {}
+        self._ends: list[tuple[float, str]] = []  # a heap of each `counts_until` that a call has had
         self._tokens = 0.0
         self._next_request = self._next_token = self._paused_until = -math.inf
         self._guess_s = 1.0
@@ -47,18 +49,23 @@ class Limiter:
             now, ticket = _now(), uuid.uuid4().hex
             call = _Call(now + _TRANSIT_S + _WINDOW_S, tokens, _spacing_s(limits.tokens))
             self._window[ticket] = call
+            heapq.heappush(self._ends, (call.counts_until, ticket))
             self._tokens += tokens
             self._next_request = max(self._next_request, now - _CATCH_UP_S) + _spacing_s(limits.requests)
             self._next_token = max(self._next_token, now - _CATCH_UP_S) + tokens * call.seconds_a_token
             return ticket
 
-    async def settle(self, ticket: str, tokens: float | None) -> None:
-        """The service has answered. `tokens` replaces the estimate."""
+    async def settle(self, ticket: str, tokens: float | None, started_s_ago: float) -> None:
+        """The service has answered, and `tokens` replaces the estimate.
+
+        On a busy machine a call starts long after its turn, and so stays in the service's window for longer.
+        """
         if _now() >= self._paused_until:
             self._guess_s = 1
         if not (call := self._window.get(ticket)):
             return
-        call.counts_until = min(call.counts_until, _now() + _WINDOW_S)
+        call.counts_until = _now() - max(0, started_s_ago - _TRANSIT_S) + _WINDOW_S
+        heapq.heappush(self._ends, (call.counts_until, ticket))
         if tokens is not None:
             self._tokens += tokens - call.tokens
             self._next_token += (tokens - call.tokens) * call.seconds_a_token
@@ -75,14 +82,13 @@ class Limiter:
     def _wait_s(self, limits: Limits, tokens: float) -> float:
         now = _now()
         until = max(self._next_request, self._next_token, self._paused_until)
-        while self._window:
-            ticket, oldest = next(iter(self._window.items()))
-            if oldest.counts_until > now:
-                full = len(self._window) >= (limits.requests or math.inf)
-                if full or self._tokens + tokens > (limits.tokens or math.inf):
-                    until = max(until, oldest.counts_until)
-                break
-            self._tokens -= self._window.pop(ticket).tokens
+        while self._ends and self._ends[0][0] <= now:
+            _, ticket = heapq.heappop(self._ends)
+            if (call := self._window.get(ticket)) and call.counts_until <= now:
+                self._tokens -= self._window.pop(ticket).tokens
+        full = len(self._window) >= (limits.requests or math.inf)
+        if self._window and (full or self._tokens + tokens > (limits.tokens or math.inf)):
+            until = max(until, self._ends[0][0])
         return until - now
 
 
