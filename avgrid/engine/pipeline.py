@@ -1,13 +1,13 @@
 """One stage as one Ray Data execution: manifest → lip-sync pool → model pool → store."""
 
 import dataclasses
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ray
 import ray.data
-from ray import cloudpickle
 
 from avgrid.engine import actors, capacity, execution, halt, pools, reach
 from avgrid.engine.actors import MakeWorker
@@ -41,10 +41,6 @@ def run_stage(
 ) -> None:
     """Answer the blocks' open cells. A `worker` stands in for the model, and runs on CPUs."""
     job = Job(run, stage, materials)
-    try:
-        cloudpickle.dumps(job)
-    except Exception as error:  # within an execution this would look like a lost node, and be tried for ever
-        raise StageStopped(f"{stage.name}: it cannot be sent to workers ({describe(error)})") from error
     placement = Placement(gpus=0) if worker else stage.model
     left, layout, fruitless, tried = dict(enumerate(blocks)), None, 0, 0
     with execution.quiet(), supervise(on_progress, on_note) as supervisor:
@@ -162,5 +158,8 @@ def _is_environment(error: Exception) -> bool:
 def _cause(error: Exception) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     if _is_environment(error):
-        return f"its `runtime_env` could not be set up ({' '.join(lines[-3:])[-400:]})"
+        said = [line for line in lines[-3:] if not line.startswith(('File "', "raise "))]
+        return f"its `runtime_env` could not be set up ({' '.join(said)[-400:]})"
+    if found := re.search("FAIL.* serialization: (.*)", str(error)):  # Ray's own account runs to pages
+        return f"it cannot be sent to workers ({found[1]}). Make such things in the model's `load`."
     return lines[-1][:400] if isinstance(error, ray.exceptions.RayError) and lines else describe(error)

@@ -68,6 +68,8 @@ class Supervisor:
                         f"waiting to start {layout.needs()}. "
                         f"The cluster has {pools.summary(capacity.nodes())}, with {capacity.free()} free."
                     )
+            else:
+                return  # it ended by itself, so any error is its own
         except ray.exceptions.RayError:
             pass  # without the tally no worker can go on
         self.ended.set()

@@ -75,15 +75,20 @@ class TestOnOneRay:
         assert avgrid_cli("run", study, "--out", run).code == 0
         assert len(asked(tmp_path)) == 4
 
-    def test_a_model_that_cannot_load_stops_no_other(self, tmp_path):
-        models = {"broken": {"type": "fake", "fail_to_load": True, "bias": 1}, "sound": {"type": "fake"}}
-        result = avgrid_cli("run", toy_study(tmp_path, models=models), "--out", tmp_path / "run")
-        assert result.code == 3
-        assert "broken: RuntimeError: no such kernel" in result.err and "Traceback" not in result.err
-        assert {name: s.done for name, s in avgrid.status(tmp_path / "run").stages.items()} == {
-            "broken": 0,
-            "sound": 8,
+    def test_a_model_that_cannot_start_stops_no_other(self, tmp_path):
+        models = {
+            "broken": {"type": "fake", "fail_to_load": True, "bias": 1},
+            "homeless": {"type": "fake", "runtime_env": {"conda": "no-such-environment"}, "bias": 2},
+            "unsendable": {"type": "troubled", "holds_a_lock": True, "bias": 3},
+            "sound": {"type": "fake"},
         }
+        result = avgrid_cli("run", toy_study(tmp_path, models=models), "--out", tmp_path / "run")
+        assert result.code == 3 and "Traceback" not in result.err and "nodes were lost" not in result.err
+        assert "broken: RuntimeError: no such kernel" in result.err
+        assert "homeless: its `runtime_env` could not be set up" in result.err
+        assert "unsendable: it cannot be sent to workers (cannot pickle '_thread.lock' object)" in result.err
+        done = {name: stage.done for name, stage in avgrid.status(tmp_path / "run").stages.items()}
+        assert done == dict.fromkeys(models, 0) | {"sound": 8}
 
     @pytest.mark.cluster
     def test_a_cell_that_kills_its_worker_fails_alone(self, tmp_path):

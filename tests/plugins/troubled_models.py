@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -16,12 +17,15 @@ class Troubled(Fake):
     breaks_gpu: list[str] = []  # of those after which every call fails
     largest_batch: int | None = None
     whole_gpu: bool = False
+    holds_a_lock: bool = False  # and so cannot be pickled
     weights: str | None = None
     _weights: files.Source | None = None
     _broken: bool = False
+    _lock: object = None
 
     def identify(self, pins):
         self._weights = self.weights and files.Source.of(self.weights)
+        self._lock = threading.Lock() if self.holds_a_lock else None
         return {"type": "fake", "bias": self.bias}
 
     def whole_gpus(self):
