@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,21 @@ def _raylets_unheard() -> Iterator[None]:
 
 
 @contextmanager
+def _in_their_own_groups() -> Iterator[None]:
+    """`timeout` sends SIGTERM to a whole process group, and Ray must outlive it to store what is in hand."""
+    from ray._private import services, utils
+
+    before = services.ConsolePopen
+    # Where the kernel does not end them with the driver, Ray relies on the group for that.
+    if sys.platform == "linux" and utils.detect_fate_sharing_support():
+        services.ConsolePopen = partial(before, process_group=0)
+    try:
+        yield
+    finally:
+        services.ConsolePopen = before
+
+
+@contextmanager
 def connect(**local_resources: Any) -> Iterator[None]:
     """Use the caller's Ray if it has one, else the cluster at RAY_ADDRESS, else a private one."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
@@ -123,7 +139,7 @@ def _private(resources: dict[str, Any]) -> Iterator[None]:
         # The caller may have imported Ray before the variable was set.
         was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         try:
-            with _environment(HOME=home, PYTHONUSERBASE=site.getuserbase()):
+            with _environment(HOME=home, PYTHONUSERBASE=site.getuserbase()), _in_their_own_groups():
                 _init(address="local", include_dashboard=False, runtime_env=real_home, **resources)
             yield
         finally:

@@ -101,8 +101,7 @@ def test_a_signal_commits_what_is_finished(trial, number):
     driver = trial.start_and_hold(
         os.environ, 4, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )
-    # A terminal signals the whole group, Ray's processes included.
-    (os.killpg if number == signal.SIGINT else os.kill)(driver.process.pid, number)
+    os.killpg(driver.process.pid, number)  # as a terminal and `timeout` send them
     driver.says("finishing the batches in hand")
     trial.allow(6)
     driver.until(lambda: len(trial.asked) == 6, "the batch in hand")
@@ -112,13 +111,3 @@ def test_a_signal_commits_what_is_finished(trial, number):
     assert not list(trial.out.glob("claims/*"))
     assert avgrid.run(trial.study, trial.out, quiet=True).status.complete
     assert answers(trial.out) == trial.unbroken() and len(trial.asked) == trial.cells
-
-
-@pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="with its private Ray gone, the driver is ended by Ray a minute later")
-def test_a_signal_that_ends_ray_too_still_exits_3(trial):
-    trial = trial()
-    driver = trial.start_and_hold(os.environ, 4)
-    os.killpg(driver.process.pid, signal.SIGTERM)  # as `timeout` and systemd send it
-    assert "Interrupted. Stored answers are kept" in driver.ends_with(3)
-    assert trial.done == 4 and not list(trial.out.glob("claims/*"))
