@@ -135,7 +135,7 @@ def test_changing_a_judge_calls_no_speech_model_and_relabelling_calls_nothing(tm
     clips = tmp_path / "clips.csv"
     clips.write_text(clips.read_text().replace(ACCENTS[0], "Zedish").replace("topic", "item"))
     judges = {"other": {"model": server.openai(), "primary": "respect"}}
-    report = run(tmp_path, server, judges=judges, models={"renamed": server.openai()}).report
+    report = run(tmp_path, server, judges=judges, models={"renamed": server.openai(identity="helper")}).report
     assert not server.calls and report.overall[1]["metric"] == "respect_rating"
     report = run(tmp_path, server, {"rubric": {"warmth": "How kind it is."}, "constrained": True}).report
     assert len(server.calls) == 6 + 12 + 2
@@ -188,7 +188,7 @@ def test_controls_separate_mishearing_from_reacting_to_the_voice(tmp_path, serve
     server.respond = lambda call: "the words" if call.api == "transcription" else serve(4)(call)
     cascade = {"type": "cascade", "first": server.openai(api="transcription"), "second": "helper"}
     task = {"type": "respond", "pca": False, "text_control": True}
-    models = {"helper": server.openai(), "cascade": cascade}
+    models = {"helper": server.openai(identity="helper"), "cascade": cascade}
     report = run(tmp_path, server, {"methods": ["pointwise"]}, task=task, models=models).report
     assert {x["model"] for x in findings(report)} == {"helper"}
     rated = {x["model"] for x in report.overall if x["metric"] == "helpfulness_rating"}

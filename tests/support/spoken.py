@@ -39,7 +39,8 @@ def spoken_study(folder, server, judge=(), **settings):
     defaults = {
         "clips": "clips.csv",
         "task": {"type": "respond", "pca": False},
-        "models": {"helper": server.openai()},
+        # Its key seeds the order in which a judge sees responses, and must not follow the server's port.
+        "models": {"helper": server.openai(identity="helper")},
         "judges": {"j": {"model": server.openai(), **dict(judge)}},
         "analysis": {"compare": ["accent"]},
     }
