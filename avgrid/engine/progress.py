@@ -63,6 +63,14 @@ class StageProgress:
             self._logged = now
             self._print(self._line())
 
+    @property
+    def short(self) -> bool:
+        return self._before + self._done + self._failed < self._cells
+
+    def recount(self, done: int) -> None:
+        """Take the number of all answered cells, from the store."""
+        self._done = done - self._before
+
     def note(self, text: str) -> None:
         """Print a line, unless it was printed a short while ago."""
         now = time.monotonic()

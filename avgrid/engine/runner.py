@@ -121,8 +121,14 @@ class _Run:
         try:
             with progress:
                 self._run_local(stage, blocks, progress)
+                self._recount(stage, progress)
         finally:
             self._gpu_turn.release()
+
+    def _recount(self, stage: Stage, progress: StageProgress) -> None:
+        """Workers count answers, and cells that are alike share one."""
+        if progress.short and not halt.reason():
+            progress.recount(self._open_blocks(stage)[1])
 
     def _run_local(self, stage: Stage, blocks: list[BlockPlace], progress: StageProgress) -> None:
         self._stack.enter_context(cluster.connect())
@@ -145,6 +151,7 @@ class _Run:
         try:
             with progress:
                 services.run(stage, progress.update)
+                self._recount(stage, progress)
         except (Halted, InputError) as error:
             if outages.cause_of(error):  # storage is down for every stage
                 raise

@@ -270,3 +270,10 @@ def test_a_pilot_is_balanced_and_the_full_run_reuses_it(lab):
 def test_a_pilot_needs_faces(lab):
     result = lab.run(lab.server.gemini(), 0, 2, "--faces-per-group", 2)
     assert result.code == 2 and "needs a study with faces" in result.err
+
+
+def test_cells_that_are_alike_share_a_call_and_all_count_as_done(lab):
+    models = {"service": lab.server.gemini(), "local": {"type": "fake"}}
+    result = lab.run(models, 2, 2, noise={"clean": None, "again": None})
+    assert result.code == 0 and len(lab.server.paid) == 4
+    assert "service: 8/8 cells in" in result.err and "local: 8/8 cells in" in result.err
