@@ -1,6 +1,7 @@
 """`type: gemini`: Google's models, with an API key or on Vertex AI."""
 
 import math
+import re
 from collections.abc import Set
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from avgrid.models.gemini_client import GeminiClient
 
 _LIP_FPS = 10  # speech has about five syllables a second
+_RETIRED = re.compile(r"gemini-(2\.0-.*|2\.5-(flash|pro)|3-pro-preview)")
 
 
 class Vertex(Settings):
@@ -89,6 +91,10 @@ class Gemini(Service):
             notes.append(f"is shown too few frames a second to follow lip movement. Try `fps: {_LIP_FPS}`.")
         if self.model.endswith("-latest"):
             notes.append("names an alias, which can change models in mid-run. Give a stable name.")
+        if _RETIRED.fullmatch(self.model):
+            notes.append(
+                "names a retired model, so a newer one may answer in its place. `avgrid check` shows which."
+            )
         if self.temperature is not None:
             notes.append(
                 "sets `temperature`, which recent models may ignore. `repeats` measures their noise."

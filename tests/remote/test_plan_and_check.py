@@ -69,6 +69,7 @@ def test_plan_warns_of_what_matters_and_needs_no_key(tmp_path, monkeypatch):
     models = {
         "slow": GEMINI,
         "poor": GEMINI | PRICES | {"fps": 24, "budget_usd": 0.001},
+        "old": GEMINI | {"model": "gemini-2.5-flash"},
         "here": {"type": "openai", "model": "x", "base_url": "http://127.0.0.1:1/v1"},
     }
     out = avgrid_cli("plan", toy_study(tmp_path, models=models)).out
@@ -77,6 +78,7 @@ def test_plan_warns_of_what_matters_and_needs_no_key(tmp_path, monkeypatch):
     )
     assert "'slow' sends videos, recordings, text to https://generativelanguage.googleapis.com" in out
     assert "'slow' has no prices" in out and "'poor' will stop at its budget" in out
+    assert "'old' names a retired model" in out and out.count("retired") == 1
     assert "'poor' is shown" not in out and "'here'" not in out
 
 
