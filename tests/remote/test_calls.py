@@ -10,11 +10,12 @@ import pytest
 
 import avgrid
 from avgrid.engine import halt
-from avgrid.engine.remote import actors, caller
+from avgrid.engine.remote import actors, caller, staffing
 from avgrid.engine.store import Store
+from avgrid.study.design import prepare
 from fake_models import WORDS
 from support.loopback import KEY, Raw, Reply, error, throttle
-from support.studies import read_csv
+from support.studies import read_csv, toy_study, write_sound
 
 KINDS = pytest.mark.parametrize("kind", ["gemini", "openai"])
 A_DOLLAR = {"usd_per_million_tokens": {"input": 1000, "output": 0}}  # for each call that is billed as below
@@ -206,6 +207,40 @@ def test_a_slow_service_holds_rendering_back(lab, monkeypatch):
     lab.server.respond = lambda call: time.sleep(0.05) or WORDS
     assert lab.run(lab.server.gemini(concurrency=3), 0, 40).code == 0
     assert max(ahead) <= 6 and 2 <= lab.server.most_in_flight <= 3
+
+
+@pytest.mark.parametrize("slow", ["rendering", "the service"])
+def test_the_user_hears_when_rendering_holds_the_calls_back(lab, monkeypatch, slow):
+    render = caller.Composer.messages
+    if slow == "rendering":
+        monkeypatch.setattr(caller.Composer, "messages", lambda *given: time.sleep(0.1) or render(*given))
+    else:
+        lab.server.respond = lambda call: time.sleep(0.1) or WORDS
+    monkeypatch.setattr(staffing, "WATCH_S", 1.5)
+    monkeypatch.setattr(staffing, "_SATURATED", 0.6)
+    result = lab.run(lab.server.openai(concurrency=1 if slow == "the service" else 8), 0, 40)
+    assert result.code == 0
+    assert result.err.count("m: making its media keeps its 1 worker(s) busy") == (slow == "rendering")
+
+
+@pytest.mark.parametrize(
+    ("settings", "repeats", "cores", "workers"),
+    [
+        ({"inputs": ["audio"]}, 1, 16, 1),
+        ({}, 1, 16, 4),
+        ({}, 4, 16, 2),
+        ({}, 1, 2, 2),
+        ({"max_workers": 3}, 1, 16, 3),
+        ({"workers": 9}, 1, 2, 9),
+        ({"requests_per_minute": None}, 1, 16, 1),
+    ],
+)
+def test_video_takes_more_workers_than_sound(lab, settings, repeats, cores, workers):
+    model = lab.server.gemini(**{"requests_per_minute": 900} | settings)
+    study = toy_study(lab.home, 2, 1, models={"m": model}, repeats=repeats)
+    write_sound(lab.home / "c0.wav", 0, seconds=5.6)
+    design = prepare(str(study))
+    assert staffing.workers(design.stages[0], design.materials, cores) == workers
 
 
 def test_an_interruption_keeps_the_calls_in_flight_and_starts_no_more(lab):

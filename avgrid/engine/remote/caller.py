@@ -46,7 +46,7 @@ class Caller:
         self._room, self._stopped = asyncio.Event(), asyncio.Event()
         self._held_cells = self._held_bytes = 0
         self._pulse: asyncio.Task[None] | None = None
-        self._warm = False
+        self._warm, self._rendering_s = False, 0.0
 
     async def __call__(self, share: pa.Table) -> pa.Table:
         if self._stopped.is_set():
@@ -91,13 +91,14 @@ class Caller:
         await asyncio.gather(*calls)
 
     async def _start(self, scene: Scene) -> list[asyncio.Task[None]]:
-        loop = asyncio.get_running_loop()
+        loop, started = asyncio.get_running_loop(), time.monotonic()
         try:
             messages = await loop.run_in_executor(self._renderer, self._composer.messages, scene)
         except Exception as error:
             for cell in scene:
                 self._outbox.add(cell, failure(error))
             return []
+        self._rendering_s += time.monotonic() - started
         self._held_cells += len(scene)
         self._held_bytes += sum(message.media_bytes for message in messages)
         return [asyncio.create_task(self._answer(*pair)) for pair in zip(scene, messages, strict=True)]
@@ -195,7 +196,7 @@ class Caller:
             return None
 
     async def _beat(self) -> None:
-        while state := await self._note("state", self._name):
+        while state := await self._note("state", self._name, self._rendering_s):
             if state.stopped:
                 self._stopped.set()
             await asyncio.sleep(_PULSE_S)

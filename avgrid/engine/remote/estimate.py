@@ -60,6 +60,12 @@ def estimate(stage: Stage, design: Design) -> Estimate | None:
     )
 
 
+def mean_video_s(stage: Stage, materials: Materials) -> float:
+    """Of all the stage's calls."""
+    sizes = _sizes(stage, materials)
+    return sum(size.video_s * count for size, count in sizes.items()) / max(1, sizes.total())
+
+
 def cautions(stage: Stage, materials: Materials) -> list[str]:
     """What a user should know of a stage before paying for it."""
     if not isinstance(model := stage.model, Service):

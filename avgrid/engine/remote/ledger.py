@@ -31,6 +31,7 @@ class State(NamedTuple):
     stopped: str | None
     bad_input: bool
     idle: bool  # no living worker has calls in flight, or answers to commit
+    rendering_s: float  # by all workers
 
 
 class _Lease(NamedTuple):
@@ -49,6 +50,7 @@ class Ledger:
         self._misses: deque[Price] = deque(maxlen=200)  # of recent answers, billed over estimated
         self._scale = Price(1, 1)
         self._heard: dict[str, float] = {}
+        self._rendering_s: dict[str, float] = {}
         self._shares: dict[str, str | None] = {}  # each share of cells that has begun, and who is on it
         self._done = self._failed = self._rejections = self._rounds = 0
         self._failing_since = self._failed_at = -math.inf
@@ -62,14 +64,15 @@ class Ledger:
     async def key(self) -> str | None:
         return self._key
 
-    async def state(self, worker: str | None = None) -> State:
+    async def state(self, worker: str | None = None, rendering_s: float = 0) -> State:
         """A worker asks several times a second, which shows that it lives."""
         if worker:
-            self._heard[worker] = _now()
+            self._heard[worker], self._rendering_s[worker] = _now(), rendering_s
         for dead in [name for name, heard in self._heard.items() if _now() - heard > _SILENT_S]:
             self._write_off(dead)
         idle = bool(self._stopped) and not any(self._shares.values())
-        return State(self._done, self._failed, self._stopped, self._bad_input, idle)
+        rendered_s = sum(self._rendering_s.values())
+        return State(self._done, self._failed, self._stopped, self._bad_input, idle, rendered_s)
 
     async def stop(self, reason: str, bad_input: bool = False) -> None:
         if not self._stopped:

@@ -8,10 +8,10 @@ from contextlib import closing, contextmanager, suppress
 from avgrid import files
 from avgrid.engine import halt
 from avgrid.engine.folder import RunFolder
-from avgrid.engine.remote import actors, batch, spending
+from avgrid.engine.remote import actors, batch, spending, staffing
 from avgrid.engine.remote.background import in_background
 from avgrid.engine.remote.caller import SHARES_AT_ONCE, Caller
-from avgrid.engine.remote.job import Halted, Handle, Job, as_table, in_shares, open_scenes
+from avgrid.engine.remote.job import Halted, Job, as_table, in_shares, open_scenes
 from avgrid.engine.remote.ledger import Ledger, Spent
 from avgrid.engine.remote.limiter import Limits
 from avgrid.engine.remote.staging import Staging
@@ -19,8 +19,6 @@ from avgrid.errors import InputError
 from avgrid.models.service import Service
 from avgrid.study.design import Design
 from avgrid.study.stages import Stage
-
-_REQUESTS_A_WORKER = 1000  # a minute: about what one core renders
 
 
 class Services:
@@ -54,12 +52,12 @@ class Services:
                 ledger=ledger,
                 limiter=actors.shared_limiter(files.digest(model.quota_name(key))),
                 limits=Limits(*model.limits_among(s.model for s in self._stages)),
-                workers=_workers(model),
+                workers=staffing.workers(stage, self._design.materials, actors.cores()),
             )
             try:
                 ledger.ask("keep_key", key)
                 actors.check_reach(job)
-                with self._watched(ledger, on_progress):
+                with self._watched(job, on_progress):
                     self._answer(job, spent.usd)
             except Halted as stop:
                 state = ledger.ask("state")
@@ -99,8 +97,8 @@ class Services:
         return spending.spent(self._folder.path, model, keys)
 
     @contextmanager
-    def _watched(self, ledger: Handle, on_progress: Callable[[int, int], None]) -> Iterator[None]:
-        finished = threading.Event()
+    def _watched(self, job: Job, on_progress: Callable[[int, int], None]) -> Iterator[None]:
+        ledger, strain, finished = job.ledger, staffing.Strain(job.workers), threading.Event()
 
         def watch() -> None:
             last = False
@@ -110,6 +108,8 @@ class Services:
                     ledger.ask("stop", "it was interrupted.")
                 state = ledger.ask("state")
                 on_progress(state.done, state.failed)
+                if note := strain.note(state.done + state.failed, state.rendering_s):
+                    self._say(f"{job.stage.name}: {note}")
 
         watcher = in_background(watch)
         try:
@@ -118,9 +118,3 @@ class Services:
             finished.set()
             with suppress(Halted):
                 watcher.result()
-
-
-def _workers(model: Service) -> int:
-    wanted = math.ceil(model.pace() / _REQUESTS_A_WORKER)
-    most = model.max_workers or max(1, actors.cores() // 2)
-    return model.workers or max(model.min_workers or 1, min(wanted, most))
