@@ -28,7 +28,7 @@ def _plan(study: Path, out: Path) -> tuple[float, float]:
 
 
 def _answer(out: Path) -> None:
-    """Store an answer for every cell, a part for each block, as the workers would."""
+    """Store an answer for every cell, a part for each block, and merge the parts, as a run would."""
     import pyarrow as pa
 
     from avgrid import files
@@ -51,6 +51,8 @@ def _answer(out: Path) -> None:
         }
         part = out / "answers" / block["partition"][0].as_py() / f"{number:032x}.parquet"
         files.write(str(part), parquet.to_bytes([pa.table(columns, schema=store.SCHEMA)]))
+    (stage_key,) = files.listing(str(out / "answers"))
+    store.Store(str(out)).compact(stage_key)
 
 
 def _resume(study: Path, out: Path, cells: int) -> tuple[float, float, float]:
