@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# CI gives uv here, which is several times faster, but does not read a user's pip.conf.
+INSTALL ?= $(BIN)/pip install --no-compile
 # Two files at a time. Threads that spin while they wait would starve the other file.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 # Compiling all of torch and its like takes minutes, so Python compiles what it uses, once.
@@ -11,7 +13,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -25,7 +27,7 @@ test-slow: install
 	PYTHON=$(PYTHON) tests/vllm_engine/run -m "vllm and slow"
 
 test-cluster: install
-	$(BIN)/pytest -m "cluster and not slow"
+	$(PYTEST) -m "cluster and not slow"
 
 test-vllm:
 	PYTHON=$(PYTHON) tests/vllm_engine/run

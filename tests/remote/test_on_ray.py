@@ -72,7 +72,7 @@ def start(nodes, tmp_path):
         yield start
 
 
-@pytest.mark.slow
+@pytest.mark.cluster
 def test_deaths_cost_only_the_calls_in_flight_and_the_key_is_written_nowhere(nodes, server, start, tmp_path):
     rng, faults = random.Random(0), [error(503, f"No luck for {KEY}."), Raw(0)]
     server.respond = lambda call: time.sleep(0.1) or (rng.choice(faults) if rng.random() < 0.2 else WORDS)
