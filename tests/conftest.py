@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -17,6 +18,8 @@ _PLUGINS = str(Path(__file__).parent / "plugins")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PLUGINS, os.environ.get("PYTHONPATH")]))
 os.environ["AVGRID_TRACEBACK"] = "1"
 os.environ.pop("RAY_ADDRESS", None)
+# A shell's background jobs ignore Ctrl-C, and the runs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

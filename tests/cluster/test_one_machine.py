@@ -98,9 +98,7 @@ def test_a_local_run_on_two_cores_tries_no_outside_address(trial, lipsync, tmp_p
 )
 def test_a_signal_commits_what_is_finished(trial, number):
     trial = trial()
-    driver = trial.start_and_hold(
-        os.environ, 4, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+    driver = trial.start_and_hold(os.environ, 4)
     os.killpg(driver.process.pid, number)  # as a terminal and `timeout` send them
     driver.says("finishing the batches in hand")
     trial.allow(6)
