@@ -20,8 +20,6 @@ from avgrid.tasks.prompts import Prompt
 
 Medium = Literal["audio", "image", "frames", "video"]
 _CHARACTERS_A_TOKEN = 4
-_SLOW_CALL_S = 15
-_TOKENS_A_CALL = 1000
 
 
 class Prices(Settings):
@@ -170,14 +168,6 @@ class Service(Model):
     def shares_budget(self, other: Model) -> bool:
         """Whether both come from one entry of the study, as in a cascade or a text control."""
         return isinstance(other, Service) and other._origin is self._origin
-
-    def pace(self) -> float:
-        """About how many calls a minute the quota allows. 0 without one."""
-        return self.requests_per_minute or (self.tokens_per_minute or 0) / _TOKENS_A_CALL
-
-    def calls_at_once(self, workers: int) -> int:
-        to_fill = math.ceil(self.pace() / 60 * _SLOW_CALL_S / workers)
-        return self.concurrency or min(max(32, to_fill), 512)
 
     def quota_name(self, key: str | None) -> list[str | None]:
         """What the service counts calls under. Another job's key is taken to be another project's."""

@@ -11,6 +11,7 @@ import pytest
 import avgrid
 from avgrid.engine import halt
 from avgrid.engine.remote import actors, caller, staffing
+from avgrid.engine.remote.limiter import Limits
 from avgrid.engine.store import Store
 from avgrid.study.design import prepare
 from fake_models import WORDS
@@ -240,7 +241,26 @@ def test_video_takes_more_workers_than_sound(lab, settings, repeats, cores, work
     study = toy_study(lab.home, 2, 1, models={"m": model}, repeats=repeats)
     write_sound(lab.home / "c0.wav", 0, seconds=5.6)
     design = prepare(str(study))
-    assert staffing.workers(design.stages[0], design.materials, cores) == workers
+    limits = Limits(model["requests_per_minute"], None)
+    assert staffing.staff(design.stages[0], design.materials, limits, cores).workers == workers
+
+
+@pytest.mark.parametrize("limit", [{"requests_per_minute": 1200}, {"tokens_per_minute": 200_000}])
+@pytest.mark.parametrize("inherited", [False, True])
+def test_enough_calls_are_in_flight_to_fill_the_quota_of_a_slow_service(lab, monkeypatch, limit, inherited):
+    models = {"m": lab.server.gemini(quota="q", expected_output_tokens=10, **({} if inherited else limit))}
+    models["other"] = lab.server.gemini(quota="q", seed=1, **limit)
+    jobs, run_pool = {}, actors.run_pool
+
+    def watched(worker, job, *rest):
+        jobs[job.stage.name] = job
+        return run_pool(worker, job, *rest)
+
+    monkeypatch.setattr(actors, "run_pool", watched)
+    assert lab.run(models, 0).code == 0
+    allowed = limit.get("requests_per_minute") or limit["tokens_per_minute"] / lab.server.paid[0].tokens
+    with_10_s_calls = jobs["m"].workers * jobs["m"].concurrency * 6
+    assert allowed <= with_10_s_calls <= 4 * allowed
 
 
 def test_an_interruption_keeps_the_calls_in_flight_and_starts_no_more(lab):

@@ -39,7 +39,7 @@ class Caller:
             raise
         self._renderer = ThreadPoolExecutor(1)  # its caches are for one thread
         self._outbox = Outbox(job.run, lambda *counts: self._note("count", *counts), self._stop)
-        self._concurrency = job.model.calls_at_once(job.workers)
+        self._concurrency = job.concurrency
         self._in_flight = asyncio.Semaphore(self._concurrency)
         # One request at a time to each shared actor, so that a stop leaves no queue behind there.
         self._rendering, self._admitting, self._pacing = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()

@@ -60,10 +60,13 @@ def estimate(stage: Stage, design: Design) -> Estimate | None:
     )
 
 
-def mean_video_s(stage: Stage, materials: Materials) -> float:
-    """Of all the stage's calls."""
+def mean_call(stage: Stage, materials: Materials) -> tuple[float, float]:
+    """Its tokens, and its seconds of video."""
+    assert isinstance(stage.model, Service)
     sizes = _sizes(stage, materials)
-    return sum(size.video_s * count for size, count in sizes.items()) / max(1, sizes.total())
+    tokens = sum(stage.model.estimate(size).tokens * count for size, count in sizes.items())
+    video_s, calls = sum(size.video_s * count for size, count in sizes.items()), max(1, sizes.total())
+    return tokens / calls, video_s / calls
 
 
 def cautions(stage: Stage, materials: Materials) -> list[str]:

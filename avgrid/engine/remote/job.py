@@ -48,6 +48,7 @@ class Job:
     limiter: Handle
     limits: Limits
     workers: int
+    concurrency: int
 
     def go_on(self) -> None:
         if reason := self.ledger.ask("state").stopped:

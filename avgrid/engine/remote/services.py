@@ -43,7 +43,9 @@ class Services:
         model = stage.model
         assert isinstance(model, Service)
         key, spent = model.read_key(), self._spent(model)
+        limits = Limits(*model.limits_among(s.model for s in self._stages))
         with actors.started(Ledger, model.budget_usd, spent, model.outage_s) as ledger:
+            staff = staffing.staff(stage, self._design.materials, limits, actors.cores())
             job = Job(
                 run=self._folder.path,
                 stage=stage,
@@ -51,8 +53,9 @@ class Services:
                 materials=self._design.materials,
                 ledger=ledger,
                 limiter=actors.shared_limiter(files.digest(model.quota_name(key))),
-                limits=Limits(*model.limits_among(s.model for s in self._stages)),
-                workers=staffing.workers(stage, self._design.materials, actors.cores()),
+                limits=limits,
+                workers=staff.workers,
+                concurrency=staff.concurrency,
             )
             try:
                 ledger.ask("keep_key", key)
@@ -79,7 +82,7 @@ class Services:
                 with job.stopping_on_error():
                     # Small enough that each worker gets its part, and large enough to fill its calls.
                     even = math.ceil(sum(map(len, scenes)) / (job.workers * SHARES_AT_ONCE))
-                    size = min(even, math.ceil(job.model.calls_at_once(job.workers) / 2))
+                    size = min(even, math.ceil(job.concurrency / 2))
                     shares = [as_table(share) for share in in_shares(scenes, size)]
                     job.go_on()
                     actors.run_pool(Caller, job, shares, SHARES_AT_ONCE)

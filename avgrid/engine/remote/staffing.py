@@ -1,9 +1,11 @@
-"""How many workers it takes to fill a quota, and whether those at work are too few."""
+"""How many workers and calls in flight it takes to fill a quota, and whether those at work are too few."""
 
 import math
 import time
+from typing import NamedTuple
 
 from avgrid.engine.remote import estimate
+from avgrid.engine.remote.limiter import Limits
 from avgrid.models.service import Service
 from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
@@ -11,17 +13,29 @@ from avgrid.study.stages import Stage
 # Seconds of one slow core, with a margin.
 _A_CALL_S = 0.06
 _A_SECOND_OF_VIDEO_S = 0.03  # of a face, which is 256 pixels square
+_SLOW_CALL_S = 15
+_SMALLEST_CALL = 0.5  # of its estimated tokens: a service may count fewer, and so allow more calls
 WATCH_S = 30.0
 _SATURATED = 0.9
 
 
-def workers(stage: Stage, materials: Materials, cores: int) -> int:
+class Staff(NamedTuple):
+    workers: int
+    concurrency: int  # calls in flight from each
+
+
+def staff(stage: Stage, materials: Materials, limits: Limits, cores: int) -> Staff:
     model = stage.model
     assert isinstance(model, Service)
+    tokens, video_s = estimate.mean_call(stage, materials)
+    by_tokens = limits.tokens and limits.tokens / max(1, _SMALLEST_CALL * tokens)
+    calls_a_second = min(filter(None, (limits.requests, by_tokens)), default=0) / 60
     # All noise levels and repeats of a scene share one picture track.
-    encoded_s = estimate.mean_video_s(stage, materials) / (len(materials.noises) * stage.repeats)
-    wanted = math.ceil(model.pace() / 60 * (_A_CALL_S + _A_SECOND_OF_VIDEO_S * encoded_s))
-    return model.workers or max(model.min_workers or 1, min(wanted, model.max_workers or cores))
+    encoded_s = video_s / (len(materials.noises) * stage.repeats)
+    wanted = math.ceil(calls_a_second * (_A_CALL_S + _A_SECOND_OF_VIDEO_S * encoded_s))
+    workers = model.workers or max(model.min_workers or 1, min(wanted, model.max_workers or cores))
+    to_fill = math.ceil(calls_a_second * _SLOW_CALL_S / workers)
+    return Staff(workers, model.concurrency or min(max(32, to_fill), 512))
 
 
 class Strain:
