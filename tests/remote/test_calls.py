@@ -157,6 +157,19 @@ def test_the_budget_counts_across_resumes_and_changes_of_prompt(lab):
         )
 
 
+def test_calls_that_wait_for_their_turn_are_priced_by_the_answers_so_far(lab):
+    def cheap_first(call):
+        if call is not lab.server.calls[0]:
+            return billed(call)
+        time.sleep(0.5)  # the others queue up
+        return Reply(WORDS, input_tokens=1)
+
+    lab.server.respond = cheap_first
+    model = lab.server.gemini(requests_per_minute=60, budget_usd=4.5, **A_DOLLAR)
+    assert lab.run(model, 0, 8).code == 3
+    assert 4 <= sum(filter(None, lab.column("cost_usd"))) <= 4.5
+
+
 def test_a_models_budget_covers_the_cascades_that_use_it(lab):
     lab.server.respond = billed
     models = {

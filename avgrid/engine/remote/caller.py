@@ -42,7 +42,7 @@ class Caller:
         self._concurrency = job.concurrency
         self._in_flight = asyncio.Semaphore(self._concurrency)
         # One request at a time to each shared actor, so that a stop leaves no queue behind there.
-        self._rendering, self._admitting, self._pacing = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
+        self._rendering, self._pacing = asyncio.Lock(), asyncio.Lock()
         self._room, self._stopped = asyncio.Event(), asyncio.Event()
         self._held_cells = self._held_bytes = 0
         self._pulse: asyncio.Task[None] | None = None
@@ -139,15 +139,12 @@ class Caller:
         """One call: its trouble, or whether it was made."""
         usage = self._model.estimate(message.size)
         call, estimate = uuid.uuid4().hex, Price(usage.tokens, self._model.cost_usd(usage) or 0)
-        async with self._admitting:
-            tokens = None if self._stopped.is_set() else await self._note("admit", self._name, call, estimate)
-        if tokens is None:
-            self._stopped.set()
+        if self._stopped.is_set():
             return False
         started = time.monotonic()
         try:
             async with self._client.uploaded(message) as sendable:
-                if not (ticket := await self._turn(tokens)):
+                if not (ticket := await self._turn(call, estimate)):
                     await self._note("withdraw", call)
                     return False
                 started, warm, self._warm = time.monotonic(), self._warm, True
@@ -164,10 +161,14 @@ class Caller:
         )
         return True
 
-    async def _turn(self, tokens: float) -> str | None:
+    async def _turn(self, call: str, estimate: Price) -> str | None:
+        """Only the call at the head of the queue reserves, so that it goes by the latest bills."""
         async with self._pacing:
             await self._outbox.keeping_up()
             if self._stopped.is_set():
+                return None
+            if (tokens := await self._note("admit", self._name, call, estimate)) is None:
+                self._stopped.set()
                 return None
             turn = asyncio.ensure_future(self._job.limiter.tell("acquire", self._job.limits, tokens))
             stop = asyncio.ensure_future(self._stopped.wait())
