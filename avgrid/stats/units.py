@@ -7,6 +7,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
 
+_SOLVER_ERROR = 1e-8
+
 
 class Units(NamedTuple):
     totals: np.ndarray
@@ -61,5 +63,7 @@ def adjusted(
     fitted = np.bincount(unit[~used], totals[~used], count).astype(
         float
     )  # insertions against an empty reference
-    fitted[units] += (effects + level) * of_unit
+    # The solver's error must not pass for spread among units without a fault, nor carry a share past 0 or 1.
+    rates = effects + level
+    fitted[units] += np.where(np.abs(rates - rates.round()) < _SOLVER_ERROR, rates.round(), rates) * of_unit
     return Units(fitted, plain.weights, adjusted=True)

@@ -181,5 +181,16 @@ def test_a_complete_grid_is_left_alone_and_islands_are_refused():
     assert units.adjusted(totals, weights, np.array([0, 0, 1, 1]), np.arange(4), 2) is None
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_missing_cells_give_no_spread_to_units_that_score_alike(seed):
+    """A trace of spread would be taken for an interval of no width."""
+    unit, item = np.nonzero(np.random.default_rng(seed).random((18, 6)) < 0.7)
+    weights = np.full(len(unit), 10)
+    fit = units.adjusted(np.array([0, 1, 10])[unit % 3], weights, unit, item, 18)
+    groups = welch.of_groups(fit.totals, fit.weights, np.arange(18)[:, None] % 3 == np.arange(3))
+    assert fit.adjusted and groups.variance.tolist() == [0, 0, 0]
+    assert groups.value.tolist() == [0, pytest.approx(0.1), 1]
+
+
 def test_draws_grow_with_the_correction():
     assert (shuffles.draws_for(1, 0.05), shuffles.draws_for(36, 0.005)) == (10_000, 144_000)
