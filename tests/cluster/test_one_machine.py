@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import signal
+import subprocess
+from contextlib import suppress
 
 import pytest
 import torch
@@ -103,9 +105,13 @@ def test_a_signal_commits_what_is_finished(trial, number):
     driver.says("finishing the batches in hand")
     trial.allow(6)
     driver.until(lambda: len(trial.asked) == 6, "the batch in hand")
-    trial.allow(None)
+    # A worker hears of the stop at its next pulse. One that ignored it would finish its block of 12 cells.
+    for allowed in (8, 10, None):
+        with suppress(subprocess.TimeoutExpired):
+            driver.process.wait(3)
+        trial.allow(allowed)
     assert "Interrupted. Stored answers are kept" in driver.ends_with(3)
-    assert 6 <= trial.done == len(trial.asked) < trial.cells
+    assert 6 <= trial.done == len(trial.asked) < 12
     assert not list(trial.out.glob("claims/*"))
     assert avgrid.run(trial.study, trial.out, quiet=True).status.complete
     assert answers(trial.out) == trial.unbroken() and len(trial.asked) == trial.cells
