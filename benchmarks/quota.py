@@ -93,7 +93,9 @@ def _figures(case: _Case, server: Any) -> Iterator[Figure]:
     }
     busiest, refused = busiest_window(calls, weight), sum(call.status == 429 for call in calls)
     yield Figure(f"{case.name}: busiest 60 s", busiest, at_most=1, note=f"{refused} refused", **against)
-    rate = sum(weight(call) for call in calls[1:] if call.tokens) / (calls[-1].at - calls[0].at) * 60
-    later = sum(weight(call) for call in calls[2:] if call.tokens) / (calls[-1].at - calls[1].at) * 60
+    rate, later = (
+        sum(weight(call) for call in some[1:] if call.tokens) / (some[-1].at - some[0].at) * 60
+        for some in (calls, calls[1:])
+    )
     note = f"{len(calls):,} calls; {later / min(server.limits):.1%} after the first, which goes alone"
     yield Figure(f"{case.name}: first call to last", rate, at_least=0.95, note=note, **against)

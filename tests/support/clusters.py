@@ -181,10 +181,10 @@ class Trial:
         self.drivers.append(Driver(process, output))
         return self.drivers[-1]
 
-    def start_and_hold(self, environment, allowed, workers=1, **options):
+    def start_and_hold(self, environment, allowed, workers=1):
         """Return a driver whose workers have each begun, and have committed all that they were allowed."""
         self.allow(0)
-        driver = self.start(environment, **options)
+        driver = self.start(environment)
         driver.until(lambda: len({event["pid"] for event in self.events("batch")}) >= workers, "workers")
         self.allow(allowed)
         driver.until(lambda: allowed <= len(self.asked) == self.done, "commits")

@@ -39,8 +39,7 @@ class Caller:
             raise
         self._renderer = ThreadPoolExecutor(1)  # its caches are for one thread
         self._outbox = Outbox(job.run, lambda *counts: self._note("count", *counts), self._stop)
-        self._concurrency = job.concurrency
-        self._in_flight = asyncio.Semaphore(self._concurrency)
+        self._in_flight = asyncio.Semaphore(job.concurrency)
         # One request at a time to each shared actor, so that a stop leaves no queue behind there.
         self._rendering, self._pacing = asyncio.Lock(), asyncio.Lock()
         self._room, self._stopped = asyncio.Event(), asyncio.Event()
@@ -82,7 +81,7 @@ class Caller:
         calls: list[asyncio.Task[None]] = []
         async with self._rendering:
             for scene in scenes_of(cells):
-                while self._held_cells >= 2 * self._concurrency or self._held_bytes >= _HELD_BYTES:
+                while self._held_cells >= 2 * self._job.concurrency or self._held_bytes >= _HELD_BYTES:
                     self._room.clear()
                     await self._room.wait()
                 if self._stopped.is_set():

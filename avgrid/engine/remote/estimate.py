@@ -39,8 +39,7 @@ def estimate(stage: Stage, design: Design) -> Estimate | None:
     if not isinstance(model := stage.model, Service):
         return None
     sizes = _sizes(stage, design.materials)
-    usages = ([count * part for part in model.estimate(size)] for size, count in sizes.items())
-    total = Usage(*map(sum, zip(Usage(0, 0), *usages, strict=True)))
+    total = _usage(model, sizes)
     limits = model.limits_among(other.model for other in design.stages)
     needed = zip((sizes.total(), total.tokens), limits, strict=True)
     sent = {
@@ -64,9 +63,8 @@ def mean_call(stage: Stage, materials: Materials) -> tuple[float, float]:
     """Its tokens, and its seconds of video."""
     assert isinstance(stage.model, Service)
     sizes = _sizes(stage, materials)
-    tokens = sum(stage.model.estimate(size).tokens * count for size, count in sizes.items())
     video_s, calls = sum(size.video_s * count for size, count in sizes.items()), max(1, sizes.total())
-    return tokens / calls, video_s / calls
+    return _usage(stage.model, sizes).tokens / calls, video_s / calls
 
 
 def cautions(stage: Stage, materials: Materials) -> list[str]:
@@ -101,6 +99,11 @@ def forms_shown(stage: Stage, materials: Materials, item_id: str, video: str) ->
         return set(stage.inputs) - {"text", "audio"}
     form = picture_input(materials.samples[item_id].media.keys(), stage.inputs, materials.views[video])
     return {form} if form else set()
+
+
+def _usage(model: Service, sizes: Counter[Size]) -> Usage:
+    usages = ([count * part for part in model.estimate(size)] for size, count in sizes.items())
+    return Usage(*map(sum, zip(Usage(0, 0), *usages, strict=True)))
 
 
 def _sizes(stage: Stage, materials: Materials) -> Counter[Size]:
