@@ -4,7 +4,7 @@ import multiprocessing
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,6 +62,10 @@ def timed(work: Callable[[], Result], clock: Callable[[], float] = time.perf_cou
     start = clock()
     result = work()
     return clock() - start, result
+
+
+def listed(seconds: Iterable[float]) -> str:
+    return ", ".join(f"{each:.1f}" for each in seconds)
 
 
 def apart(work: Callable[..., Result], *arguments: Any) -> Result:
