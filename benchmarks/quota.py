@@ -15,6 +15,7 @@ from benchmarks.support import Bench, Figure, studies
 
 _TOKENS = (200, 400)  # of a call, at random; the estimate is 128
 _CLIPS = 20
+_SLOW_S = 10
 
 
 class _Case(NamedTuple):
@@ -37,7 +38,7 @@ def run(bench: Bench) -> Iterator[Figure]:
     sys.path += [str(Path(__file__).parents[1] / name) for name in ("tests", "tests/plugins")]
     from support.studies import toy_study
 
-    seconds = bench.size("seconds", 130, 4)
+    seconds, latency_s = bench.size("seconds", 130, 4), bench.size("latency_s", 0.5, 0.05)
 
     def of_sound(models: dict[str, Any], calls: float) -> Path:
         return Path(toy_study(bench.folder, 0, _CLIPS, models=models, repeats=math.ceil(calls / _CLIPS)))
@@ -46,20 +47,28 @@ def run(bench: Bench) -> Iterator[Figure]:
         return studies.write_study(bench.folder, math.ceil(calls / _CLIPS), _CLIPS, 5.6, models=models)
 
     # The cases of sound run at once, since a window cannot be shortened. That of video needs the cores.
-    for cases, limit, write in (
-        (_SOUND[: bench.size("cases", 3, 1)], bench.size("requests_per_minute", 600, 600), of_sound),
-        ([_VIDEO], bench.size("videos_per_minute", 450, 300), of_video),
+    sound, calls = _SOUND[: bench.size("cases", 3, 1)], bench.size("requests_per_minute", 600, 600)
+    slow = [case._replace(name=f"{case.name}, calls of {_SLOW_S} s") for case in sound]
+    for cases, limit, write, length_s, each_s in (
+        (sound, calls, of_sound, seconds, latency_s),
+        ([_VIDEO], bench.size("videos_per_minute", 450, 300), of_video, seconds, latency_s),
+        (slow, calls, of_sound, bench.size("slow_seconds", 600, 0), _SLOW_S),
     ):
-        if cases and limit:
-            yield from _fill(bench, cases, limit, seconds, write)
+        if cases and limit and length_s:
+            yield from _fill(bench, cases, limit, length_s, each_s, write)
 
 
 def _fill(
-    bench: Bench, cases: list[_Case], limit: int, seconds: int, write: Callable[[dict[str, Any], float], Path]
+    bench: Bench,
+    cases: list[_Case],
+    limit: int,
+    seconds: int,
+    latency_s: float,
+    write: Callable[[dict[str, Any], float], Path],
 ) -> Iterator[Figure]:
     from support.loopback import KEY, Loopback, Reply
 
-    latency_s, rng = bench.size("latency_s", 0.5, 0.05), random.Random(0)
+    rng = random.Random(0)
 
     def respond(call: object) -> Reply:
         time.sleep(latency_s * rng.uniform(0.5, 1.5))

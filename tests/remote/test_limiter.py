@@ -44,7 +44,7 @@ async def traffic(limits, callers, latency_s, minutes=4, late_s=lambda: 0):
             ticket = await limiter.acquire(limits, 400)
             await asyncio.sleep(late_s())
             started = now()
-            await asyncio.sleep(rng.uniform(0, min(latency_s, 2)))
+            await asyncio.sleep(rng.uniform(0, min(latency_s, 1)))
             arrivals.append(call := SimpleNamespace(at=now(), tokens=rng.randint(300, 400)))
             await asyncio.sleep(rng.uniform(0, latency_s))
             await limiter.settle(ticket, call.tokens, now() - started)
@@ -67,6 +67,31 @@ def test_the_same_for_tokens(latency_s):
     calls = simulate(traffic(Limits(10_000, 60_000), 32, latency_s))
     assert busiest_window(calls, lambda call: call.tokens) <= 60_000
     assert sum(call.tokens for call in calls) >= 0.95 * 4 * 60_000
+
+
+async def slow_calls(limits, seed, tokens, minutes=10):
+    """Through the ledger and the limiter, as a worker makes them. They take 5 to 15 s."""
+    ledger, limiter, head = Ledger(None, Spent(), 60), Limiter(), asyncio.Lock()
+    arrivals, rng = [], random.Random(seed)
+
+    async def caller(name):
+        while now() < 60 * minutes:
+            async with head:
+                ticket = await limiter.acquire(limits, await ledger.admit("worker", name, Price(128, 0)))
+            arrivals.append(call := SimpleNamespace(at=now(), tokens=tokens(rng)))
+            await asyncio.sleep(latency_s := rng.uniform(5, 15))
+            await limiter.settle(ticket, call.tokens, latency_s)
+            await ledger.answered(name, Price(call.tokens, 0))
+
+    await asyncio.gather(*map(caller, range(200)))
+    return [call for call in arrivals if call.at < 60 * minutes]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_slow_calls_of_uneven_sizes_fill_a_limit_on_tokens_and_do_not_pass_it(seed):
+    calls = simulate(slow_calls(Limits(None, 180_000), seed, lambda rng: rng.randint(200, 400)))
+    assert busiest_window(calls, lambda call: call.tokens) <= 180_000
+    assert sum(call.tokens for call in calls) >= 0.95 * 10 * 180_000
 
 
 @pytest.mark.parametrize("latency_s", [0.1, 15])

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import deque
 from contextlib import suppress
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 _SILENT_S = 15  # a worker that has not been heard from for this long is dead
@@ -11,6 +12,8 @@ _OUTAGE_ROUNDS = 5  # so that bad luck at a slow pace is no outage
 _REJECTIONS = 20  # in a row, before any answer: the settings are at fault, and not the cells
 _LONGEST_PAUSE_S = 900
 _TOKENS_COVERED = 0.95  # of calls, by what is reserved for them
+_MARGIN = 3  # standard deviations of the tokens of all the calls in flight
+_ENOUGH_ANSWERS = 20  # to know their spread
 
 
 class Price(NamedTuple):
@@ -49,6 +52,7 @@ class Ledger:
         self._leases: dict[str, _Lease] = {}
         self._misses: deque[Price] = deque(maxlen=200)  # of recent answers, billed over estimated
         self._scale = Price(1, 1)
+        self._token_misses = NormalDist(1, 0)
         self._heard: dict[str, float] = {}
         self._rendering_s: dict[str, float] = {}
         self._shares: dict[str, str | None] = {}  # each share of cells that has begun, and who is on it
@@ -103,13 +107,12 @@ class Ledger:
         Until the first answer, calls go one at a time: that is when a bad key or a wrong estimate shows.
         """
         while not self._stopped:
-            tokens, usd = self._scale
-            usd = usd * estimate.usd if self._misses else max(estimate.usd, self._dearest_usd)
+            usd = self._scale.usd * estimate.usd if self._misses else max(estimate.usd, self._dearest_usd)
             reserved = sum(lease.usd for lease in self._leases.values()) if usd else 0
             affordable = self._spent_usd + reserved + usd <= self._budget_usd + 1e-9
             if affordable and (self._misses or not self._leases):
                 self._leases[call] = _Lease(worker, estimate, usd)
-                return tokens * estimate.tokens
+                return self._token_scale() * estimate.tokens
             if not self._leases:
                 await self.stop(budget_spent(self._spent_usd, self._budget_usd))
                 break
@@ -117,6 +120,13 @@ class Ledger:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), 1)
         return None
+
+    def _token_scale(self) -> float:
+        """Only the sum of the calls in flight must be covered, and many calls even out."""
+        if len(self._misses) < _ENOUGH_ANSWERS:
+            return self._scale.tokens
+        doubt = math.sqrt(1 / len(self._leases) + 1 / len(self._misses))  # of their mean, and of ours
+        return min(self._scale.tokens, self._token_misses.mean + _MARGIN * doubt * self._token_misses.stdev)
 
     async def answered(self, call: str, billed: Price) -> None:
         self._rounds = 0
@@ -130,6 +140,8 @@ class Ledger:
             tokens, usd = (sorted(column) for column in zip(*self._misses, strict=True))
             # One runaway reply would leave most of the quota reserved, and unused. A budget is worth that.
             self._scale = Price(tokens[int(_TOKENS_COVERED * len(tokens))], usd[-1])
+            mean = fmean(tokens)
+            self._token_misses = NormalDist(mean, math.sqrt(fmean([(each - mean) ** 2 for each in tokens])))
 
     async def troubled(self, call: str, kind: str, text: str, delay_s: float | None, took_s: float) -> bool:
         """Take note of a call without an answer, and say whether the stage has stopped."""

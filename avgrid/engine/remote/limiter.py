@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 _WINDOW_S = 60
 # A service counts a call when it arrives: before its reply and, we assume, within this time of its start.
-# Calls that take longer than this get 60 / 62 = 96.8% of the quota.
-_TRANSIT_S = 2
+# Calls that take longer than this get 60 / 61 = 98.4% of the quota.
+_TRANSIT_S = 1
 _CATCH_UP_S = 1  # a late start is made up for, within this much of the even pace
 _LONGEST_GUESS_S = 60
 
