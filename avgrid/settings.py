@@ -36,6 +36,7 @@ class Settings(BaseModel):
         coerce_numbers_to_str=True,
         protected_namespaces=(),
         use_attribute_docstrings=True,
+        defer_build=True,  # workers get settings that are already valid, and start sooner without validators
     )
 
     @model_validator(mode="before")

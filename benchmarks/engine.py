@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -13,7 +14,7 @@ from avgrid.engine import cluster, runner
 from avgrid.engine.folder import RunFolder
 from avgrid.engine.status import read_status
 from avgrid.study.design import prepare
-from benchmarks.support import Bench, Figure, studies, timed
+from benchmarks.support import Bench, Figure, listed, studies, timed
 
 _NOISES = 4
 
@@ -40,20 +41,25 @@ def run(bench: Bench) -> Iterator[Figure]:
     studies.add_plugins()
     settings = {"noise": studies.noises(_NOISES), "models": {"idle": {"type": "idle"}}}
     design = prepare(str(studies.write_study(bench.folder / "study", faces, clips, 5.6, **settings)))
-    shutil.rmtree(out, ignore_errors=True)
-    folder = RunFolder.create(str(out / "run"), design)
-    manifest = [str(out / "run" / name) for name in folder.record.stages[0].manifest]
-    with cluster.connect():
-        _bare(manifest[:1], out / "warm-up")  # Ray Data starts actors of its own on first use
+
+    def both() -> tuple[float, float]:
+        shutil.rmtree(out, ignore_errors=True)
+        folder = RunFolder.create(str(out / "run"), design)
+        manifest = [str(out / "run" / name) for name in folder.record.stages[0].manifest]
         our_s, stops = timed(lambda: runner.answer_all(folder, design, Console(quiet=True)))
         bare_s, _ = timed(lambda: _bare(manifest, out / "bare"))
-    assert read_status(folder).done == ds.dataset(out / "bare").count_rows() == cells, stops
+        assert read_status(folder).done == ds.dataset(out / "bare").count_rows() == cells, stops
+        return our_s, bare_s
+
+    with cluster.connect():
+        both()  # Ray Data starts actors of its own on first use
+        our_s, bare_s = zip(*(both() for _ in range(bench.size("rounds", 5, 1))), strict=True)
     yield Figure(
         f"{cells:,} cells, from the manifest to committed answers",
-        our_s,
+        median(our_s),
         "s",
         beside="Ray Data's read → actor → write",
-        baseline=bare_s,
-        at_most=2,
-        note=f"{cells / our_s:,.0f} cells/s. Ray is already running for both; each starts its own actor",
+        baseline=median(bare_s),
+        at_most=1.5,
+        note=f"{listed(our_s)} s against {listed(bare_s)} s, in turns, on one Ray",
     )

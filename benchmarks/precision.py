@@ -1,15 +1,18 @@
 """How far float16 moves frames and logits, and whether the tuned path in float32 moves them."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
+from avgrid.nets import tuning
 from avgrid.nets.flamingo import WhisperFlamingo
 from avgrid.nets.mel import whisper_mel
+from avgrid.nets.tuning import Tuning
 from avgrid.nets.wav2lip import Wav2Lip
 from avgrid.nets.weights import read_state
-from avgrid.stimuli import audio, camera, lipsync, mouth
+from avgrid.stimuli import audio, lipsync
 from benchmarks.support import Bench, Figure, networks, studies
 from benchmarks.support.plain import PROMPT, Plain
 
@@ -26,9 +29,7 @@ def run(bench: Bench) -> Iterator[Figure]:
     tokens = torch.tensor([[*PROMPT, *range(1000, 1020)]], device=device)
 
     def logits(net: WhisperFlamingo, crops: np.ndarray) -> torch.Tensor:
-        return net.decoder.logits(
-            net.decoder(tokens, net.hear(mel), net.watch(torch.from_numpy(crops)[None]))
-        )
+        return net.decoder.logits(net.decoder(tokens, net.hear(mel), net.watch([crops])))
 
     plain = Plain(wav2lip, flamingo, device, "float32")
     plain_crops = plain.lip_synced(image, box, landmarks, pcm)
@@ -36,10 +37,8 @@ def run(bench: Bench) -> Iterator[Figure]:
     net = plain.flamingo.tuned()
     for precision in bench.size("precisions", "float32,float16", "float32").split(","):
         sync = lipsync.LipSync(Wav2Lip.from_state(read_state(str(wav2lip))), device, precision)
-        patches = sync.draw(
-            sync.encode_face(image, box), sync.encode_clip(pcm), camera.window(box, landmarks)
-        )
-        crops = mouth.crops(lipsync.paste(image, box, patches), landmarks)
+        sync.check_tuning(Tuning(tuning.allowed(device), print), math.inf, mouths_only=True)
+        (crops,) = sync.film([sync.encode_face(image, box, landmarks)], sync.encode_clip(pcm))
         moved = np.abs(crops.astype(int) - plain_crops)
         yield Figure(
             f"{precision} on {device}: largest move of a mouth crop's pixel",

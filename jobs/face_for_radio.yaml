@@ -9,7 +9,7 @@ noise:
   clean: null
   babble5: {file: data/babble.wav, snr_db: 5}
 video:
-  lipsync: {type: wav2lip, checkpoint: weights/wav2lip_gan.pth}
+  lipsync: {type: wav2lip, checkpoint: weights/wav2lip_gan.pth, precision: float16}
   still: {type: still}
   audio_only: {type: none}
 task: {type: transcribe}
@@ -17,6 +17,7 @@ models:
   flamingo:
     type: whisper_flamingo
     checkpoint: weights/whisper-flamingo_multi-all_medium.pt
+    precision: float16  # for a GPU. On a CPU, make this and the one above float32
   gemini:
     type: gemini
     model: gemini-2.5-flash

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import signal
 import sys
@@ -9,8 +10,8 @@ import pytest
 from hypothesis import settings
 
 from avgrid import engine
-from avgrid.engine import cluster, halt, manifest
-from avgrid.engine.workers import Job, LipSyncWorker, ModelWorker
+from avgrid.engine import cluster, halt, manifest, warm_process
+from avgrid.engine.workers import LipSyncWorker, ModelWorker
 from support.services import server, server_without_ray  # noqa: F401
 
 # Workers and child processes must find the plug-ins too.
@@ -53,9 +54,10 @@ def without_ray(monkeypatch):
     class StageStopped(Exception):
         pass
 
-    def run_stage(run, stage, materials, blocks, on_progress, on_note=lambda text: None, worker=None):
-        job = Job(run, stage, materials, "cpu", 2)
-        animated = any(video in materials.lipsync for video in stage.videos)
+    def run_stage(job, blocks, on_progress, on_note=lambda text: None, worker=None):
+        job, stage = dataclasses.replace(job, threads=2), job.stage
+        job.tally.expect(job.cells)
+        animated = any(video in job.materials.lipsync for video in stage.videos)
         workers = [make(job) for make in [LipSyncWorker] * animated + [worker or ModelWorker]]
         for place in blocks:
             block = manifest.read_block(place)
@@ -72,5 +74,6 @@ def without_ray(monkeypatch):
 
     pipeline = SimpleNamespace(run_stage=run_stage, StageStopped=StageStopped)
     monkeypatch.setattr(cluster, "connect", nullcontext)
+    monkeypatch.setattr(warm_process, "suits", lambda model: False)
     monkeypatch.setattr(engine, "pipeline", pipeline, raising=False)
     monkeypatch.setitem(sys.modules, "avgrid.engine.pipeline", pipeline)

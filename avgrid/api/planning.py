@@ -10,7 +10,10 @@ from avgrid.models.base import grouped
 from avgrid.models.service import Service
 from avgrid.study import grid
 from avgrid.study.design import Design, prepare
+from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
+
+_MANY_CELLS = 10_000  # more than a laptop would be given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,10 +69,30 @@ def _plan(stage: Stage, design: Design) -> StagePlan:
     return StagePlan(type=stage.model.type, cells=cells, **dataclasses.asdict(found) if found else {})
 
 
-def _notes(stage: Stage, design: Design, plans: dict[str, StagePlan]) -> list[str]:
-    if not isinstance(model := stage.model, Service):
+def _of_precision(stage: Stage, materials: Materials, cells: int) -> list[str]:
+    """A GPU's tensor cores take no float32, unless it is rounded, which avgrid does not allow."""
+    slow = [
+        f"video.{name}"
+        for name in stage.videos
+        if name in materials.lipsync and materials.lipsync[name].precision == "float32"
+    ]
+    if getattr(stage.model, "precision", None) == "float32" and stage.model.gpus != 0:
+        slow.append("its model")
+    if cells < _MANY_CELLS or not slow:
         return []
-    notes, planned = estimate.cautions(stage, design.materials), plans[stage.name]
+    return [
+        f"'{stage.name}' has {cells:,} cells in float32, which takes a GPU several times as long as float16. "
+        f"If it is to run on one, set `precision: float16` on {' and '.join(slow)} before you start: "
+        "a change of precision asks for every answer again."
+    ]
+
+
+def _notes(stage: Stage, design: Design, plans: dict[str, StagePlan]) -> list[str]:
+    planned = plans[stage.name]
+    notes = _of_precision(stage, design.materials, planned.cells)
+    if not isinstance(model := stage.model, Service):
+        return notes
+    notes += estimate.cautions(stage, design.materials)
     if estimate.leaves_the_machine(model.address):
         personal = " Faces and voices are personal data." if set(planned.sends) - {"text"} else ""
         notes.append(f"'{stage.name}' sends {', '.join(planned.sends)} to {model.address}.{personal}")

@@ -16,6 +16,7 @@ from avgrid.engine.status import RunStatus, read_status
 from avgrid.engine.store import Store
 from avgrid.errors import InputError, describe
 from avgrid.files import Path
+from avgrid.nets import tuning
 from avgrid.report import terminal
 from avgrid.report.analysis import Report
 from avgrid.study.design import Design, prepare
@@ -36,6 +37,10 @@ def run(study: Path, out: Path, *, faces_per_group: int | None = None, quiet: bo
     out, console = files.absolute(out), Console(stderr=True, quiet=quiet)
     reach.refuse_temporary(out)
     outages.patience_s()  # a mistyped setting should not wait for an outage to show
+    try:
+        tuning.allowed("cpu")
+    except ValueError as error:
+        raise InputError(str(error)) from None
     with halt.interruptible(), ExitStack() as stack:
         with _writing(out):
             earlier = RunFolder.earlier(out)
@@ -46,7 +51,7 @@ def run(study: Path, out: Path, *, faces_per_group: int | None = None, quiet: bo
         )
         with _writing(out):
             stack.enter_context(claims.hold(out, partial(terminal.say, console)))
-            folder = RunFolder.create(out, design)
+            folder = RunFolder.create(out, design, earlier)
         for note in design.notes:
             terminal.say(console, f"Note: {note}")
         stopped: list[str] = []

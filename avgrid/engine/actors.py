@@ -4,6 +4,7 @@ Between actors, a block of the manifest travels as one row, so that Ray neither 
 """
 
 import dataclasses
+import gc
 import logging
 import os
 import sys
@@ -18,7 +19,7 @@ import pyarrow as pa
 import ray
 
 from avgrid import files
-from avgrid.engine import manifest
+from avgrid.engine import capacity, manifest
 from avgrid.engine.manifest import BlockPlace
 from avgrid.engine.reach import Probe
 from avgrid.engine.tally import Tally
@@ -35,7 +36,8 @@ def ticket(number: int, place: BlockPlace) -> pa.Table:
 
 
 def _packed(number: int, block: pa.Table) -> pa.Table:
-    columns = [column.combine_chunks() for column in block.columns]
+    # `combine_chunks` copies even a single chunk, and a block's videos are a quarter of a gigabyte.
+    columns = [part.chunk(0) if part.num_chunks == 1 else part.combine_chunks() for part in block.columns]
     rows = pa.StructArray.from_arrays(columns, fields=list(block.schema))
     return pa.table({"number": [number], "block": pa.LargeListArray.from_arrays([0, len(rows)], rows)})
 
@@ -50,7 +52,7 @@ def _unpacked(row: pa.Table) -> pa.Table:
 class Line:
     """The tally's methods, called on its actor."""
 
-    _UNANSWERED = frozenset({"add", "note"})  # nothing waits for these
+    _UNANSWERED = frozenset({"add", "end", "expect", "note"})  # nothing waits for these
 
     def __init__(self, handle: Any) -> None:
         self._handle, self._stopping = handle, False
@@ -89,17 +91,27 @@ class _Notes(logging.Handler):
 
 
 def _load(make: MakeWorker, job: Job) -> Callable[[pa.Table], pa.Table]:
+    """Only on its user's own machine may a worker make do with the CPU. Elsewhere a GPU would be billed."""
+    trouble = "Ray counts a GPU that PyTorch cannot use. Check the driver, and PyTorch's build."
+    needs_a_gpu = job.on_a_cluster or job.stage.model.gpus or job.stage.model.accelerator_type
     try:
-        return make(job)
+        worker = make(job)
     except Exception as error:
-        torch = sys.modules.get("torch")
-        if job.device == "cpu" or not torch or torch.cuda.is_available():
+        if not _lacks_its_gpu(job):
             raise
-        trouble = "Ray counts a GPU that PyTorch cannot use. Check the driver, and PyTorch's build."
-        if job.stage.model.gpus or job.stage.model.accelerator_type:
-            raise RuntimeError(f"{trouble} ({describe(error)})") from error
+        if needs_a_gpu:
+            raise RuntimeError(f"{trouble} To use the CPU, set `gpus: 0`. ({describe(error)})") from error
+    else:
+        if needs_a_gpu and _lacks_its_gpu(job):  # many a loader falls back on the CPU without a word
+            raise RuntimeError(f"{trouble} To use the CPU, set `gpus: 0`.")
+        return worker
     job.tally.note(f"a worker is on the CPU: {trouble}")
-    return make(dataclasses.replace(job, device="cpu"))
+    return make(dataclasses.replace(job, device="cpu", gpus=0))
+
+
+def _lacks_its_gpu(job: Job) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(job.device == "cuda" and torch and not torch.cuda.is_available())
 
 
 class Actor:
@@ -108,7 +120,7 @@ class Actor:
         context = ray.get_runtime_context()
         self._name, self._last, self._tally = context.get_actor_id(), last, cast(Tally, Line(tally))
         self._busy = threading.Event()
-        self._tally.arrive(self._name, pool, context.get_node_id())
+        died_on = self._tally.arrive(self._name, pool, context.get_node_id())
         logging.getLogger("avgrid").addHandler(_Notes(self._tally))
         threading.Thread(target=self._pulse, daemon=True).start()
         with self._at_work():
@@ -116,9 +128,14 @@ class Actor:
                 if problems := probe.problems():
                     raise InputError(*problems)
                 job = dataclasses.replace(
-                    job, tally=self._tally, worker=self._name, restart=partial(os._exit, 1)
+                    job,
+                    tally=self._tally,
+                    worker=self._name,
+                    restart=partial(os._exit, 1),
+                    after_a_crash=died_on is not None and died_on not in capacity.lost(),
                 )
                 self._worker = _load(make, job)
+                gc.freeze()  # or each full collection would walk through all that has been imported
             except Exception as error:
                 self._tally.stop(describe(error), isinstance(error, InputError))
                 raise

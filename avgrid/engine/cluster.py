@@ -22,7 +22,15 @@ _ALWAYS = {
     # Ray's core prints a harmless error about every restartable actor pool, and has no finer switch.
     "RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal"),
 }
+# Work that a private Ray can be spared, on cores that the models want.
+_LEAN = {
+    "RAY_enable_metrics_collection": "0",  # it has no dashboard to show them
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_worker_prestart": "0",  # such workers lack the job's environment, and are never used
+    "RAY_prestart_worker_first_driver": "0",
+}
 _TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process sees
+_private_is_running = False
 
 
 @contextmanager
@@ -82,12 +90,26 @@ def _in_their_own_groups() -> Iterator[None]:
         services.ConsolePopen = before
 
 
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def _address() -> str | None:
+    address = os.environ.get("RAY_ADDRESS", "")
+    return None if address in ("", "local") else address
+
+
+def is_private() -> bool:
+    """Whether `connect` gives, or has given, a Ray of avgrid's own on this machine."""
+    return _private_is_running if _is_connected() else not _address()
+
+
 @contextmanager
 def connect(**local_resources: Any) -> Iterator[None]:
     """Use the caller's Ray if it has one, else the cluster at RAY_ADDRESS, else a private one."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if _is_connected():
         yield
-    elif (address := os.environ.get("RAY_ADDRESS", "local")) not in ("", "local"):
+    elif address := _address():
         with _joined(address):
             yield
     else:
@@ -120,6 +142,7 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def _private(resources: dict[str, Any]) -> Iterator[None]:
+    global _private_is_running
     # The last variable stops Ray from finding its address with a socket aimed at a public server.
     loopback = {
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
@@ -127,7 +150,7 @@ def _private(resources: dict[str, Any]) -> Iterator[None]:
     }
     with (
         tempfile.TemporaryDirectory(prefix="avgrid-") as home,
-        _environment(**_ALWAYS, **loopback),
+        _environment(**_ALWAYS, **_LEAN, **loopback),
         _raylets_unheard(),
     ):
         import ray
@@ -141,7 +164,9 @@ def _private(resources: dict[str, Any]) -> Iterator[None]:
         try:
             with _environment(HOME=home, PYTHONUSERBASE=site.getuserbase()), _in_their_own_groups():
                 _init(address="local", include_dashboard=False, runtime_env=real_home, **resources)
+            _private_is_running = True
             yield
         finally:
+            _private_is_running = False
             ray.shutdown()
             ray_constants.ENABLE_RAY_CLUSTER = was_enabled

@@ -26,6 +26,7 @@ def configure(context: ray.data.DataContext) -> None:
     context.target_max_block_size = None  # blocks are already capped, and must stay whole
     context.execution_no_progress_timeout_s = -1  # a block can take hours on a CPU
     context.enable_progress_bars = context.print_on_execution_start = False
+    context.memory_usage_poll_interval_s = None  # a thread for each block, whose figures nothing reads
     context.max_consecutive_actor_init_deaths = 0
 
 

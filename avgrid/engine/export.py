@@ -31,8 +31,9 @@ def export_stimuli(folder: RunFolder, keys: Collection[str], out: str) -> list[s
         renderer = Renderer(stage, media)
         animator = cache(lambda condition, stage=stage: Animator(stage, media, condition, "cpu"))
         for cell in _current(folder, stage, design.materials, design.study.seed, keys - found):
-            moves = cell.face_id and cell.video in design.materials.lipsync
-            motion = animator(cell.video).animate(cell.face_id or "", cell.clip_id or "") if moves else None
+            motion = None
+            if cell.face_id and cell.clip_id and cell.video in design.materials.lipsync:
+                (motion,) = animator(cell.video).animate([cell.face_id], cell.clip_id)
             for suffix, data in _files(renderer.requests([cell], motion)[0]):
                 paths.append(files.join(out, f"{cell.key}{suffix}"))
                 files.write(paths[-1], data)

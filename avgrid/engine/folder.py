@@ -2,6 +2,7 @@
 
 import json
 import platform
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,9 +15,10 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, ValidationError
 
 from avgrid import files
-from avgrid.engine import manifest, parquet
+from avgrid.engine import halt, manifest, parquet
 from avgrid.engine.manifest import BlockPlace
 from avgrid.engine.store import Lookup, Stored
+from avgrid.engine.tally import TuningNote
 from avgrid.errors import InputError, describe
 from avgrid.study import grid
 from avgrid.study.design import Design
@@ -83,6 +85,7 @@ class Record(BaseModel):
     samples: str | None = None
     stages: list[StageRecord]
     notes: list[str]
+    tuning: dict[str, list[str]] = {}  # by stage: what its workers have turned on or off, in any run
 
 
 @dataclass(frozen=True)
@@ -100,14 +103,15 @@ class Block:
     def settled(self) -> pa.ChunkedArray:
         return pc.not_equal(self.stored["status"], "failed").fill_null(False)
 
-    def open_keys(self) -> set[str]:
-        """The keys that a run would ask for."""
-        return set(self.table["key"].filter(pc.invert(self.settled())).drop_null().to_pylist())
+    def is_open(self) -> bool:
+        """Whether a run would ask for any of its cells."""
+        return bool(pc.any(pc.and_not(self.table["key"].is_valid(), self.settled())).as_py())
 
 
 class RunFolder:
     def __init__(self, path: str, record: Record) -> None:
         self.path, self.record = path, record
+        self._writing = threading.Lock()
 
     @classmethod
     def open(cls, path: str) -> "RunFolder":
@@ -144,7 +148,7 @@ class RunFolder:
         return None
 
     @classmethod
-    def create(cls, path: str, design: Design) -> "RunFolder":
+    def create(cls, path: str, design: Design, earlier: Record | None = None) -> "RunFolder":
         """Lay out a design, in place of any earlier one. Answers are never removed."""
         materials = design.materials
         faces = [
@@ -176,6 +180,7 @@ class RunFolder:
             samples=tables["samples"],
             stages=[],
             notes=design.notes,
+            tuning=earlier.tuning if earlier else {},
         )
         folder = cls(path, record)
         for stage in design.stages:
@@ -188,6 +193,16 @@ class RunFolder:
         new = self._lay_out(design, stage)
         self.record.stages = [new if old.name == stage.name else old for old in self.record.stages]
         self._save()
+
+    def keep_note(self, stage: str, note: str) -> None:
+        """Add a worker's note to run.json, if it is about tuning. Any thread may call this."""
+        with self._writing:
+            if not isinstance(note, TuningNote) or note in self.record.tuning.get(stage, ()):
+                return
+            self.record.tuning.setdefault(stage, []).append(str(note))
+        if not halt.reason():  # the folder may be another driver's by now
+            with suppress(OSError):  # the workers wait for storage, and the log has the note
+                self._write_record()
 
     def stage(self, name: str) -> StageRecord:
         return next(stage for stage in self.record.stages if stage.name == name)
@@ -260,9 +275,13 @@ class RunFolder:
                     transcripts[cell.clip_id or cell.sample_id or "", cell.noise] = found.answer or ""
         return transcripts
 
+    def _write_record(self) -> None:
+        with self._writing:
+            files.write(files.join(self.path, "run.json"), self.record.model_dump_json(indent=1).encode())
+
     def _save(self) -> None:
         record = self.record
-        files.write(files.join(self.path, "run.json"), record.model_dump_json(indent=1).encode())
+        self._write_record()
         current = {
             record.faces,
             record.clips,

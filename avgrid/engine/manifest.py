@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -75,9 +76,12 @@ def read(run: str, names: Iterable[str]) -> Iterator[tuple[BlockPlace, pa.Table]
             yield BlockPlace(path, index), part.read_row_group(index, use_threads=False)
 
 
+_open_part = lru_cache(maxsize=1)(parquet.open_file)  # a part never changes, and its blocks come in turn
+
+
 def read_block(place: BlockPlace) -> pa.Table:
-    return parquet.open_file(place.path).read_row_group(place.row_group, use_threads=False)
+    return _open_part(place.path).read_row_group(place.row_group, use_threads=False)
 
 
 def cells(block: pa.Table) -> list[Cell]:
-    return [Cell(*row) for row in parquet.to_rows(block, Cell._fields)]
+    return list(map(Cell._make, parquet.to_rows(block, Cell._fields)))

@@ -20,7 +20,9 @@ def from_bytes(data: bytes) -> pq.ParquetFile:
 
 def to_bytes(row_groups: Sequence[pa.Table]) -> bytes:
     sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(sink, row_groups[0].schema, compression="zstd", write_page_checksum=True) as writer:
+    # Dictionaries and statistics would take longer than the rest, and nothing skips rows by them.
+    options = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
+    with pq.ParquetWriter(sink, row_groups[0].schema, write_page_checksum=True, **options) as writer:
         for table in row_groups:
             writer.write_table(table, row_group_size=max(1, len(table)))
     return bytes(sink.getvalue())
@@ -28,7 +30,13 @@ def to_bytes(row_groups: Sequence[pa.Table]) -> bytes:
 
 def from_rows(rows: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
     """A table of tuples. The schema is explicit, so that a column of nulls keeps its type."""
-    return pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
+    if not rows:
+        return schema.empty_table()
+    columns = [
+        pa.nulls(len(rows), field.type) if values[0] is None and values.count(None) == len(rows) else values
+        for field, values in zip(schema, zip(*rows, strict=True), strict=True)
+    ]
+    return pa.table(columns, schema=schema)
 
 
 def to_rows(table: pa.Table, names: Sequence[str]) -> list[tuple[Any, ...]]:

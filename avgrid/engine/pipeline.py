@@ -9,7 +9,7 @@ from typing import Any
 import ray
 import ray.data
 
-from avgrid.engine import actors, capacity, execution, halt, pools, reach
+from avgrid.engine import actors, capacity, cluster, execution, halt, pools, reach
 from avgrid.engine.actors import MakeWorker
 from avgrid.engine.manifest import BlockPlace
 from avgrid.engine.pools import Layout, Pool
@@ -17,8 +17,6 @@ from avgrid.engine.supervisor import Supervisor, supervise
 from avgrid.engine.workers import Job, LipSyncWorker, ModelWorker
 from avgrid.errors import InputError, describe
 from avgrid.models.placement import Placement
-from avgrid.study.materials import Materials
-from avgrid.study.stages import Stage
 
 _FRUITLESS_TRIES = 3  # executions in a row that fail without an answer
 _WAVE_BLOCKS = 64  # when pools take turns: up to 16 GB in Ray's object store, which spills to disk
@@ -31,16 +29,14 @@ class StageStopped(Exception):
 
 
 def run_stage(
-    run: str,
-    stage: Stage,
-    materials: Materials,
+    job: Job,
     blocks: Sequence[BlockPlace],
     on_progress: Callable[[int, int], None],
     on_note: OnNote = lambda text: None,
     worker: MakeWorker | None = None,
 ) -> None:
     """Answer the blocks' open cells. A `worker` stands in for the model, and runs on CPUs."""
-    job = Job(run, stage, materials)
+    job, stage = dataclasses.replace(job, on_a_cluster=not cluster.is_private()), job.stage
     placement = Placement(gpus=0) if worker else stage.model
     left, layout, fruitless, tried = dict(enumerate(blocks)), None, 0, 0
     with execution.quiet(), supervise(on_progress, on_note) as supervisor:
@@ -49,7 +45,8 @@ def run_stage(
             failure = None
             try:
                 with supervisor.watching(layout):
-                    _execute(job, worker or ModelWorker, placement, layout, left, supervisor)
+                    rest = dataclasses.replace(job, cells=job.cells * len(left) // len(blocks))
+                    _execute(rest, worker or ModelWorker, placement, layout, left, supervisor)
                 left = {}
             except Exception as error:
                 failure = None if supervisor.ended.is_set() else error
@@ -119,7 +116,8 @@ def _execute(
 
     def through(dataset: ray.data.Dataset, make: MakeWorker, pool: Pool, **options: Any) -> ray.data.Dataset:
         last = make is not LipSyncWorker
-        placed = dataclasses.replace(job, device="cuda" if pool.gpus else "cpu", threads=pool.threads)
+        device = "cuda" if pool.gpus else "cpu"
+        placed = dataclasses.replace(job, device=device, gpus=pool.gpus, threads=pool.threads)
         cargo = reach.portable((make, placed, probe))
         return dataset.map_batches(
             actors.Actor,
@@ -141,7 +139,9 @@ def _execute(
     tickets = [actors.ticket(number, place) for number, place in blocks.items()]
     size = _WAVE_BLOCKS if layout.in_turns else len(tickets)
     for start in range(0, len(tickets), size):
-        dataset = ray.data.from_blocks(tickets[start : start + size])
+        wave = tickets[start : start + size]
+        supervisor.tally.expect(job.cells * len(wave) // len(tickets))
+        dataset = ray.data.from_blocks(wave)
         execution.configure(dataset.context)
         if layout.lipsync:
             dataset = through(dataset, LipSyncWorker, layout.lipsync)

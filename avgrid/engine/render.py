@@ -1,7 +1,8 @@
 """From cells to requests. Each piece is made once and shared, and only if the model consumes it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from avgrid import files
 from avgrid.engine.render_samples import sample_requests
 from avgrid.models.base import MOVING, VISUAL, Request
+from avgrid.nets.tuning import Tuning
 from avgrid.stimuli import audio, checkpoints, faces, mouth, noise, video
 from avgrid.study import grid
 from avgrid.study.grid import Cell
@@ -19,16 +21,17 @@ from avgrid.study.stages import Stage
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from avgrid.nets.wav2lip import Window
-    from avgrid.stimuli.camera import Camera
+    from avgrid.stimuli.lipsync import Face
 
 _CACHED_PHOTOGRAPHS = 4096  # 1 GB. Every clip meets every face, and a large JPEG takes 50 ms to read
 _CACHED_FACES = 1024  # 1.2 GB of Wav2Lip's features
+_NO_FIELDS = vars(Request())
 
 
 class Motion(NamedTuple):
     """A lip-synced video on its way to the model's pool, in the smallest forms that serve."""
 
+    # Each is a flat buffer of bytes.
     patches: Any = None  # frames × 96 × 96 × 3: a tenth of the size of whole frames
     mouth: Any = None  # frames × 96 × 96
     track: Any = None  # H.264
@@ -46,6 +49,7 @@ class Media:
         self.materials = materials
         self.pcm = lru_cache(maxsize=len(materials.noises) + 2)(self._pcm)
         self.photograph = lru_cache(maxsize=_CACHED_PHOTOGRAPHS)(self._photograph)
+        self._read_ahead: set[str] = set()
 
     def _pcm(self, source: files.Source) -> np.ndarray:
         return audio.decode(source.read(), source.path)
@@ -53,6 +57,14 @@ class Media:
     def _photograph(self, face_id: str) -> np.ndarray:
         source = self.materials.faces[face_id].image
         return _read_only(faces.scale(faces.decode(source.read(), source.path)))
+
+    def read_ahead(self, face_ids: Collection[str], threads: int) -> None:
+        """Decode photographs on several cores, so that a GPU does not wait for one after the other."""
+        if new := [face_id for face_id in face_ids if face_id not in self._read_ahead]:
+            self._read_ahead.update(new)
+            with ThreadPoolExecutor(threads) as pool:
+                for face_id in new:  # an error is raised again when the cell is rendered
+                    pool.submit(self.photograph, face_id)
 
     def sound(self, clip_id: str, noise_name: str) -> np.ndarray:
         speech, level = self.pcm(self.materials.clips[clip_id].audio), self.materials.noises[noise_name]
@@ -63,63 +75,68 @@ class Animator:
     """Lip-sync for one video condition."""
 
     def __init__(self, stage: Stage, media: Media, condition: str, device: str) -> None:
-        from avgrid.nets import tuning
         from avgrid.nets.wav2lip import Wav2Lip
         from avgrid.stimuli.lipsync import LipSync
 
         settings = media.materials.lipsync[condition]
-        self._inputs, self._media, self._device = stage.inputs, media, device
-        self._crops_on_device = tuning.wanted("crops")
-        self._view = lru_cache(maxsize=_CACHED_FACES)(self._aim)
-        self._lipsync = LipSync(
+        self._inputs, self._media = stage.inputs, media
+        self._mouths_only = stage.inputs & VISUAL == {"mouth"}
+        self.lipsync = LipSync(
             checkpoints.load(settings.checkpoint, Wav2Lip.from_state), device, settings.precision
         )
         self._face = lru_cache(maxsize=_CACHED_FACES)(self._encode_face)
         self._clip = lru_cache(maxsize=1)(self._encode_clip)
 
-    def _encode_face(self, face_id: str) -> "list[Tensor]":
-        box = self._media.materials.faces[face_id].geometry.box
-        assert box
-        return self._lipsync.encode_face(self._media.photograph(face_id), box)
+    def check_tuning(self, tuning: Tuning, frames_left: float) -> None:
+        self.lipsync.check_tuning(tuning, frames_left, self._mouths_only)
+
+    def forget_faces(self) -> None:
+        self._face.cache_clear()
+
+    def _encode_face(self, face_id: str) -> "Face":
+        return self.lipsync.encode_face(self._media.photograph(face_id), *_geometry(self._media, face_id))
 
     def _encode_clip(self, clip_id: str) -> "Tensor":
         # Lips follow the clean audio, so one video serves every noise level.
-        frames = self._lipsync.encode_clip(self._media.pcm(self._media.materials.clips[clip_id].audio))
+        frames = self.lipsync.encode_clip(self._media.pcm(self._media.materials.clips[clip_id].audio))
         return frames if self._inputs & MOVING else frames[len(frames) // 2, None]
 
-    def _aim(self, face_id: str) -> "tuple[Window, Camera | None]":
-        from avgrid.stimuli.camera import Camera, window
+    def animate(self, face_ids: Sequence[str], clip_id: str) -> list[Motion]:
+        faces, clip = [self._face(face_id) for face_id in face_ids], self._clip(clip_id)
+        if self._mouths_only:
+            return [Motion(mouth=_flat(crops)) for crops in self.lipsync.film(faces, clip)]
+        return list(map(self._motion, faces, self.lipsync.draw(faces, clip)))
 
-        image, geometry = self._media.photograph(face_id), _geometry(self._media, face_id)
-        return window(*geometry), Camera(image, *geometry, self._device) if self._crops_on_device else None
-
-    def animate(self, face_id: str, clip_id: str) -> Motion:
+    def _motion(self, face: "Face", patches: np.ndarray) -> Motion:
         from avgrid.stimuli.lipsync import paste
 
-        face, clip = self._face(face_id), self._clip(clip_id)
-        if self._inputs & VISUAL == {"mouth"}:  # more than half of the face need not be drawn
-            window, camera = self._view(face_id)
-            if camera:
-                return Motion(mouth=self._lipsync.film(face, clip, window, camera).tobytes())
-            patches = self._lipsync.draw(face, clip, window)
-        else:
-            patches = self._lipsync.draw(face, clip)
-        image, (box, landmarks) = self._media.photograph(face_id), _geometry(self._media, face_id)
         motion = Motion()
         if "mouth" in self._inputs:
-            motion = motion._replace(mouth=mouth.crops(paste(image, box, patches), landmarks).tobytes())
+            motion = motion._replace(mouth=_flat(face.crops(patches)))
         if "video" in self._inputs:
-            motion = motion._replace(track=video.encode_picture(paste(image, box, patches)))
+            motion = motion._replace(track=video.encode_picture(paste(face.image, face.box, patches)))
         if "frames" in self._inputs:
-            return motion._replace(patches=patches.tobytes())
+            return motion._replace(patches=_flat(patches))
         if "image" in self._inputs:
             return motion._replace(patches=patches[len(patches) // 2].tobytes())
         return motion
 
 
+def _flat(pixels: np.ndarray) -> memoryview:
+    """Without a copy: the GPU would wait for it."""
+    return pixels.reshape(-1).data
+
+
 def _geometry(media: Media, face_id: str) -> tuple[Any, Any]:
     geometry = media.materials.faces[face_id].geometry
     return geometry.box, geometry.landmarks
+
+
+def _request(fields: dict[str, Any]) -> Request:
+    """`Request(**fields)`, in a third of the time that a frozen class takes to set each field."""
+    request = object.__new__(Request)
+    object.__setattr__(request, "__dict__", _NO_FIELDS | fields)
+    return request
 
 
 class Renderer:
@@ -129,6 +146,7 @@ class Renderer:
         self._hears, self._moves = stage.hears, bool(stage.inputs & MOVING)
         self._still_crop = lru_cache(maxsize=_CACHED_PHOTOGRAPHS)(self._crop_still)
         self._picture_key = cache(partial(grid.picture_key, media.materials, stage))
+        self._photograph = lru_cache(maxsize=_CACHED_PHOTOGRAPHS)(self._show_photograph)
 
     def requests(self, cells: Sequence[Cell], motion: Motion | None) -> list[Request]:
         """The requests for cells that differ only in their noise and repeat."""
@@ -142,22 +160,14 @@ class Renderer:
         picture, requests = self._picture(cells[0], motion), []
         silent_film = picture.get("video")
         for cell in cells:
-            parts, key, samples = picture, None, None
+            fields = {"text": cell.prompt, "repeat": cell.repeat, "json_schema": schema, **picture}
             if self._hears and cell.clip_id is not None:
-                key, samples, track = self._sound(cell.clip_id, cell.noise, silent_film is not None)
+                fields["audio_key"], samples, track = self._sound(cell.clip_id, cell.noise, bool(silent_film))
                 if silent_film and track:  # without video, a model of video files gets plain audio
-                    parts = picture | {"video": video.mux(silent_film, track)}
-                    samples = samples if "audio" in self._stage.inputs else None
-            requests.append(
-                Request(
-                    text=cell.prompt,
-                    repeat=cell.repeat,
-                    json_schema=schema,
-                    audio=samples,
-                    audio_key=key,
-                    **parts,
-                )
-            )
+                    fields["video"] = video.mux(silent_film, track)
+                if not track or "audio" in self._stage.inputs:
+                    fields["audio"] = samples
+            requests.append(_request(fields))
         return requests
 
     def _make_sound(
@@ -174,18 +184,21 @@ class Renderer:
         """The fields of a request that do not depend on its sound."""
         if cell.face_id is None or cell.clip_id is None:
             return {}
-        key = self._picture_key(cell.face_id, cell.video)
-        if motion or self._moves:  # a video follows its clip, if only in length
-            key = files.digest([key, self._media.materials.clips[cell.clip_id].audio.sha256])
+        if not (motion or self._moves):
+            return self._photograph(cell.face_id, cell.video)
+        # A video follows its clip, if only in length.
+        clip = self._media.materials.clips[cell.clip_id].audio.sha256
+        key = files.digest([self._picture_key(cell.face_id, cell.video), clip])
         parts = self._moving(cell.face_id, motion) if motion else self._still(cell.face_id, cell.clip_id)
-        return {kind: part for kind, part in parts.items() if kind in self._stage.inputs} | {
-            "picture_key": key
-        }
+        wanted = {kind: part for kind, part in parts.items() if kind in self._stage.inputs}
+        return wanted | {"picture_key": key}
+
+    def _show_photograph(self, face_id: str, condition: str) -> dict[str, Any]:
+        image = self._media.photograph(face_id) if "image" in self._stage.inputs else None
+        return {"image": image, "picture_key": self._picture_key(face_id, condition)}
 
     def _still(self, face_id: str, clip_id: str) -> dict[str, Any]:
         image = self._media.photograph(face_id)
-        if not self._moves:
-            return {"image": image}
         count = video.frame_count(self._media.materials.clips[clip_id].samples)
         parts: dict[str, Any] = {"image": image, "frames": np.broadcast_to(image, (count, *image.shape))}
         if "mouth" in self._stage.inputs:

@@ -7,7 +7,7 @@ no model waits for another's quota.
 import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 
 import pyarrow.compute as pc
@@ -23,6 +23,8 @@ from avgrid.engine.remote import actors, estimate
 from avgrid.engine.remote.background import in_background
 from avgrid.engine.remote.job import Halted
 from avgrid.engine.remote.services import Services
+from avgrid.engine.warm_process import WarmProcess
+from avgrid.engine.workers import Job
 from avgrid.errors import InputError, Problems, printable
 from avgrid.models.service import Service
 from avgrid.study.design import Design
@@ -54,6 +56,7 @@ class _Run:
         self._gpu_turn = threading.Lock()  # a local stage, or the rendering of one wave for a service
         self._stops: list[str] = []
         self._refusals = Problems()
+        self._warm = stack.enter_context(closing(WarmProcess()))
 
     def finish(self) -> list[str]:
         self._check_keys()
@@ -65,6 +68,8 @@ class _Run:
                 for ended in wait(self._running, 0 if stage else 0.2, FIRST_COMPLETED).done:
                     del self._running[ended]
                     ended.result()
+                if not self._waiting:  # services may go on for days
+                    self._warm.close()
         except Exception:
             self._wind_down()
             raise
@@ -99,7 +104,7 @@ class _Run:
         blocks, done = [], 0
         for block in self._folder.blocks(stage.name):
             done += pc.sum(block.settled()).as_py() or 0
-            if block.open_keys():
+            if block.is_open():
                 blocks.append(block.place)
         return blocks, done
 
@@ -120,7 +125,7 @@ class _Run:
                 return
         try:
             with progress:
-                self._run_local(stage, blocks, progress)
+                self._run_local(stage, blocks, self._folder.stage(stage.name).cells - done, progress)
                 self._recount(stage, progress)
         finally:
             self._gpu_turn.release()
@@ -130,16 +135,21 @@ class _Run:
         if progress.short and not halt.reason():
             progress.recount(self._open_blocks(stage)[1])
 
-    def _run_local(self, stage: Stage, blocks: list[BlockPlace], progress: StageProgress) -> None:
+    def _run_local(self, stage: Stage, blocks: list[BlockPlace], cells: int, progress: StageProgress) -> None:
+        warm_address = self._warm.prepare(stage.key, stage.model)
         self._stack.enter_context(cluster.connect())
         from avgrid.engine import pipeline  # imports Ray, which must see the environment that connect sets
 
+        def on_note(text: str) -> None:
+            progress.note(text)
+            self._folder.keep_note(stage.name, text)
+
+        job = Job(self._folder.path, stage, self._design.materials, cells=cells, warm_address=warm_address)
         try:
-            pipeline.run_stage(
-                self._folder.path, stage, self._design.materials, blocks, progress.update, progress.note
-            )
+            pipeline.run_stage(job, blocks, progress.update, on_note)
         except pipeline.StageStopped as stop:
             self._stops.append(str(stop))
+            self._warm.close()  # it may be at work on a batch that nobody waits for
 
     @cached_property
     def _services(self) -> Services:

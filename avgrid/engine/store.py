@@ -56,10 +56,8 @@ class Stored(NamedTuple):
     @classmethod
     def of(cls, key: str, answer: Answer) -> "Stored":
         text = None if answer.status == "failed" else _storable(answer.text)
-        receipt = _receipt(answer)
-        return cls(
-            key, answer.status, text, answer.error and _storable(answer.error), time.time_ns(), *receipt
-        )
+        error = answer.error and _storable(answer.error)
+        return tuple.__new__(cls, (key, answer.status, text, error, time.time_ns(), *_receipt(answer)))
 
     @property
     def settled(self) -> bool:
@@ -146,7 +144,8 @@ class Lookup:
             if len(self._rows) < len(self._table):  # some key has several answers
                 self._table = parquet.from_rows(list(Store(self._run).answers(partition).values()), SCHEMA)
                 self._rows = self._index()
-        return self._table.take(pa.array(list(map(self._rows.get, keys.to_pylist())), pa.int64()))
+        rows = list(map(self._rows.get, keys.to_pylist())) if self._rows else [None] * len(keys)
+        return self._table.take(pa.array(rows, pa.int64()))
 
     def _index(self) -> dict[str, int]:
         return dict(zip(self._table["key"].to_pylist(), range(len(self._table)), strict=True))

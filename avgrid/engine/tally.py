@@ -28,6 +28,10 @@ class Failure(NamedTuple):
     killer: bool = False
 
 
+class TuningNote(str):
+    """What a worker's tuning is. It goes into run.json as well as the log."""
+
+
 class Stop(NamedTuple):
     reason: str
     bad_input: bool = False
@@ -85,15 +89,23 @@ class Tally:
         self._suspects: dict[str, dict[str, int]] = defaultdict(dict)  # by pool
         self._causes: dict[str, str] = {}
         self._unexplained = 0  # deaths of batches in which no one cell proved fatal
-        self._largest_batch: int | None = None
+        self._largest_batch: dict[str, int] = {}  # by pool
+        self._expected = 0  # cells done or failed, once the execution in hand has ended
 
-    def arrive(self, worker: str, pool: str, node: str) -> None:
-        """Ray restarts an actor under the same id, so a second arrival tells of a death."""
+    def expect(self, cells: int) -> None:
+        self._expected = self._done + len(self._failed) + cells
+
+    def cells_for_each_worker(self) -> float:
+        workers = max(Counter(worker.pool for worker in self._workers.values()).values(), default=1)
+        return max(0, self._expected - self._done - len(self._failed)) / workers
+
+    def arrive(self, worker: str, pool: str, node: str) -> str | None:
+        """Ray restarts an actor under the same id, so a second arrival tells of a death. Returns its node."""
         self._heard = time.monotonic()
         self._working.discard(worker)
         dead, self._workers[worker] = self._workers.get(worker), _Worker(pool, node)
         if dead is None:
-            return
+            return None
         self._watched = True
         self.note("a worker died, and another has taken its place")
         if dead.holding:
@@ -104,6 +116,7 @@ class Tally:
                 self.stop(
                     f"a worker died {deaths} times before it could take a cell. It may need more memory."
                 )
+        return dead.node
 
     def _blame(self, dead: _Worker, same_node: bool) -> None:
         suspects, alone = self._suspects[dead.pool], len(dead.holding) == 1
@@ -116,10 +129,8 @@ class Tally:
         elif same_node:
             self._unexplained += 1
             if self._unexplained > 1:
-                self._unexplained, self._largest_batch = 0, len(dead.holding) // 2
-                self.note(
-                    f"whole batches kill workers, so a batch is now at most {self._largest_batch} cells"
-                )
+                self._unexplained, self._largest_batch[dead.pool] = 0, (half := len(dead.holding) // 2)
+                self.note(f"whole batches kill workers, so a batch is now at most {half} cells")
 
     def begin(self, worker: str, block: str = "") -> Briefing:
         if not self._stop:
@@ -127,7 +138,9 @@ class Tally:
         pool = self._worker(worker).pool
         again = (pool, block) in self._begun
         self._begun.add((pool, block))
-        return Briefing(self._watched, self._suspects[pool], self._causes, self._largest_batch, again)
+        return Briefing(
+            self._watched, self._suspects[pool], self._causes, self._largest_batch.get(pool), again
+        )
 
     def hold(self, worker: str, keys: Sequence[str], cause: str | None = None) -> None:
         """`cause` is the worker's own word on why it is about to die."""

@@ -15,7 +15,7 @@ from avgrid.engine.store import Stored
 from avgrid.models.base import grouped
 from avgrid.models.service import Service
 from avgrid.study import grid
-from avgrid.study.grid import Cell
+from avgrid.study.grid import SCENE, Cell
 from avgrid.study.materials import Materials
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
@@ -185,13 +185,13 @@ def _gets_picture(
 
 def _follows_faces(replies: list[_Reply]) -> bool:
     """Whether it always repeats itself, and yet answers one clip differently for two faces."""
-    scenes = grouped(replies, lambda reply: reply.cell.scene)
+    scenes = grouped(replies, lambda reply: SCENE(reply.cell))
     steady = all(len(pair) == 2 and pair[0].text == pair[1].text for pair in scenes)
     return steady and any(len({r.text for r in same}) > 1 for same in grouped(replies, lambda r: r.item))
 
 
 def _repeats(replies: list[_Reply], notes: list[str]) -> Verdict | None:
-    pairs = [pair for pair in grouped(replies, lambda reply: reply.cell.scene) if len(pair) == 2]
+    pairs = [pair for pair in grouped(replies, lambda reply: SCENE(reply.cell)) if len(pair) == 2]
     if changed := sum(one.text != other.text for one, other in pairs):
         notes.append(
             f"{changed} of {len(pairs)} cells changed when asked again. Set `repeats` to measure that."

@@ -9,18 +9,24 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from statistics import fmean
 
 import pyarrow as pa
 
-from avgrid.engine import manifest, parquet
+from avgrid import files
+from avgrid.engine import manifest, parquet, warm_process
+from avgrid.engine.batching import BatchSize, GpuMemory
 from avgrid.engine.commits import Commits
 from avgrid.engine.render import Animator, Media, Motion, Renderer
 from avgrid.engine.store import Store, Stored
-from avgrid.engine.tally import DEATHS_ALONE, Failure, Tally
+from avgrid.engine.tally import DEATHS_ALONE, Failure, Tally, TuningNote
 from avgrid.errors import describe
-from avgrid.models.base import Answer, Answerer, Request, grouped
-from avgrid.study.grid import Cell
+from avgrid.models.base import MOVING, Answer, Answerer, Request, grouped
+from avgrid.nets import tuning
+from avgrid.nets.tuning import Tunable, Tuning
+from avgrid.stimuli.video import frame_count
+from avgrid.study.grid import SCENE, Cell
 from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
 
@@ -28,9 +34,9 @@ _ANIMATED = pa.schema([*manifest.SCHEMA, *((name, pa.large_binary()) for name in
 _KILLER = "this cell killed its worker each time"
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|ALLOC_FAILED", re.IGNORECASE)
 _BROKEN_DEVICE = re.compile(
-    r"CUDA error: (device-side assert|an illegal|unspecified launch|misaligned|uncorrect)"
+    r"CUDA error: (device-side assert|an illegal|unspecified launch|misaligned|uncorrect|operation .* captur)"
 )
-_CALM_BATCHES = 100  # then a halved batch is doubled again: one long clip should not slow all the rest
+_BATCHES_A_TAKE = 16  # of Wav2Lip's frames on a GPU, so that it has work while the host fetches some
 
 Picture = list[Cell]  # cells that show the same picture
 
@@ -45,23 +51,66 @@ class Job:
     tally: Tally = field(default_factory=Tally)
     worker: str = ""  # its name to the tally
     restart: Callable[[], None] | None = None  # ends this process, where another would take its place
+    _: KW_ONLY
+    cells: int = 0  # that have no answer yet
+    gpus: float = 0  # this worker's share
+    on_a_cluster: bool = False  # and not on avgrid's private Ray
+    after_a_crash: bool = False  # of the worker that this one replaces
+    warm_address: str | None = None  # of a process that can hold the model
 
 
 class _Worker:
+    pool: str
+
     def __init__(self, job: Job) -> None:
         self._job, self._store, self._media = job, Store(job.run), Media(job.materials)
         # Ray leaves an actor one thread, which would idle the other cores of a laptop.
-        threads = job.threads or os.cpu_count() or 1
-        os.environ["OMP_NUM_THREADS"] = str(threads)
+        self._threads = job.threads or os.cpu_count() or 1
+        os.environ["OMP_NUM_THREADS"] = str(self._threads)
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # the other pool may want the cores
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-        self._load()
+        # Read before torch is imported, which would set the variable to a temporary folder.
+        kernels = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(files.cache_folder(), "kernels")
+        networks = self._load()
         if torch := sys.modules.get("torch"):
-            torch.set_num_threads(threads)
+            torch.set_num_threads(self._threads)
             torch.backends.cudnn.allow_tf32 = False  # `float32` in a key must mean the same on a GPU
+            torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length of clip and of batch
+        self._tuning = self._check_tuning(networks, kernels) if networks else Tuning()
 
-    def _load(self) -> None:
+    def _load(self) -> Sequence[Tunable]:
+        """Returns what has a tuned path."""
         raise NotImplementedError
+
+    def _check_tuning(self, networks: Sequence[Tunable], kernels: str) -> Tuning:
+        job, names = self._job, tuning.allowed(self._job.device)
+
+        def note(text: str) -> None:
+            job.tally.note(TuningNote(f"{self.pool}: {text}"))
+
+        if names and job.after_a_crash:  # so that no cell is blamed for what a tuned kernel did
+            note("all tuning is off in a worker that replaces one that crashed")
+            return Tuning()
+        found = Tuning(names, note, kernels)
+        for network in networks:
+            network.check_tuning(found, self._frames_left() / len(networks))
+        if found.on:
+            note(f"checked against the plain path, and on: {', '.join(found.on)}")
+        return found
+
+    def _frames_left(self) -> float:
+        """Of moving pictures, roughly, for this worker. Stills cost next to nothing."""
+        stage, materials = self._job.stage, self._job.materials
+        moving = [name for name in stage.videos if name in materials.lipsync]
+        moving += [
+            name for name in stage.videos if name in materials.views and not materials.views[name].still
+        ]
+        cells_a_picture = max(1, len(stage.videos)) * len(materials.noises) * stage.repeats
+        videos = self._job.tally.cells_for_each_worker() * len(moving) / cells_a_picture
+        return videos * fmean(self._frames(item.samples) for item in materials.items.values())
+
+    def _frames(self, samples: int) -> int:
+        return frame_count(samples) if self._job.stage.inputs & MOVING else 1
 
     @contextmanager
     def _working_on(self, cells: Sequence[Cell]) -> Iterator[list[Picture]]:
@@ -75,7 +124,7 @@ class _Worker:
             # All of a stage's samples share a partition. To list it for each block would take quadratic time.
             stored = self._store.answers(partition, fresh=self._briefing.again)
             for cell in cells:
-                if not ((found := stored.get(key := _key(cell))) and found.settled):
+                if (key := cell.key) and not ((found := stored.get(key)) and found.settled):
                     unanswered.setdefault(key, cell)
                     if found:
                         failed_before.add(key)
@@ -90,12 +139,15 @@ class _Worker:
                     killer=error.startswith(_KILLER),
                 )
                 for answer in answers
-                if not answer.settled
+                if answer.status == "failed"
             ]
             self._job.tally.add(len(answers) - len(failures), failures)
 
+        pictures = grouped(unanswered.values(), SCENE)
+        if not self._briefing.watched:  # after a death, a photograph is read only once its cells are held
+            self._media.read_ahead({face for cells in pictures if (face := cells[0].face_id)}, self._threads)
         with Commits(self._store, partition, count) as self._commits:
-            yield grouped(unanswered.values(), lambda cell: cell.scene)
+            yield pictures
 
     def _take(self, cells: Sequence[Cell]) -> None:
         """Say which cells are to blame if this process now dies. It costs a call, so only after a death."""
@@ -130,52 +182,104 @@ def _all(cells: Sequence[Cell], answer: Answer) -> list[Stored]:
     return [Stored.of(_key(cell), answer) for cell in cells]
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    return bool(_OUT_OF_MEMORY.search(describe(error)))
+
+
 class LipSyncWorker(_Worker):
     """Adds each lip-synced video to the first of the cells that show it."""
 
-    def _load(self) -> None:
+    pool = "lip-sync"
+
+    def _load(self) -> Sequence[Tunable]:
         job = self._job
         conditions = [name for name in job.stage.videos if name in job.materials.lipsync]
         self._animators = {name: Animator(job.stage, self._media, name, job.device) for name in conditions}
+        memory, self._sizes = GpuMemory.of(job.gpus), {}
+        for name, animator in self._animators.items():
+            if memory:
+                animator.lipsync.fit(memory.free())
+            self._sizes[name] = BatchSize(animator.lipsync.frames_at_once, memory)
+        return list(self._animators.values())
 
     def __call__(self, block: pa.Table) -> pa.Table:
         rows = []
         with self._working_on(manifest.cells(block)) as pictures:
-            for cells in pictures:
+            for batch in self._batches(pictures):
                 if self._job.tally.stopping():
                     break
-                motion = self._animate(cells[0])
-                if isinstance(motion, Answer):
-                    self._commits.add(_all(cells, motion))
-                else:
-                    rows += [(*cell, *(motion if cell is cells[0] else Motion())) for cell in cells]
+                for cells, motion in zip(batch, self._animate(batch), strict=True):
+                    if isinstance(motion, Answer):
+                        self._commits.add(_all(cells, motion))
+                    else:
+                        rows += [(*cell, *(motion if cell is cells[0] else Motion())) for cell in cells]
         return parquet.from_rows(rows, _ANIMATED)
 
-    def _animate(self, cell: Cell) -> Motion | Answer:
-        if not (cell.face_id and cell.clip_id and cell.video in self._animators):
-            return Motion()
-        if verdict := self._verdict(cell):
-            return verdict
-        self._take([cell])
+    def _batches(self, pictures: list[Picture]) -> Iterator[list[Picture]]:
+        """Faces that speak one clip under one condition. A face that is under suspicion goes alone."""
+        for alike in grouped(pictures, lambda cells: (cells[0].video, cells[0].clip_id)):
+            first, suspects = alike[0][0], self._briefing.suspects
+            if not (first.face_id and first.clip_id and first.video in self._animators):
+                yield alike
+                continue
+            yield from ([cells] for cells in alike if cells[0].key in suspects)
+            others = [cells for cells in alike if cells[0].key not in suspects]
+            frames = self._sizes[first.video].cells() * (1 if self._job.device == "cpu" else _BATCHES_A_TAKE)
+            size = max(1, frames // self._frames(self._job.materials.clips[first.clip_id].samples))
+            size = min(size, self._briefing.largest_batch or size)
+            yield from (others[start : start + size] for start in range(0, len(others), size))
+
+    def _animate(self, pictures: list[Picture]) -> Sequence[Motion | Answer]:
+        """Halving finds the faces at fault, and also a number of frames that fits in memory."""
+        first = pictures[0][0]
+        if not (first.face_id and first.clip_id and first.video in self._animators):
+            return [Motion()] * len(pictures)
+        if verdict := self._verdict(first):
+            return [verdict]
+        self._take([cells[0] for cells in pictures])
+        animator, size = self._animators[first.video], self._sizes[first.video]
+        faces, clip = [cells[0].face_id or "" for cells in pictures], first.clip_id
+        animator.lipsync.frames_at_once = frames = size.cells()
         try:
-            return self._animators[cell.video].animate(cell.face_id, cell.clip_id)
+            motions = self._tuning.run(
+                lambda: animator.animate(faces, clip), lambda error: frames > 1 and _is_out_of_memory(error)
+            )
+            size.succeeded()
+            return motions
         except Exception as error:
-            return self._failure(error)
+            failure, out_of_memory = self._failure(error), _is_out_of_memory(error)
+        # Outside the handler, so that the traceback no longer holds the failed batch's memory.
+        if out_of_memory and frames > 1:
+            animator.forget_faces()
+            size.ran_out(frames // 2)
+            self._job.tally.note(f"memory ran out, so lip-sync now draws {frames // 2} frames at once")
+            return self._animate(pictures)
+        if not (half := len(pictures) // 2):
+            return [failure]
+        return [*self._animate(pictures[:half]), *self._animate(pictures[half:])]
 
 
 class ModelWorker(_Worker):
-    _fitting: int | None = None  # the batch size since memory ran out
-    _calm = 0
+    pool = "model"
 
-    def _load(self) -> None:
-        job = self._job
+    def _load(self) -> Sequence[Tunable]:
+        job, model = self._job, self._job.stage.model
         self._renderer = Renderer(job.stage, self._media)
-        self._batch_size = job.stage.model.batch_size or job.stage.model.default_batch_size(job.device)
-        self._model: Answerer = job.stage.model.load(job.device)
+        warm = None
+        if job.warm_address and job.restart and job.device == "cpu":
+            warm = warm_process.load(job.warm_address, job.stage.key, model, self._threads, job.restart)
+        self._model: Answerer = warm or model.load(job.device)
+        fixed = model.batch_size or model.default_batch_size(job.device)
+        self._batch_size = BatchSize(fixed, GpuMemory.of(job.gpus))
+        return [self._model] if isinstance(self._model, Tunable) else []
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        cells = manifest.cells(block)
+        cells, items = manifest.cells(block), self._job.materials.items
         motions = _motions(block, cells)
+        names = {cell.clip_id or cell.sample_id for cell in cells}
+        self._samples = max(
+            (items[name].samples for name in names if name), default=0
+        )  # of the longest sound
         with self._working_on(cells) as pictures:
             for batch in self._batches(pictures):
                 if self._job.tally.stopping():
@@ -186,13 +290,14 @@ class ModelWorker(_Worker):
         return pa.table({"cells": [len(cells)]})
 
     def _size(self) -> int:
-        return min(filter(None, (self._batch_size, self._fitting, self._briefing.largest_batch)))
+        size = self._batch_size.cells(self._samples)
+        return min(size, self._briefing.largest_batch or size)
 
     def _batches(self, pictures: list[Picture]) -> Iterator[list[Picture]]:
         """A picture's noise levels stay in one batch where they fit, so that it is encoded once."""
         suspects = self._briefing.suspects
         batch: list[Picture] = []
-        count = 0
+        count, size = 0, self._size()
         for cells in pictures:
             if suspects:
                 for cell in (cell for cell in cells if cell.key in suspects):
@@ -201,9 +306,9 @@ class ModelWorker(_Worker):
                     else:
                         yield [[cell]]
                 cells = [cell for cell in cells if cell.key not in suspects]
-            if batch and count + len(cells) > self._size():
+            if batch and count + len(cells) > size:
                 yield batch
-                batch, count = [], 0
+                batch, count, size = [], 0, self._size()
             if cells:
                 batch.append(cells)
                 count += len(cells)
@@ -231,25 +336,25 @@ class ModelWorker(_Worker):
 
     def _ask_or_halve(self, batch: list[tuple[Cell, Request]]) -> Iterator[list[Stored]]:
         """Halving finds the cells at fault, and also a size that fits in memory."""
+        requests = [request for _, request in batch]
+        self._batch_size.begin(len(batch), self._samples)
         try:
-            answers = list(self._model([request for _, request in batch]))
+            answers = self._tuning.run(
+                lambda: list(self._model(requests)), lambda error: len(batch) > 1 and _is_out_of_memory(error)
+            )
+            self._batch_size.succeeded()
             if len(answers) != len(batch) or not all(isinstance(answer, Answer) for answer in answers):
                 raise TypeError("a model must return one avgrid.Answer for each request")
         except Exception as error:
             answers = [self._failure(error)]
         # Outside the handler, so that the traceback no longer holds the failed batch's memory.
         if len(answers) == len(batch):
-            self._calm += 1
-            if self._fitting and self._calm >= _CALM_BATCHES:
-                self._fitting, self._calm = min(2 * self._fitting, self._batch_size), 0
             yield [Stored.of(_key(cell), answer) for (cell, _), answer in zip(batch, answers, strict=True)]
             return
         half = (len(batch) + 1) // 2
         if _OUT_OF_MEMORY.search(answers[0].error or ""):
-            self._fitting, self._calm = half, 0
+            self._batch_size.ran_out(half)
             self._job.tally.note(f"memory ran out, so a batch is now {half} cells")
-            if self._job.device == "cuda" and (torch := sys.modules.get("torch")):
-                torch.cuda.empty_cache()
         yield from self._ask(batch[:half])
         yield from self._ask(batch[half:])
 

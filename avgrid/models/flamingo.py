@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 from avgrid import files, hub
 from avgrid.errors import InputError
 from avgrid.models.base import Answer, Answerer, Input, Model, Request, answer_by_group
+from avgrid.nets.tuning import Tuning
 from avgrid.settings import File, Precision
 from avgrid.stimuli import checkpoints
 
@@ -80,8 +81,37 @@ class _Transcriber:
     """Runs the audio encoder once for each sound, and the lip encoder once for each picture."""
 
     def __init__(self, settings: Flamingo, net: "WhisperFlamingo", tokenizer: Tokenizer) -> None:
+        from avgrid.nets.streams import Streams
+
         self._settings, self._net, self._tokenizer = settings, net, tokenizer
+        self._language = tokenizer.token_to_id(f"<|{settings.language}|>") or 0
+        self._streams = Streams(net.decoder.ln.weight.device)
         self._heard: dict[str | None, Memory] = {}
+
+    def check_tuning(self, tuning: Tuning, frames_left: float) -> None:
+        """On made-up sounds and lips, in pairs that end at different steps, so that graphs are replaced."""
+        import torch
+
+        from avgrid.nets.decoding import Pair, decode
+
+        net, streams, rng = self._net, self._streams, np.random.default_rng(0)
+        streams.tuning = tuning
+        crops = (
+            [] if self._settings.audio_only else list(rng.integers(0, 256, (3, 7, 96, 96), dtype=np.uint8))
+        )
+        mel = torch.from_numpy(rng.uniform(-1, 1, (2, 80, 50)).astype(np.float32))
+        pairs = [Pair(number % 2, number % 3, limit) for number, limit in enumerate((3, 11, 3, 4, 3))]
+
+        def transcripts() -> list[np.ndarray]:
+            audio, video = net.hear(mel), self._watch(crops)
+            found = decode(net, audio, video, pairs, self._language, self._settings.beam_size, streams)
+            return [np.array([*best.tokens, best.log_probability]) for best in found]
+
+        if crops and streams.device.type == "cuda":
+            tuning.check("copies", lambda: [streams.upload(crops).cpu().numpy()])
+        tuning.check("graphs", transcripts, tolerance=0.01)
+        if crops:
+            net.encoder.video_model.check_tuning(tuning, frames_left)
 
     def __call__(self, requests: Sequence[Request]) -> list[Answer]:
         # The next batch of a block has other faces and the same sounds.
@@ -100,12 +130,13 @@ class _Transcriber:
             Pair(sound_at[r.audio_key], picture_at[r.picture_key], self._settings._token_limit(r))
             for r in requests
         ]
-        language = self._tokenizer.token_to_id(f"<|{self._settings.language}|>")
-        assert language is not None
         audio = self._hear(sounds.values())
         video = self._watch([crops for crops in pictures.values() if crops is not None])
+        found = decode(
+            self._net, audio, video, pairs, self._language, self._settings.beam_size, self._streams
+        )
         answers = []
-        for best in decode(self._net, audio, video, pairs, language, self._settings.beam_size):
+        for best in found:
             tokens = [token for token in best.tokens if token < FIRST_TIMESTAMP]
             text = self._tokenizer.decode(tokens, skip_special_tokens=False).strip()
             answers.append(Answer(text, "ok" if best.finished else "truncated"))
@@ -124,13 +155,11 @@ class _Transcriber:
         return [(torch.cat([k for k, _ in layer]), torch.cat([v for _, v in layer])) for layer in layers]
 
     def _watch(self, videos: Sequence[np.ndarray]) -> "Memory | None":
-        import torch
-
         if not videos:
             return None
         if _is_still(videos[0]):
-            return self._net.watch(torch.from_numpy(np.stack([v[:1] for v in videos])), len(videos[0]))
-        return self._net.watch(torch.from_numpy(np.stack(videos)))
+            return self._net.watch([video[:1] for video in videos], len(videos[0]), self._streams)
+        return self._net.watch(videos, streams=self._streams)
 
 
 def _is_still(crops: np.ndarray) -> bool:

@@ -14,7 +14,7 @@ _HIDDEN = "(hidden)"
 
 class Placement(Settings):
     batch_size: int | None = Field(None, ge=1)
-    """Cells per call. By default 16 on a CPU and 64 on a GPU. It is halved if memory runs out."""
+    """Cells per call. By default 16 on a CPU, and as many as fit on a GPU. Halved if memory runs out."""
     workers: int | None = Field(None, ge=1)
     """A fixed number of copies of the model. By default they fill the GPUs, or else one a machine."""
     min_workers: int | None = Field(None, ge=1)
@@ -28,9 +28,9 @@ class Placement(Settings):
     runtime_env: dict[str, JsonValue] | None = Field(None, repr=False)
     """Ray's runtime environment for this model alone, such as `pip` or `env_vars`."""
 
-    def default_batch_size(self, device: str) -> int:
-        """Cells per call on `cpu` or `cuda`, unless the study sets `batch_size`."""
-        return 16 if device == "cpu" else 64
+    def default_batch_size(self, device: str) -> int | None:
+        """Cells per call on `cpu` or `cuda`, unless the study sets `batch_size`. None follows free memory."""
+        return 16 if device == "cpu" else None
 
     def whole_gpus(self) -> int:
         """How many GPUs each copy must have to itself, where there are GPUs. 0 if it can share one."""

@@ -1,8 +1,10 @@
 """Any Whisper that transformers can load."""
 
+import copy
 import json
 import math
 from collections.abc import Sequence, Set
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Literal
 
 from pydantic import Field
@@ -49,7 +51,41 @@ class Whisper(Pretrained):
         import transformers
 
         net = self._weights(transformers.WhisperForConditionalGeneration, device)
-        return _Transcriber(self, net, self._fetch(transformers.WhisperProcessor))
+        processor = self._fetch(transformers.WhisperProcessor)
+        if device != "cpu":
+            return _Transcriber(self, net, processor)
+        # `generate` may keep state on its model, so the twin has modules of its own, and the same weights.
+        twin = copy.deepcopy(net, {id(tensor): tensor for tensor in (*net.parameters(), *net.buffers())})
+        return _InHalves(_Transcriber(self, net, processor), _Transcriber(self, twin, processor))
+
+
+class _InHalves:
+    """On a CPU, each half of a batch gets half of the cores.
+
+    Cores that share an operation wait for each other at its end, and all wait while Python prepares the next.
+    """
+
+    def __init__(self, *halves: Answerer) -> None:
+        self._halves, self._threads = halves, ThreadPoolExecutor(len(halves))
+
+    def __call__(self, requests: Sequence[Request]) -> Sequence[Answer]:
+        import torch
+
+        cores = torch.get_num_threads()
+        if min(cores, len(requests)) < 2:
+            return self._halves[0](requests)
+
+        def answer(half: int) -> Sequence[Answer]:
+            torch.get_num_threads()  # a thread's first call would undo the next line
+            torch.set_num_threads(math.ceil(cores / 2))
+            return self._halves[half](requests[half::2])
+
+        futures = [self._threads.submit(answer, half) for half in (0, 1)]
+        wait(futures)  # for both, even if one has raised
+        torch.set_num_threads(cores)  # which is also what new threads start with
+        answers = [Answer()] * len(requests)
+        answers[0::2], answers[1::2] = (future.result() for future in futures)
+        return answers
 
 
 class _Transcriber:
@@ -61,7 +97,6 @@ class _Transcriber:
             "num_beams": settings.beam_size,
             "max_new_tokens": settings.max_tokens,
             "temperature": 0.0,
-            "return_dict_in_generate": True,
         }
         self._codes: dict[int, str] = {}  # by token, if the language is to be detected
         if getattr(net.generation_config, "is_multilingual", False):
@@ -96,8 +131,9 @@ class _Transcriber:
                 max_new_tokens=limit,
                 return_timestamps=False,
                 force_unique_generate_call=True,
+                return_dict_in_generate=False,  # or each row's cache would be copied to the host and back
             )
-            found.update(zip(rows, output["sequences"].tolist(), strict=True))
+            found.update(zip(rows, output.tolist(), strict=True))
             if not (rows := [row for row in rows if self._end not in found[row]]):
                 break
         return [self._answer(found[row], self._end in found[row], languages[row]) for row in sorted(found)]
@@ -116,7 +152,8 @@ class _Transcriber:
         """Whisper's own sequential method: each window starts at the last timestamp of the one before."""
         features = self._features([request], truncation=False, padding="longest")
         languages = self._detect(1, input_features=features["input_features"])
-        output = self._generate(languages, **features, return_timestamps=True, return_segments=True)
+        wanted = {"return_timestamps": True, "return_segments": True, "return_dict_in_generate": True}
+        output = self._generate(languages, **features, **wanted)
         finished = all(self._end in segment["result"]["sequences"] for segment in output["segments"][0])
         return self._answer(output["sequences"][0].tolist(), finished, languages[0])
 

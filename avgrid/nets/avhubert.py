@@ -1,10 +1,13 @@
 """The video half of AV-HuBERT (Shi et al., 2022): Whisper-Flamingo's lip encoder."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from avgrid.nets import tuning
+from avgrid.nets import compiling
+from avgrid.nets.tuning import Tuning
 
 WIDTH = 1024
 _HEADS = 16
@@ -42,7 +45,7 @@ class _ResNet(nn.Module):
         for stage, (inputs, outputs) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
             blocks = nn.Sequential(_ResidualBlock(inputs, outputs), _ResidualBlock(outputs, outputs))
             self.trunk.add_module(f"layer{stage}", blocks)
-        self.encode = self._encode
+        self.encode: Callable[..., Tensor] = self._encode
 
     def _encode(self, stacks: Tensor) -> Tensor:
         """The first convolution is over time. Given each frame's neighbours as channels, it is a flat one."""
@@ -57,9 +60,12 @@ class _ResNet(nn.Module):
         length, device = video.shape[1], video.device
         padded = F.pad(video, (0, 0, 0, 0, SPAN // 2, SPAN // 2)).flatten(0, 1)
         firsts = torch.arange(len(padded), device=device).view(len(video), -1)[:, :length].flatten()
-        parts = (firsts[:, None] + torch.arange(SPAN, device=device)).split(32 if video.is_cpu else 2048)
-        features = [self.encode(padded[part].contiguous(memory_format=torch.channels_last)) for part in parts]
-        return torch.cat(features).unflatten(0, (len(video), length))
+        spans = firsts[:, None] + torch.arange(SPAN, device=device)
+        features = [
+            self.encode(padded[spans[part]].contiguous(memory_format=torch.channels_last))
+            for part in compiling.batches(len(spans), 32 if video.is_cpu else 2048, device)
+        ]
+        return torch.cat(features)[: len(spans)].unflatten(0, (len(video), length))
 
 
 class _PositionalConv(nn.Module):
@@ -120,11 +126,22 @@ class LipEncoder(nn.Module):
         self.post_extract_proj = nn.Linear(2 * WIDTH, WIDTH)
         self.encoder = _Transformer(layers, mlp_width)
 
-    def tune(self) -> None:
+    @property
+    def _resnet(self) -> _ResNet:
         resnet = self.feature_extractor_video["resnet"]
         assert isinstance(resnet, _ResNet)
-        tuning.fold_norms(resnet.float())
-        resnet.encode = tuning.compiled(resnet.encode)
+        return resnet
+
+    def fold_norms(self) -> None:
+        compiling.fold_norms(self._resnet.float())
+
+    @torch.inference_mode()
+    def check_tuning(self, tuning: Tuning, frames_left: float) -> None:
+        weight, resnet = self.layer_norm.weight, self._resnet
+        resnet.encode = compiling.Compiled(resnet._encode, tuning)
+        frames = 24 if weight.is_cpu else 1024
+        video = torch.randn(1, frames, 88, 88, generator=torch.Generator().manual_seed(0)).to(weight)
+        compiling.check(tuning, "lip-encoder", lambda: resnet(video), weight, frames_left / frames)
 
     def forward(self, crops: Tensor, still_frames: int | None = None) -> Tensor:
         """Grey uint8 mouth crops of B × T × 96 × 96 to features of B × T × 1024.
@@ -135,7 +152,7 @@ class LipEncoder(nn.Module):
         if still_frames:
             crops = crops.expand(-1, min(still_frames, SPAN), -1, -1)
         video = ((crops[..., 4:92, 4:92] / 255 - 0.421) / 0.165).to(self.layer_norm.weight.dtype)
-        x = self.feature_extractor_video["proj"](self.feature_extractor_video["resnet"](video))
+        x = self.feature_extractor_video["proj"](self._resnet(video))
         # The zeros stand for AV-HuBERT's audio branch, and take part in the norm.
         x = self.post_extract_proj(self.layer_norm(torch.cat([torch.zeros_like(x), x], dim=-1)))
         if still_frames and still_frames > SPAN:

@@ -1,16 +1,16 @@
 """Greedy and beam search for Whisper-Flamingo, over any pairs of sounds and videos."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from avgrid.nets import tuning
 from avgrid.nets.flamingo import Memory, Seats, Step, WhisperFlamingo
+from avgrid.nets.streams import Streams
 
 END = 50257
 FIRST_TIMESTAMP = 50364
@@ -26,6 +26,7 @@ NEVER = (
     50362,
 )  # fmt: skip
 _FIRST_ROOM = 32  # tokens in the cache, which doubles when it is full
+_STEPS_A_RECORDING = 4  # about what it costs to record a graph, in replays of one
 
 
 class Pair(NamedTuple):
@@ -43,88 +44,182 @@ class Hypothesis:
     finished: bool  # False if it reached the token limit
 
 
-class _Rows:
+class _Beams(NamedTuple):
+    """The search itself, on the device. Each tensor's first axis is the pairs, and its second their beams."""
+
+    limit: Tensor
+    live: Tensor  # False once a pair is done. Its rows run on, unheeded, until they are dropped
+    history: Tensor  # each beam's tokens
+    totals: Tensor  # each beam's log-probability, highest first
+    parents: Tensor  # the beam of the step before that each beam continues
+    ended: Tensor  # how many hypotheses have ended. Only the first `beam_size` count
+    best_history: Tensor
+    best_length: Tensor
+    best_total: Tensor
+    best_finished: Tensor
+    nan: Tensor
+
+    @classmethod
+    def start(cls, limits: np.ndarray, width: int, device: torch.device) -> "_Beams":
+        def zeros(dtype: torch.dtype, *shape: int) -> Tensor:
+            return torch.zeros(len(limits), *shape, dtype=dtype, device=device)
+
+        return cls(
+            limit=torch.tensor(limits, device=device),
+            live=~zeros(torch.bool),
+            history=zeros(torch.long, width, int(limits.max())),
+            totals=zeros(torch.float, width),
+            parents=zeros(torch.long, width),
+            ended=zeros(torch.long),
+            best_history=zeros(torch.long, int(limits.max())),
+            best_length=zeros(torch.long),
+            best_total=zeros(torch.float),
+            best_finished=zeros(torch.bool),
+            nan=zeros(torch.bool),
+        )
+
+    def advance(self, scores: Tensor, length: Tensor) -> Tensor:
+        """Choose and return each beam's next token, from scores of pairs × beams so far × vocabulary.
+
+        `length` is the number of tokens that each beam has. All changes are made in place.
+        """
+        width, longest = self.history.shape[1:]
+        # Each beam can end once, so twice the width always holds enough proposals that go on.
+        totals, choices = (scores + self.totals[:, : scores.shape[1], None]).flatten(1).topk(2 * width)
+        self.nan.logical_or_(self.live & totals[:, 0].isnan())  # NaN ranks first
+        beams, tokens = choices // scores.shape[2], choices % scores.shape[2]
+
+        def histories(proposals: Tensor) -> Tensor:
+            return self.history.gather(1, beams.gather(1, proposals)[:, :, None].expand(-1, -1, longest))
+
+        # The proposals that end come last in this order, and otherwise the best come first.
+        is_end = tokens == END
+        order = torch.arange(2 * width, device=scores.device) + 2 * width * is_end
+        going_on = order.topk(width, largest=False).indices
+        # An end counts if it ranks above the last proposal that goes on. The first one is the best.
+        ends = is_end & ((~is_end).cumsum(1) < width)
+        first_end = ends.long().argmax(1, keepdim=True)
+        self._offer(ends.any(1), histories(first_end)[:, 0], totals.gather(1, first_end)[:, 0], length, True)
+        self.ended.add_(ends.sum(1))
+        self.live.logical_and_(self.ended < width)
+
+        tokens = tokens.gather(1, going_on)
+        self.history.copy_(histories(going_on).index_copy_(2, length, tokens[:, :, None]))
+        self.totals.copy_(totals.gather(1, going_on))
+        self.parents.copy_(beams.gather(1, going_on))
+        at_limit = self.limit == length + 1
+        self._offer(at_limit, self.history[:, 0], self.totals[:, 0], length + 1, False)
+        self.live.logical_and_(~at_limit)
+        return tokens
+
+    def _offer(self, offered: Tensor, history: Tensor, total: Tensor, length: Tensor, finished: bool) -> None:
+        """The best hypothesis has the highest log-probability a token. Of two equal ones, the earlier."""
+        higher = total.double() / length > self.best_total.double() / self.best_length
+        better = self.live & offered & (higher | (self.best_length == 0))
+        self.best_history.copy_(torch.where(better[:, None], history, self.best_history))
+        self.best_length.copy_(torch.where(better, length, self.best_length))
+        self.best_total.copy_(torch.where(better, total, self.best_total))
+        self.best_finished.masked_fill_(better, finished)
+
+    def take(self, pairs: Tensor) -> "_Beams":
+        return _Beams(*(part[pairs] for part in self))
+
+    def best(self) -> list[Hypothesis]:
+        if any(self.nan.tolist()):
+            raise FloatingPointError("the decoder gave NaN; if precision is float16, try float32")
+        parts = (self.best_history, self.best_length, self.best_total, self.best_finished)
+        return [
+            Hypothesis(history[:length], total, finished)
+            for history, length, total, finished in zip(*(part.tolist() for part in parts), strict=True)
+        ]
+
+
+class _Search:
     """The decoder's state. A row is one beam of one pair.
 
-    Between two layouts every tensor is updated in place, so that a step can be a CUDA graph.
+    Between two layouts every tensor is changed in place, so that a step can be a CUDA graph.
     """
 
-    _step: Step
-    _owners: Sequence[int]
-    _live: list[int]
-    _replay: Callable[[], Tensor] | None
-
     def __init__(
-        self, net: WhisperFlamingo, audio: Memory, video: Memory | None, pairs: Sequence[Pair], language: int
+        self, net: WhisperFlamingo, audio: Memory, video: Memory | None, pairs: Sequence[Pair], width: int
     ) -> None:
-        self._decoder, self._audio, self._video, self._pairs = net.decoder, audio, video, pairs
-        self._device, self._graphs = audio[0][0].device, tuning.wanted("graphs")
+        self._decoder, self._audio, self._video, self._width = net.decoder, audio, video, width
+        self._device = audio[0][0].device
         self._never = self._tensor(NEVER)
-        self._videos = list(range(len(video[0][0]))) if video else []  # those still in the memory
+        self.pairs = np.arange(len(pairs))  # those that still have rows
+        self._sounds, self._videos, limits = np.array(pairs).T
+        self.beams = _Beams.start(limits, width, self._device)
+        self._length = self._tensor([0])  # of each beam's history
+
+    def begin(self, language: int) -> None:
+        """Read the prompt, in one row a pair. Then give each pair its beams."""
         prompt = self._tensor([_START, language, _TRANSCRIBE, _NO_TIMESTAMPS])
-        self._length = len(prompt)
-        self._lay_out(range(len(pairs)), self._decoder.empty_cache(len(pairs), _FIRST_ROOM))
-        self._tokens = prompt.expand(len(pairs), -1)
-        self._step = self._step._replace(positions=self._tensor(range(len(prompt))))
+        cache = self._decoder.empty_cache(len(self.pairs), _FIRST_ROOM)
+        self._seat(cache, self._tensor(range(len(prompt))), beams=1)
+        logits = self._logits(prompt.expand(len(self.pairs), -1))
+        scores = logits.index_fill_(1, self._tensor(NEVER_FIRST), -torch.inf).log_softmax(dim=-1)
+        self._tokens = self.beams.advance(scores[:, None], self._length)
+        self._length += 1
+        self.cached = len(prompt)  # tokens in the cache
+        self._copy_rows(cache, self._tensor(np.repeat(np.arange(len(self.pairs)), self._width)), more=0)
 
-    def log_probabilities(self) -> Tensor:
-        """Of the next token, for each live row."""
-        first = self._tokens.shape[1] > 1
-        if self._graphs and not first and self._replay is None:
-            self._replay = tuning.recorded(self._logits, self._device)
-        logits = (self._replay or self._logits)()
-        if len(self._live) < len(logits):
-            logits = logits[self._tensor(self._live)]
-        if first:
-            logits[:, NEVER_FIRST] = -torch.inf
-        return logits.log_softmax(dim=-1)
+    def step(self) -> None:
+        scores = self._logits(self._tokens.view(-1, 1)).log_softmax(dim=-1)
+        self._tokens.copy_(self.beams.advance(scores.unflatten(0, (-1, self._width)), self._length))
+        self._length.add_(1)
+        self._step.positions.add_(1)
 
-    def _logits(self) -> Tensor:
-        states = self._decoder(self._tokens, self._audio, self._video, self._step)
+    def after_step(self) -> None:
+        """Each beam takes over its parent's cache. The part in use grows, so no graph could do this."""
+        self.cached += 1
+        if self._width > 1:
+            firsts = torch.arange(len(self.pairs), device=self._device)[:, None] * self._width
+            parents = (firsts + self.beams.parents).flatten()
+            for both in self._step.cache:
+                for part in both:
+                    part[:, :, : self.cached] = part[parents, :, : self.cached]
+
+    @property
+    def full(self) -> bool:
+        return self.cached == self._step.cache[0][0].shape[2]
+
+    def best(self, done: np.ndarray) -> dict[int, Hypothesis]:
+        found = self.beams.take(self._tensor(np.flatnonzero(done))).best()
+        return dict(zip(self.pairs[done].tolist(), found, strict=True))
+
+    def keep(self, live: np.ndarray) -> None:
+        """Drop the rows of the pairs that are done, and double the cache if it is full."""
+        places = np.flatnonzero(live)
+        self.pairs, self._sounds, self._videos = self.pairs[live], self._sounds[live], self._videos[live]
+        self.beams, self._tokens = self.beams.take(self._tensor(places)), self._tokens[self._tensor(places)]
+        needed, entries = np.unique(self._videos, return_inverse=True)
+        if self._video and 2 * len(needed) <= len(self._video[0][0]):  # its memory is large: copy it seldom
+            index = self._tensor(needed)
+            self._video, self._videos = (
+                [(keys[index], values[index]) for keys, values in self._video],
+                entries,
+            )
+        rows = (places[:, None] * self._width + np.arange(self._width)).ravel()
+        self._copy_rows(self._step.cache, self._tensor(rows), more=self.cached if self.full else 0)
+
+    def _copy_rows(self, cache: Memory, rows: Tensor, more: int) -> None:
+        for layer, (keys, values) in enumerate(cache):  # in place, so that only one layer is held twice
+            cache[layer] = F.pad(keys[rows], (0, 0, 0, more)), F.pad(values[rows], (0, 0, 0, more))
+        self._seat(cache, self._tensor([self.cached]), self._width)
+
+    def _seat(self, cache: Memory, positions: Tensor, beams: int) -> None:
+        def seats(owners: np.ndarray, memory: Memory | None) -> Seats | None:
+            return Seats.of(np.repeat(owners, beams), len(memory[0][0]), self._device) if memory else None
+
+        self._step = Step(
+            cache, positions, seats(self._sounds, self._audio), seats(self._videos, self._video)
+        )
+
+    def _logits(self, tokens: Tensor) -> Tensor:
+        states = self._decoder(tokens, self._audio, self._video, self._step)
         return self._decoder.logits(states[:, -1]).index_fill_(1, self._never, -torch.inf)
 
-    def extend(self, tokens: Sequence[int], parents: Sequence[int], owners: Sequence[int]) -> None:
-        """Live row i, of pair `owners[i]`, now continues live row `parents[i]` with `tokens[i]`."""
-        parents, cache = [self._live[parent] for parent in parents], self._step.cache
-        first, room = self._tokens.shape[1] > 1, cache[0][0].shape[2]
-        # A graph is recorded anew for each layout, so it carries finished rows until half are.
-        fewer = len(owners) * 2 <= len(self._owners) if self._graphs else len(owners) < len(self._owners)
-        if first or fewer or self._length == room:
-            index, more = self._tensor(parents), (0, 0, 0, room if self._length == room else 0)
-            for layer, (keys, values) in enumerate(cache):  # in place, so that only one layer is held twice
-                cache[layer] = F.pad(keys[index], more), F.pad(values[index], more)
-            self._lay_out(owners, cache)
-        else:
-            going_on = set(owners)
-            self._live = [row for row, owner in enumerate(self._owners) if owner in going_on]
-            if moves := [(row, old) for row, old in zip(self._live, parents, strict=True) if row != old]:
-                rows, sources = map(self._tensor, zip(*moves, strict=True))
-                for part in (part[:, :, : self._length] for both in cache for part in both):
-                    part[rows] = part[sources]
-        self._tokens[self._tensor(self._live), 0] = self._tensor(tokens)
-        self._step.positions.fill_(self._length)
-        self._length += 1
-
-    def _lay_out(self, owners: Sequence[int], cache: Memory) -> None:
-        self._replay = None
-        self._owners, self._live = owners, list(range(len(owners)))
-        self._tokens = self._tensor([0] * len(owners))[:, None]
-        sounds = [self._pairs[owner].sound for owner in owners]
-        audio_seats = Seats.of(sounds, len(self._audio[0][0]), self._device)
-        self._step = Step(cache, self._tensor([0]), audio_seats, self._seat_videos(owners))
-
-    def _seat_videos(self, owners: Sequence[int]) -> Seats | None:
-        if not self._video:
-            return None
-        videos = [self._pairs[owner].video for owner in owners]
-        if len(needed := set(videos)) * 2 <= len(self._videos):  # a video's memory is large: copy it seldom
-            index = self._tensor([entry for entry, video in enumerate(self._videos) if video in needed])
-            self._video = [(keys[index], values[index]) for keys, values in self._video]
-            self._videos = sorted(needed)
-        entries = {video: entry for entry, video in enumerate(self._videos)}
-        return Seats.of([entries[video] for video in videos], len(entries), self._device)
-
-    def _tensor(self, numbers: Sequence[int]) -> Tensor:
+    def _tensor(self, numbers: Sequence[int] | np.ndarray) -> Tensor:
         return torch.tensor(numbers, device=self._device)
 
 
@@ -136,42 +231,30 @@ def decode(
     pairs: Sequence[Pair],
     language: int,
     beam_size: int = 1,
+    streams: Streams | None = None,
 ) -> list[Hypothesis]:
     """The best transcript for each pair.
 
-    A beam of one is greedy search. A pair leaves the batch when it is done, so that one runaway
-    transcript does not hold the others.
+    A beam of one is greedy search. Pairs leave the batch when they are done, so that one runaway
+    transcript does not hold the others. The host reads one flag a pair at each step, and loops over none.
     """
-    rows = _Rows(net, audio, video, pairs, language)
-    live = {index: [Hypothesis([], 0.0, False)] for index in range(len(pairs))}
-    ended: list[list[Hypothesis]] = [[] for _ in pairs]
-    while True:
-        scores = rows.log_probabilities()
-        scores += scores.new_tensor([h.log_probability for beams in live.values() for h in beams])[:, None]
-        vocabulary = scores.shape[1]
-        # Each beam can end once, so twice the width always holds enough proposals that go on.
-        totals, choices = (part.tolist() for part in scores.view(len(live), -1).topk(2 * beam_size))
-        if any(math.isnan(best[0]) for best in totals):  # NaN ranks first, and would become a transcript
-            raise FloatingPointError("the decoder gave NaN; if precision is float16, try float32")
-        tokens, parents, owners, going_on = [], [], [], {}
-        for place, (index, beams) in enumerate(live.items()):
-            grown, sources = [], []
-            for total, choice in zip(totals[place], choices[place], strict=True):
-                beam, token = divmod(choice, vocabulary)
-                if token == END:
-                    ended[index].append(Hypothesis(beams[beam].tokens, total, True))
-                    continue
-                grown.append(Hypothesis([*beams[beam].tokens, token], total, False))
-                sources.append(place * len(beams) + beam)
-                if len(grown) == beam_size:
-                    break
-            if len(grown[0].tokens) == pairs[index].max_tokens:
-                ended[index] += grown  # these count only if too few have ended
-            elif len(ended[index]) < beam_size:
-                going_on[index] = grown
-                tokens += [hypothesis.tokens[-1] for hypothesis in grown]
-                parents += sources
-                owners += [index] * beam_size
-        if not (live := going_on):
-            return [max(done[:beam_size], key=lambda h: h.log_probability / len(h.tokens)) for done in ended]
-        rows.extend(tokens, parents, owners)
+    recorder = streams if streams and "graphs" in streams.tuning else None
+    search, found = _Search(net, audio, video, pairs, beam_size), dict[int, Hypothesis]()
+    search.begin(language)
+    replay: Callable[[], None] | None = None
+    half_empty_steps = 0
+    while (live := search.beams.live.cpu().numpy()).any():
+        # A graph is recorded anew for each layout, so it carries finished rows until that has cost as much.
+        half_empty_steps += 2 * int(live.sum()) <= len(live)
+        wasteful = half_empty_steps >= _STEPS_A_RECORDING if recorder else not live.all()
+        if wasteful or search.full:
+            found |= search.best(~live)
+            search.keep(live)
+            replay, half_empty_steps = None, 0
+        if recorder and not replay:
+            replay = recorder.record(search.step)
+        else:
+            (replay or search.step)()
+        search.after_step()
+    found |= search.best(~live)
+    return [found[index] for index in range(len(pairs))]

@@ -9,11 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from avgrid.nets import avhubert
+from avgrid.nets.streams import Streams
 from avgrid.nets.weights import CheckpointError, load_strictly
 
 KeysValues = tuple[Tensor, Tensor]  # each batch × heads × length × 64
@@ -46,19 +48,15 @@ class Seats(NamedTuple):
     rows: Tensor  # in each place. An empty place repeats row 0, and its result is dropped
 
     @classmethod
-    def of(cls, owners: Sequence[int], entries: int, device: torch.device) -> Self | None:
+    def of(cls, owners: np.ndarray, entries: int, device: torch.device) -> Self | None:
         """Row i attends to entry `owners[i]`. None if the rows already lie in full benches."""
-        taken, seats = [0] * entries, []
-        for owner in owners:
-            seats.append(taken[owner])
-            taken[owner] += 1
-        width = max(taken)
-        places = [owner * width + seat for owner, seat in zip(owners, seats, strict=True)]
-        if places == list(range(entries * width)):
+        taken, order = np.bincount(owners, minlength=entries), np.argsort(owners, kind="stable")
+        seats = np.arange(len(owners)) - np.repeat(np.cumsum(taken) - taken, taken)
+        places, rows = np.empty_like(order), np.zeros(entries * taken.max(), dtype=np.int64)
+        places[order] = owners[order] * taken.max() + seats
+        if np.array_equal(places, np.arange(len(rows))):
             return None
-        rows = [0] * (entries * width)
-        for row, place in enumerate(places):
-            rows[place] = row
+        rows[places] = np.arange(len(owners))
         return cls(torch.tensor(places, device=device), torch.tensor(rows, device=device))
 
 
@@ -159,11 +157,16 @@ class _Encoder(nn.Module):
         x = F.gelu(self.conv2(F.gelu(self.conv1(mel.to(self.conv1.weight))))).transpose(1, 2)
         return self.ln_post(self.blocks(x + self.positional_embedding[: x.shape[1]]))
 
-    def video(self, crops: Tensor, still_frames: int | None = None) -> Tensor:
-        videos = max(1, _FRAMES_AT_ONCE // (still_frames or crops.shape[1]))
-        parts = crops.to(self.conv1.weight.device).split(videos)
-        features = torch.cat([self.video_model(part, still_frames) for part in parts])
-        return self.video_projection_scalar * self.video_projection(features)
+    def video(
+        self, crops: Sequence[np.ndarray], still_frames: int | None = None, streams: Streams | None = None
+    ) -> Tensor:
+        streams = streams or Streams(self.conv1.weight.device)
+        videos = max(1, _FRAMES_AT_ONCE // (still_frames or len(crops[0])))
+        features = [
+            self.video_model(streams.upload(crops[start : start + videos]), still_frames)
+            for start in range(0, len(crops), videos)
+        ]
+        return self.video_projection_scalar * self.video_projection(torch.cat(features))
 
 
 class _Decoder(nn.Module):
@@ -234,7 +237,7 @@ class WhisperFlamingo(nn.Module):
     def tuned(self) -> Self:
         """The same function, made faster in place. Its tensors are then no longer a checkpoint's."""
         if self.sizes.video_layers:
-            self.encoder.video_model.tune()
+            self.encoder.video_model.fold_norms()
         return self
 
     def hear(self, mel: Tensor) -> Memory:
@@ -242,10 +245,12 @@ class WhisperFlamingo(nn.Module):
         features = self.encoder.audio(mel)
         return [cast(_DecoderBlock, block).cross_attn.remember(features) for block in self.decoder.blocks]
 
-    def watch(self, crops: Tensor, still_frames: int | None = None) -> Memory:
-        """What the decoder needs of grey uint8 mouth crops of videos × frames × 96 × 96.
+    def watch(
+        self, crops: Sequence[np.ndarray], still_frames: int | None = None, streams: Streams | None = None
+    ) -> Memory:
+        """What the decoder needs of grey uint8 mouth crops on the host, each of frames × 96 × 96.
 
         Of stills, give one frame each and their length.
         """
-        features = self.encoder.video(crops, still_frames)
+        features = self.encoder.video(crops, still_frames, streams)
         return [cast(_DecoderBlock, block).gated_x_attn.remember(features) for block in self.decoder.blocks]

@@ -1,12 +1,13 @@
 """Wav2Lip's generator (Prajwal et al., 2020), in three parts so that a grid can share the first two."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from avgrid.nets import tuning
+from avgrid.nets import compiling
+from avgrid.nets.tuning import Tuning
 from avgrid.nets.weights import load_strictly
 
 SIDE = 96
@@ -45,8 +46,7 @@ def _bottleneck(inputs: int) -> nn.Sequential:
 
 
 def _stage(block: nn.Module, x: Tensor, skip: Tensor) -> Tensor:
-    x = torch.cat([block(x), skip.expand(len(x), -1, -1, -1)], dim=1)
-    return x.contiguous(memory_format=torch.channels_last)
+    return torch.cat([block(x), skip], dim=1).contiguous(memory_format=torch.channels_last)
 
 
 def _sources(wanted: slice) -> list[slice]:
@@ -100,7 +100,7 @@ class Wav2Lip(nn.Module):
             ]
         )
         self.output_block = nn.Sequential(_Unit(nn.Conv2d(80, 32, 3, 1, 1)), nn.Conv2d(32, 3, 1))
-        self._stage = _stage
+        self._stage: Callable[..., Tensor] = _stage
 
     @classmethod
     def from_state(cls, state: Mapping[str, Tensor]) -> Self:
@@ -110,9 +110,12 @@ class Wav2Lip(nn.Module):
 
     def tuned(self) -> Self:
         """The same function, made faster in place. Its tensors are then no longer a checkpoint's."""
-        tuning.fold_norms(self.float())
-        self._stage = tuning.compiled(_stage)
+        compiling.fold_norms(self.float())
         return self
+
+    def follow(self, tuning: Tuning) -> None:
+        """Compile the large stages, while `tuning` says so."""
+        self._stage = compiling.Compiled(_stage, tuning)
 
     def encode_face(self, faces: Tensor) -> list[Tensor]:
         """Every block's output, for faces of B × 6 × 96 × 96: masked, then whole; BGR in [0, 1]."""
@@ -126,17 +129,25 @@ class Wav2Lip(nn.Module):
         """Mel windows of frames × 1 × 80 × 16 to embeddings of frames × 512 × 1 × 1."""
         return self.audio_encoder(windows)
 
-    def decode(self, audio: Tensor, face: Sequence[Tensor], window: Window = WHOLE) -> Tensor:
-        """Frames × 3 × the window's rows × columns, BGR in (0, 1). One encoded face serves all the frames.
+    def decode(
+        self, audio: Tensor, faces: Sequence[Tensor], window: Window = WHOLE, owners: Tensor | None = None
+    ) -> Tensor:
+        """Frames × 3 × the window's rows × columns, BGR in (0, 1). Frame i shows the face `owners[i]`.
 
+        Without `owners`, there is one encoded face for all the frames, or one for each.
         Each stage draws only what the window depends on. The margins that a cut spoils are never used.
         """
-        stages = list(zip(self.face_decoder_blocks, reversed(face), strict=True))
+
+        def for_each_frame(skip: Tensor) -> Tensor:
+            skip = skip.expand(len(audio), -1, -1, -1) if owners is None else skip[owners]
+            return skip.contiguous(memory_format=torch.channels_last)
+
+        stages = list(zip(self.face_decoder_blocks, reversed(faces), strict=True))
         x, held = audio, WHOLE
         for block, skip in stages[:-_DOUBLINGS]:
-            x = _stage(block, x, skip)
+            x = _stage(block, x, for_each_frame(skip))
         for (block, skip), rows, columns in zip(stages[-_DOUBLINGS:], *map(_sources, window), strict=True):
             x = _cut(x, held, (rows, columns)).contiguous(memory_format=torch.channels_last)
             held = slice(2 * rows.start, 2 * rows.stop), slice(2 * columns.start, 2 * columns.stop)
-            x = self._stage(block, x, _cut(skip, WHOLE, held).contiguous(memory_format=torch.channels_last))
+            x = self._stage(block, x, for_each_frame(_cut(skip, WHOLE, held)))
         return _cut(self.output_block(x), held, window).sigmoid()

@@ -23,7 +23,7 @@ def fingerprint(folder: RunFolder) -> str:
     for _ in ("stages", "partitions", "parts"):
         names = [files.join(up, name) for up in names if files.is_folder(up) for name in files.listing(up)]
     parts = [name.partition("?")[0].rpartition("/")[2] for name in names]
-    return files.digest([folder.record.model_dump(mode="json"), parts])
+    return files.digest([folder.record.model_dump(mode="json", exclude={"tuning"}), parts])
 
 
 def batches(folder: RunFolder, stage: str, stored: Sequence[pa.Field] = ()) -> Iterator[pa.Table]:

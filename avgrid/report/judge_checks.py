@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy import stats
 
 from avgrid.report.scores import UNSCORED, Line
 from avgrid.report.sections import Data, Section, Table
@@ -125,6 +124,8 @@ def _position(judge: Verdicts, quality: str) -> Line:
         line, chance = {}, sum(share for _, share in firsts) / max(1, len(firsts))
     if not picks:
         return line
+    from scipy import stats  # which takes half a second to import
+
     p = float(stats.binomtest(sum(leans), len(leans), chance).pvalue) if leans else 1.0
     return line | {"first_picked": _percent(picks), "first_expected": 100 * chance, "p_position": p}
 

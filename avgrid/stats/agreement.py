@@ -1,11 +1,12 @@
 """How far two sets of judgements agree."""
 
 import numpy as np
-from scipy import stats
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray, stratum: np.ndarray) -> float:
     """Of ranks within each stratum, so that easy and hard prompts do not pass for agreement. NaN if flat."""
+    from scipy import stats  # which takes half a second to import
+
     ranks = np.zeros((2, len(stratum)))
     order = np.argsort(stratum, kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(stratum[order])) + 1) if len(order) else ():

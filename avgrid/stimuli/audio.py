@@ -66,7 +66,7 @@ def decode(
 def _averaged(blocks: Blocks, energy: np.ndarray) -> Blocks:
     """Samples × channels as mono. `energy` gains that of the average, and the channels' own."""
     for block, rate_hz in blocks:
-        mono = block.mean(axis=1)
+        mono = block[:, 0] if block.shape[1] == 1 else block.mean(axis=1)
         if block.shape[1] == 2:
             energy += np.square(mono).sum(), np.square(block).sum() / 2
         yield mono, rate_hz

@@ -42,7 +42,7 @@ def window(box: Box, landmarks: Landmarks) -> Window:
 class Camera:
     """Paste-back, warp and grey for all frames at once, on the device. It rounds where OpenCV does."""
 
-    def __init__(self, image: np.ndarray, box: Box, landmarks: Landmarks, device: str) -> None:
+    def __init__(self, image: np.ndarray, box: Box, landmarks: Landmarks, device: torch.device | str) -> None:
         self._box, self._image = box, torch.tensor(image, device=device).permute(2, 0, 1)
         grid = (2 * _sample_points(landmarks) + 1) / image.shape[1::-1] - 1
         self._grid = torch.tensor(grid[None], dtype=torch.float32, device=device)

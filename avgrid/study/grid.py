@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -43,10 +44,9 @@ class Cell(NamedTuple):
     sample_id: str | None = None
     repeat: int = 0
 
-    @property
-    def scene(self) -> tuple[str | None, ...]:
-        """Cells of one scene show the same picture, and differ only in their noise and repeat."""
-        return self.clip_id, self.sample_id, self.video, self.face_id
+
+# Cells of one scene show the same picture, and differ only in their noise and repeat.
+SCENE = attrgetter("clip_id", "sample_id", "video", "face_id")
 
 
 def count_cells(stage: Stage, materials: Materials) -> int:

@@ -50,7 +50,7 @@ class Plain:
         """Greedy tokens."""
         net, tokens = self.flamingo, list(PROMPT)
         heard = net.encoder.audio(torch.from_numpy(mel.whisper_mel(audio.to_float(pcm)))[None])
-        seen = net.encoder.video(torch.from_numpy(crops)[None])
+        seen = net.encoder.video([crops])
         for step in range(count):
             logits = self._logits(tokens, heard, seen)
             logits[[*decoding.NEVER, *(() if step else decoding.NEVER_FIRST)]] = -torch.inf

@@ -42,7 +42,7 @@ def animated(trial, lipsync, **model):
 
 def test_lip_sync_and_a_model_share_one_gpu_once_the_other_is_lost(head, trial, lipsync):
     nodes = [head.add(num_cpus=1, num_gpus=1) for _ in range(2)]
-    trial = animated(trial, lipsync)
+    trial = animated(trial, lipsync, lip_sync_on_cpu=True)
     driver = trial.start(head.client)
     (load,) = driver.until(lambda: trial.events("loaded"), "the model")
     # Lip-sync is still loading. Left to Ray, it would wait for ever for the GPU that the idle model holds.
@@ -56,11 +56,27 @@ def test_lip_sync_and_a_model_share_one_gpu_once_the_other_is_lost(head, trial, 
 def test_lip_sync_and_a_model_that_needs_the_whole_of_the_one_gpu_take_turns(head, trial, lipsync):
     if not head.workers:
         head.add(num_cpus=1, num_gpus=1)
-    trial = animated(trial, lipsync, whole_gpu=True)
+    trial = animated(trial, lipsync, whole_gpu=True, lip_sync_on_cpu=True)
     output = trial.start(head.client).ends_with(0)
     assert "take turns" in output and "m: 20/20 cells" in output
     assert [event["loaded"] for event in trial.events("loaded")] == ["cuda"]
-    assert torch.cuda.is_available() or "a GPU that PyTorch cannot use" in output
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine whose GPUs are only pretended")
+@pytest.mark.parametrize("pool", ["lip-sync", "model"])
+def test_on_a_cluster_a_gpu_that_pytorch_cannot_use_stops_the_stage(head, trial, lipsync, pool):
+    head.add(num_cpus=1, num_gpus=1)
+    trial = animated(trial, lipsync) if pool == "lip-sync" else trial(2, 5, model={"uses_torch": True})
+    output = trial.start(head.client).ends_with(3)
+    assert re.search("Stopped early: m: .*Ray counts a GPU that PyTorch cannot use", output)
+    assert not trial.asked and not avgrid.status(trial.out).failed
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine whose GPUs are only pretended")
+def test_on_ones_own_machine_such_a_gpu_is_passed_over(trial, lipsync):
+    trial = animated(trial, lipsync)
+    output = trial.start(os.environ | {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2, "GPU": 1}'}).ends_with(0)
+    assert "a worker is on the CPU" in output and "m: 20/20 cells" in output
 
 
 @pytest.mark.skipif(not shutil.which("strace") or not shutil.which("ip"), reason="needs strace and iproute2")

@@ -52,12 +52,14 @@ def test_a_cell_that_breaks_the_gpu_fails_alone_and_no_neighbour_is_asked_twice(
     def die():
         raise Died
 
-    def run_stage(run, stage, materials, blocks, *_):
+    def run_stage(job, blocks, *_):
         """As Ray does: a new process under the same name, and the whole block again."""
         tally, left = Tally(), list(blocks)
         while left:
             tally.arrive("w", "model", "node")
-            worker = ModelWorker(Job(run, copy.deepcopy(stage), materials, "cpu", 2, tally, "w", die))
+            worker = ModelWorker(
+                Job(job.run, copy.deepcopy(job.stage), job.materials, "cpu", 2, tally, "w", die)
+            )
             with suppress(Died):
                 while left:
                     worker(manifest.read_block(left[0]))

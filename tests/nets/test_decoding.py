@@ -1,11 +1,15 @@
+import cProfile
+import pstats
+
 import numpy as np
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from avgrid.nets import decoding, tuning
+from avgrid.nets import decoding
 from avgrid.nets.decoding import END, Pair, decode
 from avgrid.nets.flamingo import WhisperFlamingo
+from avgrid.nets.streams import Streams
 from support import weights
 
 GOLDEN = weights.golden("whisper_flamingo_tiny")
@@ -102,14 +106,30 @@ def test_a_recorded_step_gives_the_same_tokens(varied, width, monkeypatch):
     """A trace stands in for a CUDA graph: it too replays fixed operations on fixed tensors."""
     plain, replays = decode(*varied, PAIRS, ENGLISH, width), []
 
-    def recorded(step, device):
-        graph = make_fx(lambda: step())()
+    def record(step):
+        graph = make_fx(lambda: step())()  # which takes the step once
         return lambda: replays.append(graph) or graph()
 
-    monkeypatch.setattr(tuning, "recorded", recorded)
-    monkeypatch.setenv(tuning.VARIABLE, "graphs")
-    assert [h.tokens for h in decode(*varied, PAIRS, ENGLISH, width)] == [h.tokens for h in plain]
-    assert 2 <= len(set(replays)) <= len(replays) / 2
+    streams = Streams(torch.device("cpu"))
+    streams.tuning.on = ["graphs"]
+    monkeypatch.setattr(streams, "record", record)
+    monkeypatch.setattr(decoding, "_STEPS_A_RECORDING", 1)
+    monkeypatch.setattr(decoding, "_FIRST_ROOM", 7)
+    assert [h.tokens for h in decode(*varied, PAIRS, ENGLISH, width, streams)] == [h.tokens for h in plain]
+    assert 2 <= len(set(replays)) < len(replays)
+
+
+def test_a_step_takes_as_many_python_calls_for_many_rows_as_for_few():
+    net = tiny()
+    audio = net.hear(MEL)
+
+    def calls(rows, tokens):
+        with cProfile.Profile() as profile:
+            decode(net, audio, None, [Pair(0, 0, tokens)] * rows, ENGLISH, 2)
+        return pstats.Stats(profile).total_calls
+
+    calls(2, 3)  # the first call imports
+    assert calls(40, 6) - calls(40, 3) == calls(2, 6) - calls(2, 3)
 
 
 def test_one_runaway_transcript_does_not_hold_the_finished_rows():

@@ -63,7 +63,7 @@ def test_frames_match_the_original_from_samples_to_pixels():
     sync = lipsync.LipSync(seeded(), "cpu")
     clip = sync.encode_clip(GOLDEN["pcm"])
     assert len(clip) == 15
-    patches = sync.draw(sync.encode_face(IMAGE, BOX), clip[GOLDEN["frame_index"]])
+    (patches,) = sync.draw([sync.encode_face(IMAGE, BOX)], clip[GOLDEN["frame_index"]])
     frames = np.stack(list(lipsync.paste(IMAGE, BOX, patches)))
     assert np.abs(frames[..., ::-1].astype(int) - GOLDEN["frames_bgr"]).max() <= 1
 
@@ -72,4 +72,4 @@ def test_nan_is_not_drawn_as_black():
     state = weights.state("keys_wav2lip") | {"output_block.1.bias": torch.full((3,), torch.nan)}
     sync = lipsync.LipSync(Wav2Lip.from_state(state), "cpu")
     with pytest.raises(FloatingPointError):
-        sync.draw(sync.encode_face(IMAGE, BOX), sync.encode_clip(GOLDEN["pcm"][:3000]))
+        list(sync.draw([sync.encode_face(IMAGE, BOX)], sync.encode_clip(GOLDEN["pcm"][:3000])))

@@ -1,5 +1,6 @@
 """The `fake` model, with its keys and its answers, but able to pause, crash and run out of memory."""
 
+import dataclasses
 import os
 import signal
 import sys
@@ -17,6 +18,8 @@ class Troubled(Fake):
     breaks_gpu: list[str] = []  # of those after which every call fails
     largest_batch: int | None = None
     whole_gpu: bool = False
+    uses_torch: bool = False  # and falls back on the CPU without a word
+    lip_sync_on_cpu: bool = False  # as if the cluster's pretend GPUs worked
     holds_a_lock: bool = False  # and so cannot be pickled
     weights: str | None = None
     _weights: files.Source | None = None
@@ -28,10 +31,20 @@ class Troubled(Fake):
         self._lock = threading.Lock() if self.holds_a_lock else None
         return {"type": "fake", "bias": self.bias}
 
+    def __setstate__(self, state):
+        """A worker unpickles its model before it loads anything."""
+        super().__setstate__(state)
+        if self.lip_sync_on_cpu and (actors := sys.modules.get("avgrid.engine.actors")):
+            actors._load = lambda make, job: make(
+                dataclasses.replace(job, device="cpu") if make.pool == "lip-sync" else job
+            )
+
     def whole_gpus(self):
         return int(self.whole_gpu)
 
     def load(self, device):
+        if self.uses_torch:
+            import torch  # noqa: F401
         if self._weights:
             with self._weights.on_disk() as path:
                 self._note(weights=Path(path).read_text())

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from avgrid.nets import tuning
 from avgrid.nets.wav2lip import Wav2Lip
 from avgrid.stimuli import camera, lipsync, mouth
 from support import weights
@@ -58,9 +57,3 @@ def test_a_window_is_drawn_as_that_part_of_the_whole_face(drawn, edges):
     rows, columns = slice(*edges[:2]), slice(*edges[2:])
     part = net.decode(audio, face, (rows, columns))
     torch.testing.assert_close(part, whole[..., rows, columns], atol=2e-6, rtol=0)
-
-
-def test_an_unknown_tuning_is_refused(monkeypatch):
-    monkeypatch.setenv(tuning.VARIABLE, "crops,graph")
-    with pytest.raises(ValueError, match="holds 'graph'"):
-        tuning.wanted("crops")

@@ -21,6 +21,7 @@ from avgrid.errors import InputError
 from avgrid.models.base import Answer, grouped
 from avgrid.models.gemini import Gemini
 from avgrid.models.wire import Kind, Size, Trouble
+from avgrid.study.grid import SCENE
 
 _CELLS = 2000
 _DOUBT_S = 30  # for a job that was being created to show in the service's list
@@ -92,7 +93,7 @@ class Batches:
             room = max(0, self._model.batch_jobs - len(self._open))
             shares = list(in_shares(self._affordable(scenes, room * size), size))
             for share in reversed(shares[room:]):  # whole scenes may not fill a job
-                scenes.extendleft(reversed(grouped(share, lambda cell: cell.scene)))
+                scenes.extendleft(reversed(grouped(share, SCENE)))
             if shares:
                 for row in actors.run_pool(Packer, self._job, [as_table(share) for share in shares[:room]]):
                     self._open.append(batch := Batch.model_validate_json(row["batch"]))

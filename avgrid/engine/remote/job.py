@@ -14,7 +14,7 @@ from avgrid.errors import describe
 from avgrid.models.base import grouped
 from avgrid.models.service import Service
 from avgrid.study.design import Materials
-from avgrid.study.grid import Cell
+from avgrid.study.grid import SCENE, Cell
 from avgrid.study.stages import Stage
 
 Scene = list[Cell]  # cells that show one picture
@@ -93,7 +93,7 @@ def _bounded(cells: list[Cell]) -> list[Scene]:
 
 
 def scenes_of(cells: Iterable[Cell]) -> list[Scene]:
-    return grouped(cells, lambda cell: cell.scene)
+    return grouped(cells, SCENE)
 
 
 def in_shares(scenes: Iterable[Scene], size: int) -> Iterator[list[Cell]]:

@@ -28,8 +28,12 @@ class Services:
         self._folder, self._design, self._say = folder, design, say
         self._stages = [stage for stage in design.stages if isinstance(stage.model, Service)]
         self._accounts = spending.open_accounts(folder.path, self._stages)
-        self._staging = Staging(folder.path, gpu_turn, say)
+        self._staging = Staging(folder.path, gpu_turn, self._note)
         self._interrupted = threading.Event()
+
+    def _note(self, stage: str, text: str) -> None:
+        self._say(f"{stage}: {text}")
+        self._folder.keep_note(stage, text)
 
     def interrupt(self) -> None:
         """Every stage starts no further call, stores the answers to those in flight, and ends."""

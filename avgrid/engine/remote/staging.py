@@ -88,8 +88,8 @@ class _Wave:
 class Staging:
     """A run's staged videos. Stages that keep pace share them, and none waits for a slower one."""
 
-    def __init__(self, run: str, gpu_turn: threading.Lock, say: Callable[[str], None]) -> None:
-        self._folder, self._gpu_turn, self._say = files.join(run, _FOLDER), gpu_turn, say
+    def __init__(self, run: str, gpu_turn: threading.Lock, note: Callable[[str, str], None]) -> None:
+        self._folder, self._gpu_turn, self._note = files.join(run, _FOLDER), gpu_turn, note
         self._lock = threading.Lock()
         self._present = set(files.listing(self._folder))  # a killed run's are used again
         self._holds = Counter[str]()
@@ -151,12 +151,10 @@ class Staging:
         files.write(path, parquet.to_bytes(blocks))
         try:
             pipeline.run_stage(
-                job.run,
-                job.stage,
-                job.materials,
+                workers.Job(job.run, job.stage, job.materials, cells=sum(map(len, scenes))),
                 [BlockPlace(path, number) for number in range(len(blocks))],
                 lambda _, so_far: failed.append(so_far),
-                lambda text: self._say(f"{job.stage.name}: {text}"),
+                partial(self._note, job.stage.name),
                 worker=partial(Stager, ledger=job.ledger),
             )
         except (pipeline.StageStopped, InputError) as error:
