@@ -149,7 +149,8 @@ def test_inductors_kernels_give_the_plain_paths_output_at_any_size_and_are_kept(
     assert counters["inductor"]["fxgraph_cache_miss"] == 6
     golden, points = weights.golden("whisper_flamingo_tiny"), np.array([(107, 115), (145, 114), (127, 136)])
     points = np.r_[points, [(112, 151), (145, 153)]]
-    for count, box, samples in ((3, (80, 60, 175, 200), 4000), (1, (90, 80, 160, 180), 6500)):
+    sync.frames_at_once = 32  # a CPU's kernels are for 16 frames or more
+    for count, box, samples in ((6, (80, 60, 175, 200), 4000), (1, (90, 80, 160, 180), 15_000)):
         photographs = rng.integers(0, 256, (count, 256, 256, 3), dtype=np.uint8)
         faces = [sync.encode_face(photograph, box, points) for photograph in photographs]
         clip = sync.encode_clip(rng.integers(-9000, 9000, samples, dtype=np.int16))
@@ -161,7 +162,7 @@ def test_inductors_kernels_give_the_plain_paths_output_at_any_size_and_are_kept(
         found.on = ["compile"]
         assert moved.max() <= 1 and moved.mean() < 0.002
     with torch.inference_mode(), torch.profiler.profile() as profile:
-        features = lips.video([golden["roi"]])
+        features = lips.video([golden["roi"]] * 2)
     assert sum("Call CompiledFxGraph" in event.name for event in profile.events()) == 1
     np.testing.assert_allclose(features[0], golden["video_features"], atol=1e-4, rtol=0)
 
