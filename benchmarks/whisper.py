@@ -1,38 +1,21 @@
 """Whisper on real clips, beside a loop over transformers' pipeline and beside faster-whisper."""
 
-import csv
 import importlib.util
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import jiwer
 import numpy as np
 
-import avgrid
 from avgrid.models.base import Request
 from avgrid.models.whisper import Whisper
 from avgrid.stimuli import audio
-from avgrid.tasks.wer import word_errors
-from benchmarks.support import Bench, Figure, apart, networks, timed
+from avgrid.tasks.wer import words
+from benchmarks.support import Bench, Figure, apart, networks, speech, timed
 
 Transcribe = Callable[[list[np.ndarray]], list[str]]
-
-
-def _clips() -> tuple[str, list[tuple[Path, str]]]:
-    """What they are, and each one's file and text."""
-    found = []
-    if root := os.environ.get("AVGRID_TEST_DATA"):
-        for table in sorted(Path(root, "data", "common-voice").glob("*/en/validated.tsv")):
-            with open(table, newline="", encoding="utf-8") as file:
-                rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-                found += [(table.parent / "clips" / row["path"], row["sentence"]) for row in rows]
-    if found := [(path, text) for path, text in found if path.exists()]:
-        return "Common Voice clips", found
-    demo = Path(avgrid.__file__).parent / "demo"
-    with open(demo / "clips.csv", newline="", encoding="utf-8") as file:
-        rows = [(demo / row["audio"], row["text"]) for row in csv.DictReader(file)]
-    return "synthetic clips (set AVGRID_TEST_DATA for real ones)", rows
 
 
 def _ours(name: str, device: str, language: str | None) -> Transcribe:
@@ -83,14 +66,16 @@ def run(bench: Bench) -> Iterator[Figure]:
     os.environ.update(TRANSFORMERS_VERBOSITY="error", HF_HUB_DISABLE_PROGRESS_BARS="1")
     name, device = bench.size("model", "openai/whisper-tiny", "openai/whisper-tiny"), networks.device()
     language = bench.size("language", "en", "en") or None
-    kind, clips = _clips()
+    kind, clips = speech.clips()
     clips = clips[: bench.size("clips", 16 if device == "cpu" else 256, 1)]
-    sounds = [audio.to_float(audio.decode(path.read_bytes(), str(path))) for path, _ in clips]
+    sounds = [audio.to_float(audio.decode(Path(c["audio"]).read_bytes(), c["audio"])) for c in clips]
 
     def measure(load: Callable[[], Transcribe]) -> tuple[float, list[str], str]:
         seconds, texts = apart(_measure, load, sounds)
-        counts = [word_errors(said, heard) for (_, said), heard in zip(clips, texts, strict=True)]
-        wer = 100 * sum(count.errors for count in counts) / sum(count.words for count in counts)
+        said, heard = (
+            [" ".join(words(text)) for text in side] for side in ([c["text"] for c in clips], texts)
+        )
+        wer = 100 * jiwer.wer(said, heard)
         return len(sounds) / seconds, texts, f"{wer:.1f}%"
 
     rate, ours, our_wer = measure(partial(_ours, name, device, language))

@@ -98,7 +98,7 @@ def analyze(
         context=context,
         stages=stages,
         scorers=cells.scorers_for(stages, context),
-        batches=((stage, batch) for stage, text, rows in found for batch in outside.batches(text, rows)),
+        batches=outside.batches(found),
         notes=_without_folders(outside.notes, [path]),
         fingerprint=files.sha256(path),
     )

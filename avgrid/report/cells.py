@@ -86,7 +86,10 @@ def _labelled(batch: pa.Table, labels: Labels) -> tuple[pa.Table, dict[str, np.n
     """The batch with its references and attributes, and each cell's row in each table, or -1."""
     index = {}
     for kind, table in labels.tables.items():
-        rows = pc.index_in(batch[f"{kind}_id"], table[f"{kind}_id"])
+        if f"{kind}_row" in batch.column_names:  # to find ids among millions would take longer than scoring
+            rows = batch[f"{kind}_row"]
+        else:
+            rows = pc.index_in(batch[f"{kind}_id"], table[f"{kind}_id"])
         index[kind] = np.asarray(rows.fill_null(-1))
         for name in table.column_names:
             if name in labels.attributes:

@@ -24,7 +24,7 @@ _SHOWN = ("face_id", "clip_id", "sample_id", "status", "reference", "answer", "e
 
 
 def aligned(reference: str, answer: str, normaliser: str) -> Aligned:
-    split = normalisers.splitter(normaliser)
+    split = normalisers.named(normaliser).split
     parts: Aligned = []
     for same, run in groupby(wer.align(split(reference), split(answer)), lambda pair: pair[0] == pair[1]):
         pairs = list(run)

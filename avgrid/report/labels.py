@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from avgrid.errors import InputError
 from avgrid.study.attributes import full_name
+from avgrid.study.columns import Column
 
 _PERSON = {"clip": "speaker", "sample": "subject"}
 _NUMBER = re.compile(r"(<?)(-?\d+(?:\.\d+)?)")
@@ -26,7 +27,7 @@ class Labels:
         self.warnings: list[str] = []
         # Each attribute's text in each row of its table, after binning. A blank is "".
         self.attributes = {
-            name: np.array(table[name].fill_null("").to_pylist(), dtype=object)
+            name: Column.of(table[name].fill_null("")).array()
             for kind, table in tables.items()
             for name in table.column_names
             if name.startswith(f"{kind}.")
@@ -53,7 +54,7 @@ class Labels:
         if name not in self._coded:
             values = sorted(set(self.attributes[name]), key=_natural)
             places = {value: place for place, value in enumerate(values)}
-            self._coded[name] = values, np.array([places[v] for v in self.attributes[name]], dtype=np.int32)
+            self._coded[name] = values, np.fromiter(map(places.get, self.attributes[name]), np.int32)
         return self._coded[name]
 
     def named_or_alone(self, name: str) -> np.ndarray:

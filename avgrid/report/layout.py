@@ -95,9 +95,8 @@ def of_people(scores: Scores, labels: Labels) -> Layout:
     person_of_row, items = labels.named_or_alone(person), []
     if f"{table}.item" in labels.attributes:
         item_of_row = labels.named_or_alone(f"{table}.item")
-        meetings = np.unique(np.stack([item_of_row[present], person_of_row[present]]), axis=1)
-        sharing = np.bincount(meetings[0])
-        if np.median(sharing[meetings[0]]) >= _LEAST_SHARING:
+        met = np.unique(item_of_row[present].astype(np.int64) << 32 | person_of_row[present]) >> 32
+        if np.median(np.bincount(met)[met]) >= _LEAST_SHARING:
             items.append(compact(item_of_row[index])[1])
     shares_items = bool(items)
     if "face" in scores.index:
@@ -111,10 +110,14 @@ def of_people(scores: Scores, labels: Labels) -> Layout:
 def _comparison(names: Sequence[str], table: str, index: np.ndarray, labels: Labels) -> Comparison:
     present, of_cell = compact(index)
     values, codes = zip(*(labels.coded(full_name(name, labels.attributes)) for name in names), strict=True)
-    distinct, of_row = np.unique(np.stack(codes, axis=1)[present], axis=0, return_inverse=True)
-    parts = [[own[code] for own, code in zip(values, each, strict=True)] for each in distinct]
+    of_row = np.zeros(len(present), dtype=np.int64)
+    for own, code in zip(values, codes, strict=True):
+        _, firsts, of_row = np.unique(
+            of_row * len(own) + code[present], return_index=True, return_inverse=True
+        )
+    parts = [[own[code[row]] for own, code in zip(values, codes, strict=True)] for row in present[firsts]]
     whole = np.array([all(part) for part in parts])
-    group = np.where(whole, np.cumsum(whole, dtype=np.int32) - 1, -1)[of_row.ravel()]
+    group = np.where(whole, np.cumsum(whole, dtype=np.int32) - 1, -1)[of_row]
     blank = int((group < 0).sum())
     noun = labels.unit_noun[:-1] if labels.unit_noun and table == "face" else table
     notes = [f"{blank} {noun}{'s' * (blank > 1)} with a blank label left out"] if blank else []

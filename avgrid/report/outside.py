@@ -1,26 +1,26 @@
 """A table of transcripts from elsewhere, laid out as a run's cells are."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from avgrid.engine.folder import StageRecord
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.report.scores import STATES, UNSCORED
 from avgrid.study import attributes
 from avgrid.study.analysis import Analysis
-from avgrid.study.labels import merge_labels
+from avgrid.study.columns import Column, combined, firsts, read_columns, turns
+from avgrid.study.labels import respellings
 from avgrid.study.spec import NO_VIDEO
-from avgrid.study.tables import Row, Table, column_name, require, stream_table
+from avgrid.study.tables import column_name, require, stream_records
 
 CONDITIONS = ("model", "noise", "video")
 ROLES = (*CONDITIONS, "status", "repeat", "speaker", "model_version")  # found by name, unless mapped
 _MOST_CONDITIONS = 30  # a `video` column with more values holds files, not conditions
 _BATCH_CELLS = 65_536
-_CELLS = ("noise", "video", "face_id", "clip_id", "repeat", "status", "answer", "reference", "model_version")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +47,11 @@ class Outside:
         within = [n for n in analysis.within if n not in CONDITIONS or n in named]
         self._attributes = list(dict.fromkeys([*named, *map(column_name, within)]))
         self.analysis = analysis.model_copy(update={"within": within})
-        self._table, self._roles = self._read(path, [n for n in analysis.within if n not in within])
-        self.notes = self._table.notes
+        self._path = path
+        self._read([n for n in analysis.within if n not in within])
         owners = self._owners() if columns.item else None
-        self._places: list[tuple[str | None, str, int]] = []  # each row's face, clip and repeat
+        self._rows: dict[str, np.ndarray] = {}  # each row's place among the clips, and the faces, or -1
+        self._repeats: np.ndarray
         self.tables = self._crossed(owners) if owners is not None else self._by_unit()
         problems = Problems()
         known = [name for table in self.tables.values() for name in table.column_names if "." in name]
@@ -62,24 +63,23 @@ class Outside:
         hints = {"face": "faces", "speaker": "speakers", "client": "speakers", "subject": "subjects"}
         return next((noun for hint, noun in hints.items() if hint in self._columns.unit), "units")
 
-    def _read(self, path: str, conditions: list[str]) -> tuple[Table, dict[str, str]]:
-        columns = self._columns
+    def _read(self, conditions: list[str]) -> None:
+        columns, path = self._columns, self._path
         own = [columns.unit, *filter(None, [columns.item]), columns.reference, *columns.hypotheses]
         if len(set(own[-1 - len(columns.hypotheses) :])) <= len(columns.hypotheses):
             raise InputError("--reference and each --hypothesis must name different columns.")
         required = list(dict.fromkeys([*own, *self._attributes, *columns.roles.values()]))
         required += [name for name in conditions if name not in columns.roles]
-        with stream_table(path, required) as (table, rows):
+        with stream_records(path, required) as (table, names, records):
             require(table, required)
             free = set(table.columns) - {*own, *self._attributes, *columns.roles.values()}
             roles = {role: role for role in ROLES if role in free} | dict(columns.roles)
-            kept = {*required, *roles.values()}
-            table.rows.extend(Row(row.number, {name: row.values[name] for name in kept}) for row in rows)
+            self._numbers, self._texts = read_columns(names, records, {*required, *roles.values()})
+        labels = {columns.unit, *filter(None, [columns.item]), *self._attributes, *roles.values()}
+        self._labels = {name: Column.of(self._texts[name]) for name in labels}
+        self.notes, self._roles = table.notes, roles
         for role, name in list(roles.items()):
-            values, given = (
-                {row.values[name] for row in table.rows},
-                role in columns.roles or role in conditions,
-            )
+            values, given = self._labels[name].values, role in columns.roles or role in conditions
             if role == "status" and (unknown := sorted({v.lower() for v in values} - {"", *STATES})):
                 text = (
                     f"{path}: '{unknown[0]}' in {name} is no status that avgrid knows ({', '.join(STATES)})"
@@ -91,89 +91,97 @@ class Outside:
             elif (
                 role in CONDITIONS[1:]
                 and not given
-                and len(values) > min(_MOST_CONDITIONS, len(table.rows) / 2)
+                and len(values) > min(_MOST_CONDITIONS, len(self._numbers) / 2)
             ):
                 table.notes.append(f"{path}: {name} has too many values to be a condition, and is ignored.")
                 del roles[role]
             elif role in CONDITIONS and not given and len(values) > 1:
                 table.notes.append(f"{path}: each value of the column {name} is reported apart.")
-        identities = (columns.unit, columns.item)
-        merge_labels(table, [name for name in self._attributes if name not in identities])
-        return table, roles
+        merged = [name for name in self._attributes if name not in (columns.unit, columns.item)]
+        spelled = {name: self._labels[name].array().tolist() for name in merged}
+        for name, changes in respellings(table, self._numbers.tolist(), spelled).items():
+            self._labels[name] = self._labels[name].respelled(changes)
+        self._texts = {name: self._texts[name] for name in (columns.reference, *columns.hypotheses)}
 
-    def _value(self, row: Row, role: str) -> str:
-        return row.values[self._roles[role]] if role in self._roles else ""
+    def _role(self, role: str) -> Column:
+        if role in self._roles:
+            return self._labels[self._roles[role]]
+        return Column([""], np.zeros(len(self._numbers), dtype=np.int8))
 
-    def _condition(self, row: Row) -> tuple[str, ...]:
-        return tuple(self._value(row, role) for role in CONDITIONS)
+    def _conditions(self) -> np.ndarray:
+        return combined(*(self._role(role).codes for role in CONDITIONS))
 
-    def _fixed(self, name: str, by: str) -> dict[str, str] | None:
-        """An attribute's value for each unit or item, if none has two."""
-        found: dict[str, str] = {}
-        for row in self._table.rows:
-            if (value := row.values[name]) and found.setdefault(row.values[by], value) != value:
-                return None
-        return found
+    def _place(self, faulty: np.ndarray) -> str:
+        return f"{self._path}, row {self._numbers[faulty.argmax()]}"
 
-    def _owners(self) -> dict[str, dict[str, str]] | None:
+    def _fixed(self, name: str, by: str) -> Column | None:
+        """An attribute's value for each value of `by`, if none has two."""
+        attribute, owner = self._labels[name], self._labels[by]
+        codes, owners = attribute.codes[~attribute.blank], owner.codes[~attribute.blank]
+        found = np.full(len(owner.values), len(attribute.values))
+        found[owners] = codes
+        return Column([*attribute.values, ""], found) if np.array_equal(found[owners], codes) else None
+
+    def _owners(self) -> dict[str, Column] | None:
         """The attributes of units, each with its values. None if the design is not crossed after all."""
-        unit, item, table = self._columns.unit, self._columns.item or "", self._table
-        if blank := next((row for row in table.rows if not row.values[item]), None):
-            raise InputError(f"{table.place(blank)}: {item} is blank. Fill it in, or leave out --item.")
-        met = defaultdict(set)
-        for row in table.rows:
-            met[row.values[item]].add(row.values[unit])
-        if median(map(len, met.values())) < max(2, min(3, len(set().union(*met.values())))):
-            table.notes.append(
-                f"{table.path}: few units share a value of {item}, so the design is not crossed."
+        unit, item = self._columns.unit, self._columns.item or ""
+        units, items = self._labels[unit], self._labels[item]
+        if items.blank.any():
+            raise InputError(f"{self._place(items.blank)}: {item} is blank. Fill it in, or leave out --item.")
+        units_met = np.bincount(items.codes[firsts(combined(items.codes, units.codes))])
+        if np.median(units_met) < max(2, min(3, len(units.values))):
+            self.notes.append(
+                f"{self._path}: few units share a value of {item}, so the design is not crossed."
             )
             return None
-        owners = {name: found for name in self._attributes if (found := self._fixed(name, unit)) is not None}
+        owners = {name: found for name in self._attributes if (found := self._fixed(name, unit))}
         for names in self._compared:
-            if not (
-                set(names) <= set(owners) or all(n not in owners and self._fixed(n, item) for n in names)
-            ):
-                table.notes.append(
-                    f"{table.path}: {attributes.JOIN.join(names)} is fixed for neither each {unit} nor each "
+            of_items = all(n not in owners and self._fixed(n, item) for n in names)
+            if not (set(names) <= set(owners) or of_items):
+                self.notes.append(
+                    f"{self._path}: {attributes.JOIN.join(names)} is fixed for neither each {unit} nor each "
                     f"{item}, so it is taken as a label of each row, and p_within_clip is blank."
                 )
                 return None
         return owners
 
-    def _crossed(self, owners: dict[str, dict[str, str]]) -> dict[str, pa.Table]:
-        unit, item, table = self._columns.unit, self._columns.item or "", self._table
-        of_clips = [name for name in self._attributes if name not in owners]
-        fixed = {name: found for name in of_clips if (found := self._fixed(name, item)) is not None}
-        clips: dict[str, dict[str, str]] = {}
-        asked, shows_face = Counter[tuple[str, ...]](), dict[object, bool]()
-        for row in table.rows:
-            face, condition = row.values[unit], self._condition(row)
-            if shows_face.setdefault(condition, bool(face)) != bool(face) or not (
-                face or condition[-1] == NO_VIDEO
-            ):
-                raise InputError(
-                    f"{table.place(row)}: {unit} may be blank only where video is '{NO_VIDEO}', and then in "
-                    "all such rows. Fill it in, or drop the rows."
-                )
-            labels = {
-                n: fixed[n].get(row.values[item], "") if n in fixed else row.values[n] for n in of_clips
-            }
-            clip = " / ".join([row.values[item], *(labels[name] for name in of_clips if name not in fixed)])
-            if clip not in clips:
-                speaker = {"clip.speaker": self._value(row, "speaker")} if "speaker" in self._roles else {}
-                clips[clip] = {"clip_id": clip, **speaker, **{_full("clip", n): v for n, v in labels.items()}}
-            self._places.append((face or None, clip, asked[*condition, face, clip]))
-            asked[*condition, face, clip] += 1
-        if again := len(table.rows) - len(asked):
-            table.notes.append(
-                f"{table.path}: {again:,} rows have the {unit} and {item} of an earlier row, and are "
+    def _crossed(self, owners: dict[str, Column]) -> dict[str, pa.Table]:
+        unit, item = self._columns.unit, self._columns.item or ""
+        units, items, conditions = self._labels[unit], self._labels[item], self._conditions()
+        unlike_the_first = units.blank != units.blank[firsts(conditions)][conditions]
+        if (faulty := unlike_the_first | (units.blank & ~self._role("video").equal(NO_VIDEO))).any():
+            raise InputError(
+                f"{self._place(faulty)}: {unit} may be blank only where video is '{NO_VIDEO}', and then in "
+                "all such rows. Fill it in, or drop the rows."
+            )
+        labels = {"clip.speaker": self._role("speaker")} if "speaker" in self._roles else {}
+        parts = [items]  # of a clip's id. A label that varies within an item makes several clips of it
+        for name in (name for name in self._attributes if name not in owners):
+            if fixed := self._fixed(name, item):
+                labels[_full("clip", name)] = fixed.take(items.codes)
+            else:
+                labels[_full("clip", name)] = self._labels[name]
+                parts.append(self._labels[name])
+        clips = combined(*(part.codes for part in parts))
+        first = firsts(clips)
+        ids = pc.binary_join_element_wise(*(part.take(first).arrow() for part in parts), " / ")
+        self._repeats = turns(combined(conditions, units.codes, clips))
+        if again := np.count_nonzero(self._repeats):
+            self.notes.append(
+                f"{self._path}: {again:,} rows have the {unit} and {item} of an earlier row, and are "
                 "averaged with it as repeats. If a column tells them apart, name it with --within."
             )
-        faces = [
-            {"face_id": face, **{_full("face", name): found.get(face, "") for name, found in owners.items()}}
-            for face in dict.fromkeys(face for face, _, _ in self._places if face)
-        ]
-        return {"face": pa.Table.from_pylist(faces), "clip": pa.Table.from_pylist(list(clips.values()))}
+        named = np.array(units.values, dtype=object) != ""
+        self._rows = {"face": np.where(named, np.cumsum(named) - 1, -1)[units.codes], "clip": clips}
+        faces = {"face_id": pa.array(units.values)} | {
+            _full("face", n): of.arrow() for n, of in owners.items()
+        }
+        return {
+            "face": pa.table(faces).filter(named),
+            "clip": pa.table(
+                {"clip_id": ids} | {name: of.take(first).arrow() for name, of in labels.items()}
+            ),
+        }
 
     def _by_unit(self) -> dict[str, pa.Table]:
         """Rows of different models or conditions are one clip if they agree in all but the transcript."""
@@ -182,23 +190,24 @@ class Outside:
         names |= {"clip.item": columns.item} if columns.item else {}
         for full in (full for name in self._attributes if names[full := _full("clip", name)] != name):
             raise InputError(f"the name '{full[5:]}' is kept for --unit or --item. Rename that column.")
-        clips: dict[tuple[object, ...], dict[str, str]] = {}
-        seen, repeats = Counter[tuple[object, ...]](), dict[str, int]()
-        for row in self._table.rows:
-            labels = {full: row.values[name] for full, name in names.items()}
-            same = (row.values[columns.reference], *labels.values())
-            repeat = repeats.setdefault(self._value(row, "repeat"), len(repeats))
-            seen[turn := (*self._condition(row), repeat, *same)] += 1
-            clip = clips.setdefault((*same, seen[turn]), {"clip_id": f"row {row.number}", **labels})
-            self._places.append((None, clip["clip_id"], repeat))
-        return {"clip": pa.Table.from_pylist(list(clips.values()))}
+        self._repeats = self._role("repeat").codes
+        occasions, clips = combined(self._conditions(), self._repeats), np.arange(len(self._numbers))
+        if occasions.any():
+            references = np.asarray(
+                self._texts[columns.reference].dictionary_encode().combine_chunks().indices
+            )
+            alike = combined(references, *(self._labels[name].codes for name in names.values()))
+            clips = combined(alike, turns(combined(occasions, alike)))
+        self._rows, first = {"clip": clips}, firsts(clips)
+        ids = pc.binary_join_element_wise("row", pa.array(self._numbers[first]).cast(pa.string()), " ")
+        labels = {full: self._labels[name].take(first).arrow() for full, name in names.items()}
+        return {"clip": pa.table({"clip_id": ids} | labels)}
 
-    def stages(self, default: str) -> dict[str, tuple[StageRecord, str, list[int]]]:
+    def stages(self, default: str) -> dict[str, tuple[StageRecord, str, np.ndarray]]:
         """Each model's stage, its column of transcripts and its rows."""
-        rows, hypotheses, found = defaultdict(list), self._columns.hypotheses, {}
-        for place, row in enumerate(self._table.rows):
-            rows[self._value(row, "model")].append(place)
-        for model, places in rows.items():
+        models, hypotheses, found = self._role("model"), self._columns.hypotheses, {}
+        for code, model in enumerate(models.values):
+            places = np.flatnonzero(models.codes == code)
             for column in hypotheses:
                 name = " ".join(filter(None, [model, column * (len(hypotheses) > 1)])) or default
                 stage = StageRecord(
@@ -212,28 +221,48 @@ class Outside:
                 )
                 if name in found:
                     raise InputError(
-                        f"{self._table.path}: some rows name no model. Fill in {self._roles['model']}."
+                        f"{self._path}: some rows name no model. Fill in {self._roles['model']}."
                     )
                 found[name] = stage, column, places
         return found
 
-    def batches(self, column: str, places: list[int]) -> Iterator[pa.Table]:
-        for start in range(0, len(places), _BATCH_CELLS):
-            cells = [self._cell(place, column) for place in places[start : start + _BATCH_CELLS]]
-            kinds = [(name, pa.int32() if name == "repeat" else pa.string()) for name in _CELLS]
-            yield pa.table(list(zip(*cells, strict=True)), schema=pa.schema(kinds))
+    def batches(
+        self, stages: Iterable[tuple[StageRecord, str, np.ndarray]]
+    ) -> Iterator[tuple[StageRecord, pa.Table]]:
+        """Once only. The texts are then let go, since they are most of the memory."""
+        for stage, column, places in stages:
+            for start in range(0, len(places), _BATCH_CELLS):
+                yield stage, self._cells(column, places[start : start + _BATCH_CELLS])
+        self._texts.clear()
+        pa.default_memory_pool().release_unused()
 
-    def _cell(self, place: int, column: str) -> tuple[object, ...]:
-        row = self._table.rows[place]
-        answer, status = row.values[column], self._value(row, "status").lower() or "ok"
-        return (
-            *self._condition(row)[1:],
-            *self._places[place],
-            "empty" if status == "ok" and not answer else status,
-            None if status in UNSCORED else answer,
-            row.values[self._columns.reference],
-            self._value(row, "model_version") or None,
+    def _cells(self, column: str, places: np.ndarray) -> pa.Table:
+        noise, video, status, version = (
+            self._role(role).take(places).arrow() for role in ("noise", "video", "status", "model_version")
         )
+        answers, status = _take(self._texts[column], places), pc.utf8_lower(status)
+        usable = pc.is_in(status, pa.array(["", "ok"]))
+        cells = {
+            "noise": noise,
+            "video": video,
+            "face_id": pa.nulls(len(places), pa.string()),
+            "repeat": pa.array(self._repeats[places], pa.int32()),
+            "status": pc.if_else(usable, pc.if_else(pc.equal(answers, ""), "empty", "ok"), status),
+            "answer": pc.if_else(pc.is_in(status, pa.array(UNSCORED)), None, answers),
+            "reference": _take(self._texts[self._columns.reference], places),
+            "model_version": pc.if_else(pc.equal(version, ""), None, version),
+        }
+        for kind, of_row in self._rows.items():
+            rows = pa.array(of_row[places], pa.int32(), mask=of_row[places] < 0)
+            cells |= {f"{kind}_row": rows, f"{kind}_id": self.tables[kind][f"{kind}_id"].take(rows)}
+        return pa.table(cells)
+
+
+def _take(texts: pa.ChunkedArray, places: np.ndarray) -> pa.ChunkedArray:
+    """Places in order. Arrow's `take` would first join all the chunks, and so copy the whole column."""
+    wanted = np.zeros(places[-1] + 1 - places[0], dtype=bool)
+    wanted[places - places[0]] = True
+    return texts.slice(places[0], len(wanted)).filter(wanted)
 
 
 def _full(kind: str, name: str) -> str:

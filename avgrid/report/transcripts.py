@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avgrid.engine import parquet
 from avgrid.engine.folder import StageRecord
 from avgrid.engine.parquet import column
 from avgrid.report.analysis import Results
@@ -17,8 +17,8 @@ from avgrid.report.headlines import metric_table
 from avgrid.report.scorer import Context, Scored, Scorer
 from avgrid.report.scores import UNSCORED, Counts, Metric
 from avgrid.report.sections import Section
-from avgrid.tasks import normalisers, oddities, wer
-from avgrid.tasks.fillers import Fillers
+from avgrid.tasks import oddities
+from avgrid.tasks.counting import TranscriptCounter
 
 FIELD = "transcript"
 WER = Metric("wer", "word error rate", can_run_away=True)
@@ -50,7 +50,13 @@ _COUNTS = {
     "fillers": "Fillers in the answer, before the normaliser.",
     "answer_words": "Words in the answer, before the normaliser.",
 }
-_REMEMBERED = 1 << 18  # pairs of texts. A clip's cells come together, so few are ever scored twice
+# The column `oddities`, for each set of them as bits.
+_ODD_NAMES = pa.array(
+    [
+        " ".join(sorted(name for bit, name in enumerate(oddities.ODDITIES) if bits >> bit & 1)) or None
+        for bits in range(1 << len(oddities.ODDITIES))
+    ]
+)
 
 
 class TranscriptScorer(Scorer):
@@ -62,13 +68,10 @@ class TranscriptScorer(Scorer):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._split = normalisers.splitter(context.analysis.normaliser)
-        self._said = lru_cache(_REMEMBERED // 16)(self._reference)
-        self._count = lru_cache(_REMEMBERED)(self._count_pair)
-        self._fillers = Fillers(context.analysis.fillers)
+        self._counter = TranscriptCounter(context.analysis.normaliser, context.analysis.fillers)
         self._embed = Embedder() if context.analysis.wants(SIMILARITY.name) else None
-        self._unspaced: set[str] = set()
-        self._wordless: set[str] = set()
+        self._unspaced: set[int] = set()  # the references' hashes, since there may be millions
+        self._wordless = False
 
     @classmethod
     def takes(cls, stage: StageRecord, study: Mapping[str, Any]) -> bool:
@@ -81,48 +84,28 @@ class TranscriptScorer(Scorer):
         self, field: str, references: pa.Array, answers: pa.Array, statuses: pa.Array, prompt: str | None
     ) -> Scored:
         """The work is done once for each distinct reference, answer and status."""
-        distinct, which = _distinct(references, answers, statuses)
-        unscored = np.array([status in UNSCORED for _, _, status in distinct])
-        table = np.zeros((len(_COUNTS), len(distinct)), dtype=np.int32)
-        odd: list[frozenset[str]] = [frozenset()] * len(distinct)
-        for place in np.flatnonzero(~unscored).tolist():
-            reference, answer, status = distinct[place]
-            table[:, place] = self._count(reference, answer)
-            odd[place] = oddities.flags(answer, reference, prompt, status)
-        counts, ones = dict(zip(_COUNTS, table[:, which], strict=True)), np.ones(len(which), dtype=np.int8)
+        distinct, which = _distinct({"reference": references, "answer": answers, "status": statuses})
+        unscored = np.asarray(pc.is_in(distinct["status"], pa.array(UNSCORED)))
+        found = {
+            name: np.where(unscored, 0, part) for name, part in self._counter.count(distinct, prompt).items()
+        }
+        self._wordless |= bool((found["words"][~unscored] == 0).any())
+        self._unspaced.update(map(hash, distinct["reference"].filter(found["unspaced"] > 0).to_pylist()))
+        counts = {name: found[name].astype(np.int32)[which] for name in _COUNTS}
+        ones, odd = np.ones(len(which), dtype=np.int8), found["oddities"][which]
         metrics = {
             metric: Counts(counts[total], counts[weight]) for metric, (total, weight) in _RATES.items()
         }
         metrics[WORD_ACCURACY] = Counts(counts["words"] - counts["errors"], counts["words"])
         columns = {name: pa.array(values, mask=unscored[which]) for name, values in counts.items()}
-        columns["oddities"] = pa.array([" ".join(sorted(found)) or None for found in odd], pa.string()).take(
-            which
-        )
+        columns["oddities"] = _ODD_NAMES.take(odd)
         if self._embed:
-            similarity = _similarity(self._embed, distinct)[which]
+            similarity = _similarity(self._embed, parquet.to_rows(distinct, ["reference", "answer"]))[which]
             metrics[SIMILARITY] = Counts(similarity, ones)
             columns[SIMILARITY.name] = pa.array(similarity, mask=unscored[which])
-        for name, metric in ODD_RATES.items():
-            metrics[metric] = Counts(np.array([name in found for found in odd], dtype=np.int8)[which], ones)
+        for bit, metric in enumerate(ODD_RATES.values()):
+            metrics[metric] = Counts((odd >> bit & 1).astype(np.int8), ones)
         return Scored(field, metrics, columns)
-
-    def _reference(self, reference: str) -> tuple[list[str], str]:
-        """Its words, and what joins them."""
-        said = self._split(reference)
-        if not said:
-            self._wordless.add(reference)
-        if unspaced := 2 * len(normalisers.UNSPACED.findall(reference)) > len(reference):
-            self._unspaced.add(reference)
-        return said, "" if unspaced else " "
-
-    def _count_pair(self, reference: str, answer: str) -> tuple[int, ...]:
-        (said, between), heard = self._said(reference), self._split(answer)
-        found = wer.count_errors(said, heard)
-        return (
-            *(found.errors, found.words, found.substitutions, found.deletions, found.insertions),
-            *wer.character_errors(said, heard, between),
-            *self._fillers.count(answer),
-        )
 
     def sections(self, results: Results) -> Iterable[Section]:
         warnings = []
@@ -150,15 +133,15 @@ class TranscriptScorer(Scorer):
         return [Section("Transcripts", [text], tables=tables, warnings=warnings)]
 
 
-def _distinct(*columns: pa.Array) -> tuple[list[tuple[str, ...]], np.ndarray]:
+def _distinct(columns: Mapping[str, pa.Array]) -> tuple[pa.Table, np.ndarray]:
     """The distinct rows of some columns of text, with null as "", and each row's place among them."""
-    filled = [part.fill_null("") for part in columns]
-    code = np.zeros(len(filled[0]), dtype=np.int64)
-    for part in filled:
-        values = pc.unique(part)
-        code = code * len(values) + np.asarray(pc.index_in(part, values))
+    filled = pa.table({name: part.cast(pa.string()).fill_null("") for name, part in columns.items()})
+    code = np.zeros(len(filled), dtype=np.int64)
+    for part in filled.columns:
+        coded = part.combine_chunks().dictionary_encode()
+        code = code * len(coded.dictionary) + np.asarray(coded.indices)
     _, first, which = np.unique(code, return_index=True, return_inverse=True)
-    return list(zip(*(part.take(first).to_pylist() for part in filled), strict=True)), which
+    return filled.take(first), which
 
 
 def _similarity(embed: Embedder, rows: list[tuple[str, ...]]) -> np.ndarray:

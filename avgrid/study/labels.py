@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from avgrid.study.tables import Table
 
@@ -25,9 +25,19 @@ def merge_labels(table: Table, columns: Iterable[str]) -> None:
 
     For attributes only: ids, paths and transcripts must stay as they are.
     """
-    blanks = []
-    for column in dict.fromkeys(columns):
-        counts = Counter(row.values[column] for row in table.rows)
+    labels = {column: [row.values[column] for row in table.rows] for column in columns}
+    for column, changes in respellings(table, [row.number for row in table.rows], labels).items():
+        for row in table.rows if changes else ():
+            row.values[column] = changes.get(row.values[column], row.values[column])
+
+
+def respellings(
+    table: Table, numbers: Sequence[int], columns: Mapping[str, Sequence[str]]
+) -> dict[str, dict[str, str]]:
+    """What `merge_labels` changes in each column. The notes go to `table`, whose rows have these numbers."""
+    blanks, found = [], {}
+    for column, values in columns.items():
+        counts = Counter(values)
         spellings = defaultdict(list)
         for label, _ in counts.most_common():
             spellings[label_key(label)].append(label)
@@ -35,8 +45,7 @@ def merge_labels(table: Table, columns: Iterable[str]) -> None:
         merged = [labels for labels in spellings.values() if len(labels) > 1]
         changes = {label: labels[0] for labels in merged for label in labels[1:]}
         changes |= {label: "" for label in missing if label}
-        for row in table.rows if changes else ():
-            row.values[column] = changes.get(row.values[column], row.values[column])
+        found[column] = changes
         if merged:
             shown = "; ".join(" = ".join(f"'{label}'" for label in labels) for labels in merged[:_SHOWN])
             table.notes.append(
@@ -48,13 +57,14 @@ def merge_labels(table: Table, columns: Iterable[str]) -> None:
                 f"{table.path}: in {column}, {words} counts as blank. If it names a group, spell it out."
             )
         if missing:
-            first = next(row.number for row in table.rows if not row.values[column])
+            first = next(n for n, label in zip(numbers, values, strict=True) if not changes.get(label, label))
             blanks.append(f"{column} in {sum(counts[label] for label in missing):,} (first in row {first})")
     if blanks:
         table.notes.append(
             f"{table.path}: a row with a blank label is left out of that comparison only. "
-            f"Of {len(table.rows):,} rows, these are blank: {', '.join(blanks)}."
+            f"Of {len(numbers):,} rows, these are blank: {', '.join(blanks)}."
         )
+    return found
 
 
 def _missing_keys(spellings: dict[str, list[str]]) -> list[str]:

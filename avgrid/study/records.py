@@ -117,7 +117,7 @@ def _parsed(
     number = first
     try:
         for values in reader:
-            yield number, [value.strip() for value in values]
+            yield number, list(map(str.strip, values))
             number = first + reader.line_num
     except csv.Error as error:
         if strict:

@@ -81,6 +81,13 @@ def require(table: Table, names: Iterable[str]) -> None:
 @contextmanager
 def stream_table(path: str, expected: Iterable[str] = ()) -> Iterator[tuple[Table, Iterator[Row]]]:
     """A table without its rows, and the rows one by one. Faults in them are raised after the last."""
+    with stream_records(path, expected) as (table, names, records):
+        yield table, _rows(names, records)
+
+
+@contextmanager
+def stream_records(path: str, expected: Iterable[str]) -> Iterator[tuple[Table, list[str], Iterator[Record]]]:
+    """The same, with each row's values in the order of the names. A column without a name has a blank one."""
     table = Table(path, [], [])
     # `FaceID` is `face_id` too, where that is expected.
     wanted = {name.replace("_", ""): name for name in map(column_name, expected)}
@@ -97,7 +104,9 @@ def stream_table(path: str, expected: Iterable[str] = ()) -> Iterator[tuple[Tabl
             if name and count > 1
         ).raise_any()
         table.columns.extend(filter(None, names))
-        yield table, _rows(table, reading.records(header), header, names)
+        while names and not names[-1]:
+            names.pop()
+        yield table, names, _fitting(table, reading.records(header), header, len(names))
 
 
 def _choose(ways: list[Reading], wanted: Collection[str], table: Table) -> tuple[Reading, Record]:
@@ -138,27 +147,29 @@ def _header(head: list[Record], wanted: Collection[str]) -> Record:
     return next(record for record, count in zip(head, filled, strict=True) if count >= enough)
 
 
-def _rows(table: Table, records: Iterator[Record], header: Record, names: list[str]) -> Iterator[Row]:
-    while names and not names[-1]:
-        names = names[:-1]
-    width, unnamed = len(names), "" in names  # data frames write their index without a name
-    problems, faults, count, repeats = Problems(), 0, 0, 0
+def _rows(names: list[str], records: Iterator[Record]) -> Iterator[Row]:
     # Labels and references recur in most rows of a large table, and are then held once.
     # `sys.intern` would do, but Python 3.12 never frees its strings.
     held: dict[str, str] = {}
     for number, values in records:
+        if len(held) > _MOST_HELD:
+            held.clear()
+        found = dict(zip(names, map(held.setdefault, values, values), strict=False))
+        found.pop("", None)  # data frames write their index without a name
+        yield Row(number, found)
+
+
+def _fitting(table: Table, records: Iterator[Record], header: Record, width: int) -> Iterator[Record]:
+    problems, faults, count, repeats = Problems(), 0, 0, 0
+    for record in records:
+        number, values = record
         if number <= header[0] or not any(values):
             continue
         if width > 1 and values == header[1]:
             repeats += 1
         elif len(values) == width or (len(values) > width and not any(values[width:])):
-            if len(held) > _MOST_HELD:
-                held.clear()
-            found = dict(zip(names, map(held.setdefault, values, values), strict=False))
-            if unnamed:
-                del found[""]
             count += 1
-            yield Row(number, found)
+            yield record
         elif (faults := faults + 1) <= _MOST_PROBLEMS:
             problems.append(
                 f"{table.path}, row {number}: the header has {width} columns, and this row {len(values)}. "

@@ -1,19 +1,23 @@
 """Fillers such as "uh", found in the raw transcript, since some normalisers drop them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 
 class Fillers:
-    def __init__(self, fillers: Iterable[str]) -> None:
+    def __init__(self, fillers: Sequence[str]) -> None:
+        self.are_single_words = not any(" " in filler for filler in fillers)
         # Not within a word, as in "uh-huh" or "umbrella".
         word = rf"(?<!\w)(?<!\w['’-])(?:{'|'.join(map(re.escape, fillers))})(?!['’-]?\w)"
         self._word = re.compile(word, re.IGNORECASE)
         self._with_pause = re.compile(rf"{word}(?:\.\.\.|[,…])?", re.IGNORECASE)
 
+    def count_fillers(self, text: str) -> int:
+        return len(self._word.findall(text))
+
     def count(self, text: str) -> tuple[int, int]:
         """The fillers, and all words, fillers among them."""
-        found = len(self._word.findall(text))
+        found = self.count_fillers(text)
         return found, max(found, len(text.split()))
 
     def remove(self, text: str) -> str:

@@ -6,24 +6,48 @@ import re
 import string
 import unicodedata
 from collections.abc import Callable
-from functools import cache
+from enum import IntEnum
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from avgrid import files, hub
-from avgrid.tasks.wer import words
-
-Splitter = Callable[[str], list[str]]
+from avgrid.tasks.vocabulary import Splitter
+from avgrid.tasks.wer import ORDINARY_WORD, words
 
 # Thai and Lao, Tibetan, Myanmar, Khmer, kana, and Han with its iteration marks.
 _UNSPACED = (
     "\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u31f0-\u31ff"
     "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 )
-UNSPACED = re.compile(f"[{_UNSPACED}]")
+_UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
 _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _LOOSE_APOSTROPHE = re.compile(r"(?<![^\s'])'+|'+(?![^\s'])")
 _NO_ASCII_PUNCTUATION = str.maketrans("", "", string.punctuation)
 SPELLINGS_FROM = "openai/whisper-tiny"
+_PLAIN_ENGLISH = re.compile(r'"?(?:[a-z0-9]+(?:[-,.:][a-z0-9]+|\'[a-z]+)*[,.!?;:]?"?)?')
+_HESITATIONS = {"hmm", "mm", "mhm", "mmm", "uh", "um"}
+# Whisper's rules that span two words, besides those for numbers: "1 st", and "he'd been".
+_JOINING = {"st", "nd", "rd", "th", "s", "d", "been", "gone", "done", "got"}
+
+
+class Reach(IntEnum):
+    """How much of its text a normaliser must see to spell a word."""
+
+    WORD = 0
+    RUN = 1  # the run of such words that it stands in, as with "twenty one"
+    TEXT = 2
+
+
+class Normaliser(NamedTuple):
+    """A text is split piece by piece, since pieces recur. That must equal `split` of the whole."""
+
+    split: Splitter
+    reach: Callable[[str], Reach] | None = None  # of what stands between two spaces. By default, itself
+
+
+def count_unspaced(text: str) -> int:
+    return len(_UNSPACED_LETTER.findall(text))
 
 
 def multilingual(text: str) -> list[str]:
@@ -47,7 +71,7 @@ def ascii_plain(text: str) -> list[str]:
 
 
 @cache
-def _english() -> Splitter:
+def _english() -> Normaliser:
     # Importing transformers can bring in torch, and this one file of it needs neither.
     package = importlib.util.find_spec("transformers")
     assert package and package.origin
@@ -58,18 +82,32 @@ def _english() -> Splitter:
     spec.loader.exec_module(module)
     spellings = json.loads(files.read(hub.find(SPELLINGS_FROM, None, {}).file("normalizer.json")))
     normalise = module.EnglishTextNormalizer(spellings)
+    joining = _JOINING | _HESITATIONS | normalise.standardize_numbers.words
+    ruled = {*joining, *spellings, *re.findall("[a-z]+", " ".join(normalise.replacers).replace(r"\b", " "))}
 
+    @lru_cache(maxsize=1 << 17)  # `reach` asks first
     def split(text: str) -> list[str]:
+        if (ordinary := ORDINARY_WORD.fullmatch(text)) and ordinary[1].lower() not in ruled:
+            return [ordinary[1].lower()]
         try:
             return str(normalise(text.replace("\u2019", "'"))).split()
         except (ValueError, AssertionError):  # a runaway number, too long for Python to convert
             return words(text)
 
-    return split
+    def reach(word: str) -> Reach:
+        lower = word.lower().replace("\u2019", "'")
+        if not _PLAIN_ENGLISH.fullmatch(lower):  # brackets, symbols and stray dots act at a distance
+            return Reach.TEXT
+        tokens = split(word)
+        parts = set(re.findall("[a-z]+|[0-9]", " ".join([lower, *tokens])))
+        if "half" in parts or ("'" in lower and parts & _HESITATIONS):
+            return Reach.TEXT
+        return Reach.RUN if not tokens or parts & joining or any(map(str.isdigit, parts)) else Reach.WORD
+
+    return Normaliser(split, reach)
 
 
-def splitter(name: str) -> Splitter:
+def named(name: str) -> Normaliser:
     if name == "english":
         return _english()
-    named: dict[str, Splitter] = {"paper": words, "multilingual": multilingual, "ascii": ascii_plain}
-    return named[name]
+    return Normaliser({"paper": words, "multilingual": multilingual, "ascii": ascii_plain}[name])

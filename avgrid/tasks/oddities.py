@@ -6,6 +6,13 @@ The phrases are English. What the reference itself holds is no oddity: a speaker
 import re
 from collections import Counter
 from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from avgrid.tasks.vocabulary import Sequences
 
 ODDITIES: tuple[str, ...] = ("refusal", "partial_refusal", "sound_description", "prompt_echo", "runaway")
 
@@ -35,6 +42,40 @@ _MUSES = re.compile(
 )
 _ECHO_WORDS = 5  # shorter runs of a prompt's words turn up by chance
 _LOOP_TURNS = 6
+_LONGEST_LOOP = 8
+# What any remark or phrase above holds. Arrow's word classes know ASCII alone, so they are widened.
+_TELLTALE = f"[[(<*♪♫]|{_DECLINES.pattern}|{_MUSES.pattern}".replace(r"\b", "").replace(r"\w", "[^ ]")
+
+
+def may_be_odd(
+    answers: pa.Array, statuses: pa.Array, said: np.ndarray, heard: Sequences, of_prompt: np.ndarray
+) -> np.ndarray:
+    """A quick look at many answers. `flags` finds nothing in those that it passes over.
+
+    `said` counts each reference's `plain_words`. Those of the answers and the prompt are given as numbers.
+    """
+
+    def has_run(marks: np.ndarray, length: int) -> np.ndarray:
+        before = np.concatenate([np.zeros(length, dtype=np.int32), np.cumsum(marks, dtype=np.int32)])
+        return before[length:] - before[:-length] == length
+
+    words = heard.values
+    ends = has_run(np.isin(words, of_prompt), _ECHO_WORDS)
+    for period in range(1, _LONGEST_LOOP + 1):
+        ends |= has_run(words == np.roll(words, period), period * (_LOOP_TURNS - 1))
+    plain = pc.replace_substring(pc.utf8_lower(answers), "’", "'")
+    suspect = pc.or_(
+        pc.match_substring_regex(plain, _TELLTALE), pc.is_in(statuses, pa.array(["refused", "truncated"]))
+    )
+    return np.asarray(suspect) | (heard.sums(ends) > 0) | _is_far_longer(heard.lengths, said)
+
+
+def plain_words(text: str) -> list[str]:
+    return _WORD.findall(_plain(text))
+
+
+def _is_far_longer(spoken: Any, said: Any) -> Any:
+    return spoken > 2 * said + 10
 
 
 def flags(answer: str | None, reference: str | None, prompt: str | None, status: str) -> frozenset[str]:
@@ -64,7 +105,7 @@ def _flags(answer: str, reference: str, prompt: str, truncated: bool) -> frozens
         "sound_description": not refusal and bool(sounds),
         "prompt_echo": _says(_MUSES, answer, said) or _echoes(heard, prompt, said),
         "runaway": (truncated and bool(heard))
-        or (not refusal and bool(said) and len(spoken) > 2 * len(said) + 10)
+        or (not refusal and bool(said) and _is_far_longer(len(spoken), len(said)))
         or (_loops(heard) and not _loops(said)),
     }
     return frozenset(name for name in ODDITIES if found[name])
@@ -104,7 +145,7 @@ def _echoes(heard: list[str], prompt: str, said: list[str]) -> bool:
 
 def _loops(words: list[str]) -> bool:
     """Whether a phrase of up to eight words comes round `_LOOP_TURNS` times in a row."""
-    for period in range(1, min(8, len(words) // _LOOP_TURNS) + 1):
+    for period in range(1, min(_LONGEST_LOOP, len(words) // _LOOP_TURNS) + 1):
         run = 0
         for word, earlier in zip(words[period:], words, strict=False):
             run = run + 1 if word == earlier else 0

@@ -1,49 +1,63 @@
 """Word errors as fairseq and the first paper count them: 13a tokens, lower case, no punctuation."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
+from avgrid.tasks.vocabulary import Sequences
+
 _tokenise = Tokenizer13a()
-
-
-@dataclass(frozen=True)
-class WordErrors:
-    """Counts, not a rate: add them up, and divide last."""
-
-    words: int
-    substitutions: int
-    deletions: int
-    insertions: int
-
-    @property
-    def errors(self) -> int:
-        return self.substitutions + self.deletions + self.insertions
+ORDINARY_WORD = re.compile(r"([A-Za-z]+)[.,!?]?")  # most words, which need no tokeniser
 
 
 def words(text: str) -> list[str]:
     """Tokens made wholly of punctuation are dropped. Nothing is stripped from within a token."""
+    if ordinary := ORDINARY_WORD.fullmatch(text):
+        return [ordinary[1].lower()]
     tokens = _tokenise(text).split()
     return [token.lower() for token in tokens if not all(unicodedata.category(c)[0] == "P" for c in token)]
 
 
-def word_errors(reference: str, hypothesis: str) -> WordErrors:
-    return count_errors(words(reference), words(hypothesis))
+def edits(said: Sequences, heard: Sequences) -> dict[str, np.ndarray]:
+    """The counts of each pair of texts, which together have at most a million distinct words."""
+    used = np.cumsum(np.bincount(np.concatenate([said.values, heard.values]), minlength=1) > 0)
+    references, answers = (_as_characters(used[side.values], side.bounds) for side in (said, heard))
+    errors, surplus = _distances(references, answers), said.lengths - heard.lengths
+    # A deletion and an insertion that cancel cost two, so one error beyond the surplus is a substitution.
+    substitutions = errors - np.abs(surplus)
+    for row in np.flatnonzero(substitutions > 1).tolist():
+        found = Levenshtein.editops(references[row], answers[row]).as_list()
+        substitutions[row] = [edit[0] for edit in found].count("replace")
+    return {
+        "errors": errors,
+        "words": said.lengths,
+        "substitutions": substitutions,
+        "deletions": (errors - substitutions + surplus) // 2,
+        "insertions": (errors - substitutions - surplus) // 2,
+    }
 
 
-def count_errors(said: Sequence[str], heard: Sequence[str]) -> WordErrors:
-    edits = [edit[0] for edit in Levenshtein.editops(*_numbered(said, heard)).as_list()]
-    return WordErrors(len(said), edits.count("replace"), edits.count("delete"), edits.count("insert"))
+def character_edits(references: pa.Array, answers: pa.Array) -> dict[str, np.ndarray]:
+    errors = _distances(references.to_pylist(), answers.to_pylist())
+    return {"character_errors": errors, "characters": np.asarray(pc.utf8_length(references))}
 
 
-def character_errors(said: Sequence[str], heard: Sequence[str], between: str = " ") -> tuple[int, int]:
-    """The edits, and the reference's characters. `between` joins the words."""
-    reference = between.join(said)
-    return Levenshtein.distance(reference, between.join(heard)), len(reference)
+def _as_characters(words: np.ndarray, bounds: np.ndarray) -> list[str]:
+    """One character for each word, since rapidfuzz is fastest on strings."""
+    characters = words.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    return [characters[start:end] for start, end in pairwise(bounds.tolist())]
+
+
+def _distances(references: list[str], answers: list[str]) -> np.ndarray:
+    return process.cpdist(references, answers, scorer=Levenshtein.distance, dtype=np.int32, workers=-1)
 
 
 def align(said: Sequence[str], heard: Sequence[str]) -> list[tuple[str, str]]:

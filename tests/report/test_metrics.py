@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from avgrid.report import transcripts
 from avgrid.tasks import wer
 from avgrid.tasks.fillers import Fillers
-from avgrid.tasks.normalisers import splitter
+from avgrid.tasks.normalisers import named
 from support.studies import read_csv
-from support.transcripts import analyzed, lines, one, speakers
+from support.transcripts import analyzed, counted, lines, one, speakers
 
 sentences = st.lists(st.sampled_from(["a", "b", "ab", "cc", "d"]), max_size=9)
 
@@ -25,11 +25,15 @@ def scored(folder, *pairs, **settings):
 
 @given(sentences.filter(bool), sentences)
 def test_counts_and_alignment_equal_jiwers(said, heard):
-    theirs, ours = jiwer.process_words(" ".join(said), " ".join(heard)), wer.count_errors(said, heard)
+    theirs, ours = (
+        jiwer.process_words(" ".join(said), " ".join(heard)),
+        counted(" ".join(said), " ".join(heard)),
+    )
     kinds = ("substitutions", "deletions", "insertions")
     assert [getattr(ours, kind) for kind in kinds] == [getattr(theirs, kind) for kind in kinds]
-    edits, size = wer.character_errors(said, heard)
-    assert edits / size == pytest.approx(jiwer.cer(" ".join(said), " ".join(heard)))
+    assert ours.character_errors / ours.characters == pytest.approx(
+        jiwer.cer(" ".join(said), " ".join(heard))
+    )
     pairs = wer.align(said, heard)
     assert [[word for word in side if word] for side in zip(*pairs, strict=True)] == [said, heard]
     assert sum(first != second for first, second in pairs) == ours.errors
@@ -59,7 +63,7 @@ def test_an_empty_reference_adds_its_insertions(tmp_path):
 
 @pytest.mark.parametrize("name", ["paper", "english", "multilingual", "ascii"])
 def test_every_normaliser_splits_at_any_space(name):
-    assert splitter(name)("Cat\u00a0dog,\tBIRD.") == ["cat", "dog", "bird"]
+    assert named(name).split("Cat\u00a0dog,\tBIRD.") == ["cat", "dog", "bird"]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +79,7 @@ def test_every_normaliser_splits_at_any_space(name):
     ],
 )
 def test_the_multilingual_normaliser_keeps_marks_and_counts_unspaced_scripts_by_character(text, expected):
-    assert splitter("multilingual")(text) == expected.split()
+    assert named("multilingual").split(text) == expected.split()
 
 
 def test_a_script_without_spaces_is_scored_by_character_or_warned_of(tmp_path):
@@ -88,7 +92,7 @@ def test_the_english_normaliser_reads_numbers_and_spellings_and_fillers_are_coun
     pair = ("Thirty six colours, it wouldn’t fade.", "um 36 colors it would not uh fade")
     values, _ = scored(tmp_path, pair, normaliser="english")
     assert (values["wer"], values["filler_rate"]) == (0, 25)
-    assert splitter("english")("9" * 5000)
+    assert named("english").split("9" * 5000)
 
 
 @pytest.mark.parametrize(
@@ -124,11 +128,12 @@ def test_refusals_and_other_odd_answers_have_rates_of_their_own_in_each_group(tm
 def test_each_distinct_pair_is_scored_once(tmp_path, monkeypatch):
     calls = []
     monkeypatch.setattr(
-        wer, "count_errors", lambda *pair, real=wer.count_errors: calls.append(pair) or real(*pair)
+        wer, "edits", lambda *pair, real=wer.edits: calls.append(len(pair[0].lengths)) or real(*pair)
     )
     rows = [row for model in "xy" for row in speakers({"a": 0.1, "b": 0.1}, model=model)]
     analyzed(tmp_path, rows)
-    assert len(calls) == len({(row["reference"], row["hypothesis"]) for row in rows}) < len(rows) / 4
+    distinct = len({(row["reference"], row["hypothesis"]) for row in rows})
+    assert calls == [distinct] * 2 and distinct < len(rows) / 4  # for each model
 
 
 @pytest.mark.slow

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from avgrid.tasks.wer import word_errors, words
+from avgrid.tasks.wer import words
+from support.transcripts import counted
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 VECTORS, PAIRS = (json.loads((GOLDEN / f"wer_{name}.json").read_text()) for name in ("vectors", "pairs"))
@@ -15,7 +16,7 @@ def test_tokens_equal_fairseqs(vector):
 
 
 def test_errors_equal_fairseqs():
-    counts = [word_errors(pair["ref"], pair["hyp"]) for pair in PAIRS["pairs"]]
+    counts = [counted(pair["ref"], pair["hyp"]) for pair in PAIRS["pairs"]]
     assert [(c.errors, c.words) for c in counts] == [(p["errors"], p["ref_words"]) for p in PAIRS["pairs"]]
     assert 100 * sum(c.errors for c in counts) / sum(c.words for c in counts) == pytest.approx(
         PAIRS["corpus"]["wer"]
@@ -23,10 +24,10 @@ def test_errors_equal_fairseqs():
 
 
 def test_an_empty_reference_gives_insertions_over_no_words():
-    found = word_errors("", "peaceful silence")
+    found = counted("", "peaceful silence")
     assert (found.insertions, found.errors, found.words) == (2, 2, 0)
 
 
 @pytest.mark.parametrize("space", ["\u00a0", "\t", "  "])
 def test_any_white_space_separates_words(space):
-    assert word_errors(f"a{space}b", "a b").errors == 0
+    assert counted(f"a{space}b", "a b").errors == 0

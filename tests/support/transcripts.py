@@ -1,8 +1,12 @@
 """Tables of transcripts with known errors, for `analyze`."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import pyarrow as pa
 
 import avgrid
+from avgrid.tasks.counting import TranscriptCounter
 from support.studies import write_table
 
 
@@ -34,6 +38,12 @@ def faces(rates, size=8, clips=6, words=20, seed=0, **columns):
         for n in range(size)
         for clip in range(clips)
     ]
+
+
+def counted(reference, answer, normaliser="paper"):
+    texts = pa.table({"reference": [reference], "answer": [answer], "status": ["ok"]})
+    counts = TranscriptCounter(normaliser, ["uh"]).count(texts, None)
+    return SimpleNamespace(**{name: values[0] for name, values in counts.items()})
 
 
 def analyzed(folder, rows, **settings):
