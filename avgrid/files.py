@@ -23,6 +23,7 @@ from avgrid.errors import InputError
 Path = str | os.PathLike[str]
 _URI = re.compile(r"([a-z][a-z0-9+.-]+://[^/?]*)([^?]*)(\?.*)?", re.DOTALL)
 _CHUNK_BYTES = 1 << 22
+_GCS_RETRY_S = 5
 _answered: set[str] = set()  # buckets that have answered this process
 
 Result = TypeVar("Result")
@@ -66,8 +67,12 @@ def absolute(path: Path, folder: str = "") -> str:
 
 @cache
 def _bucket(uri: str) -> tuple[fs.FileSystem, str]:
+    # By itself pyarrow would retry one call to GCS for 15 minutes, whatever our patience.
+    bounded = uri
+    if uri.startswith(("gs://", "gcs://")) and "retry_limit_seconds=" not in uri:
+        bounded += f"{'&' if '?' in uri else '?'}retry_limit_seconds={_GCS_RETRY_S}"
     try:
-        return fs.FileSystem.from_uri(uri)
+        return fs.FileSystem.from_uri(bounded)
     except ValueError as error:
         raise InputError(f"{uri} cannot be opened. Give a path, or an s3:// or gs:// URI.") from error
     except OSError as error:

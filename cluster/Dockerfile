@@ -1,6 +1,7 @@
 # One image for the head and the workers. From the repository's root:
 #   docker build -f cluster/Dockerfile -t REGISTRY/avgrid .
-# PyTorch's wheels carry their own CUDA libraries, so the host needs only the NVIDIA driver.
+# PyTorch's wheels carry their own CUDA libraries, so the host needs only the NVIDIA driver: 580 or later,
+# for the CUDA 13 that constraints.txt pins.
 FROM python:3.11-slim-bookworm
 
 # gcc is for Triton's kernels, rsync and ssh for `ray up`, and wget for KubeRay's health checks.
@@ -18,11 +19,17 @@ RUN if [ -n "$EXTRAS" ]; then grep '^ray==' /src/constraints.txt; else cat /src/
     && pip install --no-cache-dir --constraint /tmp/pins \
         "/src${EXTRAS:+[$EXTRAS]}" boto3 cryptography google-api-python-client
 
-RUN useradd --create-home --uid 1000 ray
+# `ray up` mounts its token in the .ray of this HOME. Left to Docker, that folder would be root's.
+RUN useradd --create-home --uid 1000 ray && install --directory --owner ray --group ray /home/ray/.ray
 USER 1000
 WORKDIR /home/ray
-ENV HF_HUB_DISABLE_TELEMETRY=1 \
+# `ray up` shows a container only the GPUs that its image asks for. GKE mounts its driver in /usr/local/nvidia.
+ENV HOME=/home/ray \
+    NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=$PATH:/usr/local/nvidia/bin \
+    HF_HUB_DISABLE_TELEMETRY=1 \
     RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0
 CMD ["avgrid", "--help"]

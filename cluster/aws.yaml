@@ -12,11 +12,14 @@ provider:
   region: us-west-2
   cache_stopped_nodes: false
 auth:
-  ssh_user: ubuntu
+  ssh_user: ubuntu  # it must have the uid 1000, as the image's user does, who reads its token
 
 docker:
-  image: REGISTRY/avgrid  # built from cluster/Dockerfile
+  image: REGISTRY/REPOSITORY  # built from cluster/Dockerfile
   container_name: avgrid
+# On each machine, before the image is pulled. Both profiles need the policy AmazonEC2ContainerRegistryReadOnly.
+initialization_commands:
+  - aws ecr get-login-password --region us-west-2 | docker login --username AWS --password-stdin REGISTRY
 
 head_node_type: head
 available_node_types:
@@ -24,7 +27,7 @@ available_node_types:
     resources: {CPU: 0}  # it runs the driver, and no model
     node_config:
       InstanceType: m6i.xlarge
-      ImageId: AMI_WITH_DOCKER_AND_NVIDIA_DRIVER
+      ImageId: AMI_WITH_DOCKER_AND_NVIDIA_DRIVER_580
       # It needs the bucket, EC2, and iam:PassRole for the workers' role.
       IamInstanceProfile: {Name: HEAD_PROFILE}
       MetadataOptions: {HttpTokens: required}
@@ -34,15 +37,23 @@ available_node_types:
     min_workers: 0
     max_workers: 8
     resources: {CPU: 8, GPU: 1, "accelerator_type:L4": 1}
-    node_config:
+    node_config: &worker
       InstanceType: g6.2xlarge
-      ImageId: AMI_WITH_DOCKER_AND_NVIDIA_DRIVER
+      ImageId: AMI_WITH_DOCKER_AND_NVIDIA_DRIVER_580
       InstanceMarketOptions: {MarketType: spot}
       # Without a profile that reaches the bucket, a worker can read and write nothing.
       IamInstanceProfile: {Name: WORKER_PROFILE}
       MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+  # For a model with `gpus: 2`, as in jobs/speech_llm. `accelerator_type: L4` keeps other models off it.
+  large:
+    min_workers: 0
+    max_workers: 1
+    resources: {CPU: 48, GPU: 4, "accelerator_type:L40S": 1}
+    node_config:
+      <<: *worker
+      InstanceType: g6e.12xlarge
 
 # The image has all that is needed. Left out, these would install a nightly Ray.
 setup_commands: []

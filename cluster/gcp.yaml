@@ -1,5 +1,9 @@
 # Ray's cluster launcher on Google Cloud: an on-demand head, and spot GPU workers that come and go.
-# Set the values in capitals, then:
+# Set the values in capitals. Ray's account cannot pull an image, so make it first, with that role:
+#   gcloud iam service-accounts create ray-autoscaler-sa-v1 --project PROJECT
+#   gcloud projects add-iam-policy-binding PROJECT --role roles/artifactregistry.reader \
+#       --member serviceAccount:ray-autoscaler-sa-v1@PROJECT.iam.gserviceaccount.com
+# Then:
 #   ray up cluster/gcp.yaml
 #   ray dashboard cluster/gcp.yaml    # an SSH tunnel, and the only way to the dashboard
 cluster_name: avgrid
@@ -13,11 +17,14 @@ provider:
   region: us-central1
   availability_zone: us-central1-a
 auth:
-  ssh_user: ubuntu
+  ssh_user: ubuntu  # it must have the uid 1000, as the image's user does, who reads its token
 
 docker:
-  image: REGISTRY/avgrid  # built from cluster/Dockerfile
+  image: REGISTRY/REPOSITORY  # built from cluster/Dockerfile
   container_name: avgrid
+# On each machine, before the image is pulled.
+initialization_commands:
+  - gcloud auth print-access-token | docker login --username oauth2accesstoken --password-stdin REGISTRY
 
 head_node_type: head
 available_node_types:
@@ -31,12 +38,12 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 200
-            sourceImage: IMAGE_WITH_DOCKER_AND_NVIDIA_DRIVER
+            sourceImage: IMAGE_WITH_DOCKER_AND_NVIDIA_DRIVER_580
   gpu:
     min_workers: 0
     max_workers: 8
     resources: {CPU: 8, GPU: 1, "accelerator_type:L4": 1}
-    node_config:
+    node_config: &worker
       machineType: g2-standard-8  # comes with one L4
       disks: *disks
       scheduling:
@@ -48,6 +55,14 @@ available_node_types:
       serviceAccounts:
         - email: ray-autoscaler-sa-v1@PROJECT.iam.gserviceaccount.com
           scopes: [https://www.googleapis.com/auth/devstorage.read_write]
+  # For a model with `gpus: 2`, as in jobs/speech_llm. `accelerator_type: L4` keeps other models off it.
+  large:
+    min_workers: 0
+    max_workers: 1
+    resources: {CPU: 24, GPU: 2, "accelerator_type:A100": 1}
+    node_config:
+      <<: *worker
+      machineType: a2-ultragpu-2g  # comes with two A100s of 80 GB
 
 # The image has all that is needed. Left out, these would install a nightly Ray.
 setup_commands: []

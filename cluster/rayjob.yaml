@@ -29,6 +29,8 @@ spec:
           containers:
             - name: ray-head
               image: REGISTRY/avgrid
+              env:
+                - {name: NVIDIA_VISIBLE_DEVICES, value: void}  # or on a GPU machine it would see them all
               envFrom:
                 - secretRef:
                     name: avgrid-keys  # GEMINI_API_KEY, HF_TOKEN, AWS_ACCESS_KEY_ID and so on
@@ -47,6 +49,7 @@ spec:
           spec:
             restartPolicy: Never
             # Add your provider's nodeSelector for spot machines. Keep the head off them.
+            # They need NVIDIA's driver 580 or later.
             tolerations:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
@@ -58,3 +61,23 @@ spec:
                 resources:
                   requests: {cpu: "7", memory: 28Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "7", memory: 28Gi, nvidia.com/gpu: "1"}
+      # For a model with `gpus: 2`, as in jobs/speech_llm. Add a nodeSelector for GPUs of 48 GB or more.
+      - groupName: large
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 1
+        rayStartParams: {}
+        template:
+          spec:
+            restartPolicy: Never
+            tolerations:
+              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            containers:
+              - name: ray-worker
+                image: REGISTRY/avgrid
+                envFrom:
+                  - secretRef:
+                      name: avgrid-keys
+                resources:
+                  requests: {cpu: "16", memory: 128Gi, nvidia.com/gpu: "2"}
+                  limits: {cpu: "16", memory: 128Gi, nvidia.com/gpu: "2"}

@@ -1,5 +1,6 @@
 """The files in cluster/, checked offline by the programs that would read them. Nothing is launched."""
 
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
@@ -22,13 +24,15 @@ def load(name):
     return yaml.safe_load((FOLDER / name).read_text())
 
 
-def test_the_rayjob_scales_gpu_workers_from_zero():
+def kuberay_config():
     from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 
     spec = load("rayjob.yaml")["spec"]["rayClusterSpec"]
-    config = _derive_autoscaling_config_from_ray_cr(
-        {"metadata": {"name": "a", "namespace": "b"}, "spec": spec}
-    )
+    return _derive_autoscaling_config_from_ray_cr({"metadata": {"name": "a", "namespace": "b"}, "spec": spec})
+
+
+def test_the_rayjob_scales_gpu_workers_from_zero():
+    spec, config = load("rayjob.yaml")["spec"]["rayClusterSpec"], kuberay_config()
     workers = config["available_node_types"]["gpu"]
     assert (workers["min_workers"], workers["max_workers"], workers["resources"]["GPU"]) == (0, 8, 1)
     assert config["available_node_types"][config["head_node_type"]]["resources"]["CPU"] == 0
@@ -59,6 +63,51 @@ def test_a_launcher_file_passes_rays_schema_and_keeps_its_dashboard_private(name
     assert config["auth_mode"] == "token"
     assert re.findall(r"--dashboard-host=(\S+)", str(config)) == ["127.0.0.1"]
     assert "spot" in str(config["available_node_types"]["gpu"]).lower()
+
+
+def image_environment():
+    (block,) = re.findall(
+        r"^ENV (.*)", (FOLDER / "Dockerfile").read_text().replace("\\\n", " "), re.MULTILINE
+    )
+    return dict(setting.split("=", 1) for setting in block.split())
+
+
+@pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml"])
+def test_the_launcher_logs_in_and_starts_the_image_with_its_token_at_home_and_its_gpus(name):
+    """Ray's own launcher writes the `docker run`. The machine's answers are stand-ins."""
+    from ray.autoscaler._private.auth_token import AUTH_TOKEN_REMOTE_PATH
+    from ray.autoscaler._private.command_runner import DockerCommandRunner
+
+    config, environment, commands = load(name), image_environment(), []
+    answers = {
+        ".Config.Env": json.dumps([f"{key}={value}" for key, value in environment.items()]),
+        ".Runtimes": "nvidia-container-runtime",
+        "command -v": "docker",
+        "meminfo": "MemAvailable: 1000000 kB",
+    }
+
+    def run(command, **_):
+        commands.append(command)
+        return next((answer for asked, answer in answers.items() if asked in command), "").encode()
+
+    with mock.patch("ray.autoscaler._private.command_runner.SSHCommandRunner") as ssh:
+        ssh.return_value = mock.Mock(run=run, cluster_name="avgrid")
+        runner = DockerCommandRunner(config["docker"])
+    runner.run_init(as_head=True, file_mounts={AUTH_TOKEN_REMOTE_PATH: "token"}, sync_run_yet=True)
+    (started,) = (command for command in commands if "docker run" in command)
+    assert ":/home/ray/.ray/auth_token " in started
+    assert "--owner ray --group ray /home/ray/.ray" in (FOLDER / "Dockerfile").read_text()
+    assert "--runtime=nvidia" in started and environment["NVIDIA_VISIBLE_DEVICES"] == "all"
+    (login,) = config["initialization_commands"]
+    assert login.endswith(f"--password-stdin {config['docker']['image'].partition('/')[0]}")
+
+
+@pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml", "rayjob.yaml"])
+def test_every_shipped_job_finds_a_node_with_enough_gpus(name):
+    studies = (path.read_text() for path in FOLDER.parent.glob("jobs/**/*.yaml"))
+    most = max(int(count) for text in studies for count in re.findall(r"\bgpus: (\d+)", text))
+    kinds = (kuberay_config() if name == "rayjob.yaml" else load(name))["available_node_types"].values()
+    assert any(kind["resources"].get("GPU", 0) >= most and kind["max_workers"] for kind in kinds)
 
 
 def test_the_aws_machines_are_valid_requests():

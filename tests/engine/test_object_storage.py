@@ -1,12 +1,13 @@
 """Files and models' folders on a real S3 server."""
 
 import os
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from avgrid import files, hub
+from avgrid import files, hub, outages
 from avgrid.engine.store import Store, Stored
 from avgrid.errors import InputError
 from support import s3 as s3_server
@@ -77,3 +78,16 @@ def test_a_missing_bucket_or_a_key_in_the_uri_is_bad_input(s3, tmp_path):
     assert result.code == 2 and "s3://mistyped/run" in result.err
     result = avgrid_cli("run", study, "--out", s3.uri("run").replace("s3://", "s3://id:hush@"))
     assert result.code == 2 and "environment" in result.err and "hush" not in result.err
+
+
+def test_an_outage_of_gcs_comes_back_to_us_to_be_waited_out(monkeypatch):
+    """Left to pyarrow, this one call would take 15 minutes."""
+    monkeypatch.setattr(files, "_GCS_RETRY_S", 1)
+    monkeypatch.setenv("AVGRID_STORAGE_PATIENCE_S", "0")
+    with socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        uri = f"gs://anonymous@bucket/part?scheme=http&endpoint_override=127.0.0.1:{down.getsockname()[1]}"
+        for action in (lambda: files.read(uri), lambda: files.write(uri, b"."), lambda: files.listing(uri)):
+            with pytest.raises((OSError, InputError)) as raised:
+                files.patiently(uri, action)
+            assert outages.cause_of(raised.value)
