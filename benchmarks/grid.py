@@ -1,5 +1,6 @@
 """Wav2Lip → mouth crop → Flamingo medium through `avgrid run`, beside the same networks cell by cell."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -23,16 +24,15 @@ Cell = tuple[str, str, str, str]  # face, clip, video, noise
 
 class Variant(NamedTuple):
     name: str
-    tuning: str = "all"
+    tuning: str = ""  # the default
     model: dict[str, Any] = {}
 
 
-# The default path comes first, so that a fault in the tuning costs no figure that could have been taken.
 _ON_A_GPU = (
-    Variant("defaults", tuning=""),
-    Variant("tuned", model={"batch_size": 512}),
-    Variant("beam5", model={"batch_size": 256, "beam_size": 5}),
-    Variant("runaways", model={"batch_size": 512, "runaway_share": 0.01}),
+    Variant("defaults"),
+    Variant("plain", tuning="none"),
+    Variant("beam5", model={"beam_size": 5}),
+    Variant("runaways", model={"runaway_share": 0.01}),
     Variant("24GB", model={"batch_size": 192}),
 )
 
@@ -43,6 +43,7 @@ class Run(NamedTuple):
     working_s: float
     gpu_gb: float | None
     answers: dict[Cell, str]
+    tuning: list[str]  # what its workers turned on or off
 
 
 def _checkpoints(folder: Path, size: str) -> tuple[Path, Path, str]:
@@ -122,7 +123,8 @@ def _through_avgrid(study: Path, out: Path, clock: Path, tuning: str) -> Run:
     end = ds.dataset(out / "answers").to_table(["answered_ns"])["answered_ns"].to_numpy().max() / 1e9
     cells = pq.read_table(out / "report" / "cells.parquet").to_pylist()
     answers = {(c["face_id"], c["clip_id"], c["video"], c["noise"]): c["answer"] for c in cells}
-    return Run(loading - start, loaded - loading, end - loading, max(memory, default=None), answers)
+    notes = json.loads((out / "run.json").read_text())["tuning"].get("flamingo", [])
+    return Run(loading - start, loaded - loading, end - loading, max(memory, default=None), answers, notes)
 
 
 def run(bench: Bench) -> Iterator[Figure]:
@@ -163,14 +165,16 @@ def run(bench: Bench) -> Iterator[Figure]:
     baseline, expected = apart(_cell_by_cell, study(), pairs, device)
     shape = f"{faces} faces × {clips} clips of {seconds} s, Flamingo {size}, {tokens} tokens, {precision}"
     for variant in (variants[name] for name in names):
-        tuning = bench.size("tuning", variant.tuning, variant.tuning) if variant.tuning else ""
+        tuning = variant.tuning or bench.size("tuning", "", "")
         found = _through_avgrid(study(**variant.model), bench.folder / "run", clock, tuning)
         rate, work = len(found.answers) / found.working_s, f"{device}, {variant.name}"
         note = (
             f"{len(found.answers):,} cells: {shape}; seeded weights, not the released ones. Start-up took "
-            f"{found.start_up_s:.0f} s more; loading the weights ({found.loading_s:.0f} s) counts as work"
+            f"{found.start_up_s:.0f} s more; loading the weights ({found.loading_s:.0f} s) counts as work. "
+            f"Tuning: {'; '.join(found.tuning) or 'none'}"
         )
         if variant.model.keys() <= {"batch_size"}:
+            judged = variant.name == "defaults"
             same = sum(found.answers[cell] == answer for cell, answer in expected.items())
             if precision == "float32" and same < len(expected):
                 raise AssertionError(f"{len(expected) - same} answers differ from the plain path's")
@@ -180,12 +184,12 @@ def run(bench: Bench) -> Iterator[Figure]:
                 "cells/s",
                 beside=f"{len(expected)} cells, one by one",
                 baseline=baseline,
-                at_least=100 if gpu else 2,
+                at_least=(100 if gpu else 2) if judged else None,
                 note=f"{note}. {same} of {len(expected)} answers equal the baseline's; "
                 f"{len(set(found.answers.values())):,} of all are distinct",
             )
-            if gpu:
-                yield Figure(f"{work}, against 300,000 cells in 15 minutes", rate, "cells/s", at_least=330)
+            if gpu and judged:
+                yield Figure(f"{work}, against 300,000 cells in 10 minutes", rate, "cells/s", at_least=500)
         else:
             yield Figure(work, rate, "cells/s", note=note)
         if found.gpu_gb:

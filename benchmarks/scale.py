@@ -9,10 +9,9 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.support import Bench, Figure, apart, peak_gib, studies, timed
+from benchmarks.support import Bench, Figure, apart, peak_gib, speech, studies, timed
 
 _NOISES = 4
-_TRANSCRIPTS = 40  # different answers to each clip
 _NOISE_ALLOWED = 1.1  # a linear step's time per cell still varies from run to run
 
 
@@ -28,25 +27,21 @@ def _plan(study: Path, out: Path) -> tuple[float, float]:
 
 
 def _answer(out: Path) -> None:
-    """Store an answer for every cell, a part for each block, and merge the parts, as a run would."""
+    """Store a transcript of its own for every cell, a part for each block, and merge them, as a run would."""
     import pyarrow as pa
 
     from avgrid import files
     from avgrid.engine import manifest, parquet, store
     from avgrid.engine.folder import RunFolder
 
-    rng, heard = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
     blocks = manifest.read(str(out), RunFolder.open(str(out)).record.stages[0].manifest)
     for number, (_, block) in enumerate(blocks):
         clip = int(block["clip_id"][0].as_py()[1:])
-        if clip not in heard:
-            words = np.array(studies.sentence(clip).split())
-            wrong = rng.random((_TRANSCRIPTS, len(words))) < 0.2
-            heard = {clip: pa.array([" ".join(row) for row in np.where(wrong, "um", words)])}
         columns = {field.name: pa.nulls(len(block), field.type) for field in store.SCHEMA} | {
             "key": block["key"],
             "status": pa.repeat("ok", len(block)),
-            "answer": heard[clip].take(rng.integers(_TRANSCRIPTS, size=len(block))),
+            "answer": speech.transcripts(rng, [studies.sentence(clip)] * len(block)),
             "answered_ns": time.time_ns() + np.arange(len(block)),
         }
         part = out / "answers" / block["partition"][0].as_py() / f"{number:032x}.parquet"

@@ -27,18 +27,29 @@ def test_video(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_laptops_run_gives_the_scripts_transcript(tmp_path):
+    assert "1 of 1 transcripts are equal" in smoke("laptop", tmp_path)[0]["note"]
+
+
+@pytest.mark.slow
+def test_analyze(tmp_path):
+    beside_jiwer, larger, memory = smoke("analyze", tmp_path)
+    assert beside_jiwer["baseline"] > 0 and larger["work"] == "8,000 rows" and 0.05 < memory["value"] < 2
+
+
+@pytest.mark.slow
 def test_engine(tmp_path):
     assert smoke("engine", tmp_path)[0]["work"].startswith("40 cells")
 
 
 @pytest.mark.slow
 def test_the_tuned_grid_gives_the_plain_networks_answers(tmp_path, monkeypatch):
-    """The GPU's variant, on the CPU, and on a host without PyAV or the services' clients."""
+    """The GPU's path, on the CPU, and on a host without PyAV or the services' clients."""
     for absent in ("av", "openai"):
         (tmp_path / f"{absent}.py").write_text("raise ModuleNotFoundError(__name__)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    settings = ["--set=variants=tuned", "--set=tuning=crops,graphs"]  # compiling takes minutes
-    assert "4 of 4 answers equal" in smoke("grid", tmp_path, *settings)[0]["note"]
+    note = smoke("grid", tmp_path, "--set=tuning=all")[0]["note"]
+    assert "4 of 4 answers equal" in note and "on: crops" in note and "on: graphs" in note
 
 
 @pytest.mark.slow
