@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -28,14 +29,18 @@ def drawn(lab, monkeypatch):
 
     class Animator:
         def __init__(self, stage, media, condition, device):
-            self._media = media
+            self._media, self.lipsync = media, SimpleNamespace(frames_at_once=1)
 
-        def animate(self, face_id, clip_id):
+        def check_tuning(self, tuning, frames_left):
+            pass
+
+        def animate(self, face_ids, clip_id):
+            (face_id,) = face_ids
             if (lab.home / f"{face_id}.fails").exists():
                 raise ValueError("cannot draw")
             made.append(((face_id, clip_id), len(list(lab.folder.glob("staged/[0-9a-f]*")))))
             colour = self._media.photograph(face_id).mean((0, 1)).astype(np.uint8)
-            return Motion(track=video.encode_picture([np.full((16, 16, 3), colour)] * 5))
+            return [Motion(track=video.encode_picture([np.full((16, 16, 3), colour)] * 5))]
 
     monkeypatch.setattr(workers, "Animator", Animator)
     monkeypatch.setattr(checkpoints, "inspect", lambda path, trusted: Source.of(path))
