@@ -46,10 +46,10 @@ available_node_types:
       MetadataOptions: {HttpTokens: required}
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
-  # For a model with `gpus: 2`, as in jobs/speech_llm. `accelerator_type: L4` keeps other models off it.
+  # For a model with `gpus: 2`, as in jobs/speech_llm, make max_workers 1. Any other study would take it too.
   large:
     min_workers: 0
-    max_workers: 1
+    max_workers: 0
     resources: {CPU: 48, GPU: 4, "accelerator_type:L40S": 1}
     node_config:
       <<: *worker

@@ -55,10 +55,10 @@ available_node_types:
       serviceAccounts:
         - email: ray-autoscaler-sa-v1@PROJECT.iam.gserviceaccount.com
           scopes: [https://www.googleapis.com/auth/devstorage.read_write]
-  # For a model with `gpus: 2`, as in jobs/speech_llm. `accelerator_type: L4` keeps other models off it.
+  # For a model with `gpus: 2`, as in jobs/speech_llm, make max_workers 1. Any other study would take it too.
   large:
     min_workers: 0
-    max_workers: 1
+    max_workers: 0
     resources: {CPU: 24, GPU: 2, "accelerator_type:A100": 1}
     node_config:
       <<: *worker

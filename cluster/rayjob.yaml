@@ -61,11 +61,12 @@ spec:
                 resources:
                   requests: {cpu: "7", memory: 28Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "7", memory: 28Gi, nvidia.com/gpu: "1"}
-      # For a model with `gpus: 2`, as in jobs/speech_llm. Add a nodeSelector for GPUs of 48 GB or more.
+      # For a model with `gpus: 2`, as in jobs/speech_llm, make maxReplicas 1. Any other study would take it too.
+      # Add a nodeSelector for GPUs of 48 GB or more.
       - groupName: large
         replicas: 0
         minReplicas: 0
-        maxReplicas: 1
+        maxReplicas: 0
         rayStartParams: {}
         template:
           spec:

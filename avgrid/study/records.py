@@ -49,8 +49,8 @@ def readings(path: str, notes: list[str]) -> Iterator[list[Reading]]:
 
 
 def as_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value.strip()
+    if isinstance(value, str):  # JSON can spell half of a surrogate pair, which is no text
+        return (value if value.isascii() else value.encode(errors="replace").decode()).strip()
     if value is None or value != value:  # NaN is how data frames write a blank
         return ""
     if isinstance(value, float) and value.is_integer():

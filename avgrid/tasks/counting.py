@@ -17,7 +17,9 @@ from avgrid.tasks.vocabulary import Sequences, Vocabulary
 
 _CHUNK_BYTES = 3 << 20  # of text. It bounds the memory, and the distinct words that `wer.edits` is given
 _MOST_WORDS = 500_000  # that are remembered
-_LONGEST_PHRASE = 200  # words
+_LONGEST_PHRASE = (
+    50  # words. Runs of more can be a runaway number, for which the whole text is read otherwise
+)
 
 
 class _LookedUp(NamedTuple):

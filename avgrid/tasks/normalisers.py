@@ -96,11 +96,13 @@ def _english() -> Normaliser:
 
     def reach(word: str) -> Reach:
         lower = word.lower().replace("\u2019", "'")
-        if not _PLAIN_ENGLISH.fullmatch(lower):  # brackets, symbols and stray dots act at a distance
+        # Brackets, symbols and stray dots act at a distance, and so does a runaway number.
+        if len(word) > 20 or not _PLAIN_ENGLISH.fullmatch(lower):
             return Reach.TEXT
         tokens = split(word)
         parts = set(re.findall("[a-z]+|[0-9]", " ".join([lower, *tokens])))
-        if "half" in parts or ("'" in lower and parts & _HESITATIONS):
+        # A hesitation is cut out, which can leave a stray apostrophe or dot.
+        if "half" in parts or (parts & _HESITATIONS and re.search(r"'|\.\w", lower)):
             return Reach.TEXT
         return Reach.RUN if not tokens or parts & joining or any(map(str.isdigit, parts)) else Reach.WORD
 

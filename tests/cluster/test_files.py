@@ -103,11 +103,11 @@ def test_the_launcher_logs_in_and_starts_the_image_with_its_token_at_home_and_it
 
 
 @pytest.mark.parametrize("name", ["aws.yaml", "gcp.yaml", "rayjob.yaml"])
-def test_every_shipped_job_finds_a_node_with_enough_gpus(name):
+def test_every_shipped_job_has_a_kind_of_node_with_enough_gpus_which_is_off_until_wanted(name):
     studies = (path.read_text() for path in FOLDER.parent.glob("jobs/**/*.yaml"))
     most = max(int(count) for text in studies for count in re.findall(r"\bgpus: (\d+)", text))
     kinds = (kuberay_config() if name == "rayjob.yaml" else load(name))["available_node_types"].values()
-    assert any(kind["resources"].get("GPU", 0) >= most and kind["max_workers"] for kind in kinds)
+    assert [kind["max_workers"] for kind in kinds if kind["resources"].get("GPU", 0) >= most] == [0]
 
 
 def test_the_aws_machines_are_valid_requests():

@@ -1,6 +1,7 @@
 """The limiter and the ledger, on a clock that skips ahead."""
 
 import asyncio
+import itertools
 import random
 from types import SimpleNamespace
 
@@ -69,8 +70,8 @@ def test_the_same_for_tokens(latency_s):
     assert sum(call.tokens for call in calls) >= 0.95 * 4 * 60_000
 
 
-async def slow_calls(limits, seed, tokens, minutes=10):
-    """Through the ledger and the limiter, as a worker makes them. They take 5 to 15 s."""
+async def slow_calls(limits, seed, tokens, latency=lambda rng, tokens: rng.uniform(5, 15), minutes=10):
+    """Through the ledger and the limiter, as a worker makes them."""
     ledger, limiter, head = Ledger(None, Spent(), 60), Limiter(), asyncio.Lock()
     arrivals, rng = [], random.Random(seed)
 
@@ -79,7 +80,7 @@ async def slow_calls(limits, seed, tokens, minutes=10):
             async with head:
                 ticket = await limiter.acquire(limits, await ledger.admit("worker", name, Price(128, 0)))
             arrivals.append(call := SimpleNamespace(at=now(), tokens=tokens(rng)))
-            await asyncio.sleep(latency_s := rng.uniform(5, 15))
+            await asyncio.sleep(latency_s := latency(rng, call.tokens))
             await limiter.settle(ticket, call.tokens, latency_s)
             await ledger.answered(name, Price(call.tokens, 0))
 
@@ -92,6 +93,46 @@ def test_slow_calls_of_uneven_sizes_fill_a_limit_on_tokens_and_do_not_pass_it(se
     calls = simulate(slow_calls(Limits(None, 180_000), seed, lambda rng: rng.randint(200, 400)))
     assert busiest_window(calls, lambda call: call.tokens) <= 180_000
     assert sum(call.tokens for call in calls) >= 0.95 * 10 * 180_000
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("bills", ["long replies are slow", "skewed, and slow", "alike in runs"])
+def test_a_limit_on_tokens_holds_where_the_calls_in_flight_are_no_fair_sample(bills, seed):
+    numbers = itertools.count()
+    tokens, latency = {
+        "long replies are slow": (lambda rng: rng.randint(100, 500), lambda rng, tokens: tokens / 30),
+        "skewed, and slow": (lambda rng: rng.lognormvariate(5.5, 0.6), lambda rng, tokens: tokens / 30),
+        "alike in runs": (
+            lambda rng: random.Random(f"{seed} {next(numbers) // 40}").randint(200, 400),
+            lambda rng, tokens: rng.uniform(5, 15),
+        ),
+    }[bills]
+    calls = simulate(slow_calls(Limits(None, 180_000), seed, tokens, latency))
+    # Nothing foretells a run of bills that are larger than all recent ones.
+    assert busiest_window(calls, lambda call: call.tokens) <= 180_000 * (1.02 if "runs" in bills else 1)
+    assert sum(call.tokens for call in calls) >= 0.75 * 10 * 180_000
+
+
+def test_a_slow_uplink_is_refused_once():
+    async def refusals():
+        limiter, rng, arrivals, refused = Limiter(), random.Random(0), [], []
+
+        async def caller():
+            while now() < 3600:
+                ticket, started = await limiter.acquire(Limits(15, None), 1), now()
+                await asyncio.sleep(rng.uniform(0.1, 2))
+                if sum(now() - at < 60 for at in arrivals) >= 15:
+                    refused.append(now())
+                    await limiter.pause(30)
+                    continue
+                arrivals.append(now())
+                await asyncio.sleep(5)
+                await limiter.settle(ticket, 1, now() - started)
+
+        await asyncio.gather(*(caller() for _ in range(8)))
+        return len(refused)
+
+    assert simulate(refusals()) == 1
 
 
 @pytest.mark.parametrize("latency_s", [0.1, 15])

@@ -1,5 +1,6 @@
 """`avgrid analyze`, on tables as users have them."""
 
+import json
 import subprocess
 import sys
 
@@ -165,3 +166,12 @@ def test_show_aligns_the_worst_cells(tmp_path):
     ]:
         result = avgrid_cli("show", tmp_path / "out", *options)
         assert result.code == 2 and message in result.err
+
+
+def test_half_of_a_surrogate_pair_in_json_is_one_wrong_word(tmp_path):
+    rows = [
+        {"speaker": "a", "reference": "one two", "hypothesis": text} for text in ("one two", "one tw\ud83d")
+    ]
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    report = avgrid.analyze(tmp_path / "t.jsonl", tmp_path / "out", unit="speaker", quiet=True)
+    assert one(report.overall, metric="wer")["value"] == 25

@@ -19,11 +19,24 @@ from avgrid.tasks.fillers import Fillers
 PROMPT = "Write down exactly what is said in this recording."
 WORDS = """the cat sat The Cat colour Mr St dr he'd it's won't y'all let's been gone got done a half and and
 one two twenty hundred million oh point double minus plus per cent percent dollars cents first sixties st th s
-5 1 0 21 3.5 1,000 2nd 1960s 5-6 10:30 um uh Um hmm uh-huh you know twenty-one sixn't halfn't""".split()  # noqa: SIM905
+5 1 0 21 3.5 1,000 2nd 1960s 5-6 10:30 um uh Um hmm uh-huh you know
+Mm.Hmm. so.um. twenty-one sixn't halfn't""".split()  # noqa: SIM905
 WORDS += ["and a half", "you know", "I cannot hear", "no speech", "the user wants", "what is said in this"]
 RARE = """$ $5 £ % 5% . .. ... … - — ' 's um's " ( ) [ ] < > * [music] (inaudible) ♪ <skipped> &amp; &quot;
 İstanbul ΟΔΟΣ café cafe\u0301 \u0301 ＡＢ ﬁ ½ 你好 世界 ไทย नमस्ते don’t K .5 5. a.b \u200b \ufeff""".split()  # noqa: SIM905
-RARE += ["", "\t", "\n", "-\n", "\u00a0", "\x1f", "go " * 6, "a b " * 6, "i can’t rëally make out", "x " * 25]
+RARE += [
+    "9" * 4301,
+    "",
+    "\t",
+    "\n",
+    "-\n",
+    "\u00a0",
+    "\x1f",
+    "go " * 6,
+    "a b " * 6,
+    "i can’t rëally make out",
+    "x " * 25,
+]
 
 
 def text(rng):
@@ -37,7 +50,14 @@ def oracle(name):
     if name == "english":
         with open(hf_hub_download("openai/whisper-tiny", "normalizer.json"), encoding="utf-8") as file:
             normalise = EnglishTextNormalizer(json.load(file))
-        return lambda text: normalise(text.replace("’", "'")).split()
+
+        def split(text):
+            try:
+                return normalise(text.replace("’", "'")).split()
+            except ValueError:  # a number too long for Python
+                return oracle("paper")(text)
+
+        return split
     if name == "paper":
         return lambda text: [
             token.lower()

@@ -4,16 +4,14 @@ import asyncio
 import math
 from collections import deque
 from contextlib import suppress
-from statistics import NormalDist, fmean
 from typing import NamedTuple
+
+from avgrid.engine.remote.token_reserve import TokenReserve
 
 _SILENT_S = 15  # a worker that has not been heard from for this long is dead
 _OUTAGE_ROUNDS = 5  # so that bad luck at a slow pace is no outage
 _REJECTIONS = 20  # in a row, before any answer: the settings are at fault, and not the cells
 _LONGEST_PAUSE_S = 900
-_TOKENS_COVERED = 0.95  # of calls, by what is reserved for them
-_MARGIN = 3  # standard deviations of the tokens of all the calls in flight
-_ENOUGH_ANSWERS = 20  # to know their spread
 
 
 class Price(NamedTuple):
@@ -41,6 +39,7 @@ class _Lease(NamedTuple):
     worker: str
     estimate: Price
     usd: float  # reserved
+    since: float
 
 
 class Ledger:
@@ -50,9 +49,8 @@ class Ledger:
         self._key: str | None = None
         self._changed = asyncio.Event()
         self._leases: dict[str, _Lease] = {}
-        self._misses: deque[Price] = deque(maxlen=200)  # of recent answers, billed over estimated
-        self._scale = Price(1, 1)
-        self._token_misses = NormalDist(1, 0)
+        self._misses: deque[float] = deque(maxlen=200)  # of recent answers' costs, billed over estimated
+        self._tokens = TokenReserve()
         self._heard: dict[str, float] = {}
         self._rendering_s: dict[str, float] = {}
         self._shares: dict[str, str | None] = {}  # each share of cells that has begun, and who is on it
@@ -107,12 +105,12 @@ class Ledger:
         Until the first answer, calls go one at a time: that is when a bad key or a wrong estimate shows.
         """
         while not self._stopped:
-            usd = self._scale.usd * estimate.usd if self._misses else max(estimate.usd, self._dearest_usd)
+            usd = max(self._misses) * estimate.usd if self._misses else max(estimate.usd, self._dearest_usd)
             reserved = sum(lease.usd for lease in self._leases.values()) if usd else 0
             affordable = self._spent_usd + reserved + usd <= self._budget_usd + 1e-9
             if affordable and (self._misses or not self._leases):
-                self._leases[call] = _Lease(worker, estimate, usd)
-                return self._token_scale() * estimate.tokens
+                self._leases[call] = _Lease(worker, estimate, usd, _now())
+                return self._tokens.scale(len(self._leases)) * estimate.tokens
             if not self._leases:
                 await self.stop(budget_spent(self._spent_usd, self._budget_usd))
                 break
@@ -121,27 +119,12 @@ class Ledger:
                 await asyncio.wait_for(self._changed.wait(), 1)
         return None
 
-    def _token_scale(self) -> float:
-        """Only the sum of the calls in flight must be covered, and many calls even out."""
-        if len(self._misses) < _ENOUGH_ANSWERS:
-            return self._scale.tokens
-        doubt = math.sqrt(1 / len(self._leases) + 1 / len(self._misses))  # of their mean, and of ours
-        return min(self._scale.tokens, self._token_misses.mean + _MARGIN * doubt * self._token_misses.stdev)
-
     async def answered(self, call: str, billed: Price) -> None:
         self._rounds = 0
         if lease := self._release(call):  # otherwise it was written off at its reserve
             self._spent_usd += billed.usd
-            ratios = (
-                paid / guess if paid and guess else 1
-                for paid, guess in zip(billed, lease.estimate, strict=True)
-            )
-            self._misses.append(Price(*ratios))
-            tokens, usd = (sorted(column) for column in zip(*self._misses, strict=True))
-            # One runaway reply would leave most of the quota reserved, and unused. A budget is worth that.
-            self._scale = Price(tokens[int(_TOKENS_COVERED * len(tokens))], usd[-1])
-            mean = fmean(tokens)
-            self._token_misses = NormalDist(mean, math.sqrt(fmean([(each - mean) ** 2 for each in tokens])))
+            self._tokens.add(_miss(billed.tokens, lease.estimate.tokens), lease.since, _now())
+            self._misses.append(_miss(billed.usd, lease.estimate.usd))
 
     async def troubled(self, call: str, kind: str, text: str, delay_s: float | None, took_s: float) -> bool:
         """Take note of a call without an answer, and say whether the stage has stopped."""
@@ -179,6 +162,10 @@ class Ledger:
                 self._spent_usd += lease.usd
                 self._release(call)
         self._shares = {share: None if owner == worker else owner for share, owner in self._shares.items()}
+
+
+def _miss(paid: float, guess: float) -> float:
+    return paid / guess if paid and guess else 1
 
 
 def turned_down(text: str) -> str:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 _WINDOW_S = 60
 # A service counts a call when it arrives: before its reply and, we assume, within this time of its start.
-# Calls that take longer than this get 60 / 61 = 98.4% of the quota.
+# Calls that take longer get 60 / 61 = 98.4% of the quota. Each refusal adds as much, for a slow uplink.
 _TRANSIT_S = 1
+_LONGEST_TRANSIT_S = 3
 _CATCH_UP_S = 1  # a late start is made up for, within this much of the even pace
 _LONGEST_GUESS_S = 60
 
@@ -39,7 +40,7 @@ class Limiter:
         self._ends: list[tuple[float, str]] = []  # a heap of each `counts_until` that a call has had
         self._tokens = 0.0
         self._next_request = self._next_token = self._paused_until = -math.inf
-        self._guess_s = 1.0
+        self._guess_s, self._transit_s = 1.0, _TRANSIT_S
 
     async def acquire(self, limits: Limits, tokens: float) -> str:
         """Wait for a turn to make a call of about this size. Returns a ticket for `settle`."""
@@ -47,7 +48,7 @@ class Limiter:
             while (wait_s := self._wait_s(limits, tokens)) > 0:
                 await asyncio.sleep(min(max(wait_s, 0.001), 0.2))  # a settled call can end the wait sooner
             now, ticket = _now(), uuid.uuid4().hex
-            call = _Call(now + _TRANSIT_S + _WINDOW_S, tokens, _spacing_s(limits.tokens))
+            call = _Call(now + self._transit_s + _WINDOW_S, tokens, _spacing_s(limits.tokens))
             self._window[ticket] = call
             heapq.heappush(self._ends, (call.counts_until, ticket))
             self._tokens += tokens
@@ -64,7 +65,7 @@ class Limiter:
             self._guess_s = 1
         if not (call := self._window.get(ticket)):
             return
-        call.counts_until = _now() - max(0, started_s_ago - _TRANSIT_S) + _WINDOW_S
+        call.counts_until = _now() - max(0, started_s_ago - self._transit_s) + _WINDOW_S
         heapq.heappush(self._ends, (call.counts_until, ticket))
         if tokens is not None:
             self._tokens += tokens - call.tokens
@@ -73,6 +74,8 @@ class Limiter:
 
     async def pause(self, delay_s: float | None) -> None:
         """Hold back everyone. Where the service names no delay, each pause in a row is twice as long."""
+        if _now() >= self._paused_until:
+            self._transit_s = min(self._transit_s + _TRANSIT_S, _LONGEST_TRANSIT_S)
         if delay_s is None:
             if _now() < self._paused_until:  # calls that were in flight together are one refusal
                 return
