@@ -72,7 +72,7 @@ def without_ray(monkeypatch):
             if report.stop and place != blocks[-1]:
                 raise StageStopped(f"{stage.name}: {report.stop.reason}")
 
-    pipeline = SimpleNamespace(run_stage=run_stage, StageStopped=StageStopped)
+    pipeline = SimpleNamespace(run_stage=run_stage, StageStopped=StageStopped, RayStopped=())
     monkeypatch.setattr(cluster, "connect", nullcontext)
     monkeypatch.setattr(warm_process, "suits", lambda model: False)
     monkeypatch.setattr(engine, "pipeline", pipeline, raising=False)

@@ -25,9 +25,9 @@ class GpuMemory:
         return cls(torch.cuda, gpus) if gpus and torch and torch.cuda.is_initialized() else None
 
     def free(self) -> float:
-        free, total = self._cuda.mem_get_info()
-        used = self._cuda.memory_allocated()
-        return max(0, min(free + self._cuda.memory_reserved(), self._share * total) - used)
+        """This worker's share of what no one uses, its own cache included."""
+        cached = self._cuda.memory_reserved() - self._cuda.memory_allocated()
+        return self._share * (self._cuda.mem_get_info()[0] + cached)
 
     def start_measuring(self) -> int:
         """Returns what is in use now."""

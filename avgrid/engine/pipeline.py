@@ -28,6 +28,10 @@ class StageStopped(Exception):
     """A stage could not go on. What it committed is kept."""
 
 
+class RayStopped(StageStopped):
+    """The stage's tally is gone."""
+
+
 def run_stage(
     job: Job,
     blocks: Sequence[BlockPlace],
@@ -53,7 +57,7 @@ def run_stage(
             try:
                 report, finished = supervisor.look(), supervisor.tally.start_over()
             except ray.exceptions.RayError as error:
-                raise StageStopped(f"{stage.name}: Ray has stopped ({_cause(error)})") from error
+                raise RayStopped(f"{stage.name}: Ray has stopped ({_cause(error)})") from error
             if halt.reason():
                 return
             if report.stop and len(finished) < len(blocks):

@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property
 
 import pyarrow.compute as pc
@@ -146,10 +147,17 @@ class _Run:
 
         job = Job(self._folder.path, stage, self._design.materials, cells=cells, warm_address=warm_address)
         try:
-            pipeline.run_stage(job, blocks, progress.update, on_note)
+            try:
+                pipeline.run_stage(job, blocks, progress.update, on_note)
+            except pipeline.RayStopped:
+                if not warm_address or halt.reason():
+                    raise
+                # Short of memory, Ray kills its own processes, and cannot see that the model is in another.
+                self._warm.close()
+                on_note("starting again, with the model in its worker")
+                pipeline.run_stage(replace(job, warm_address=None), blocks, progress.update, on_note)
         except pipeline.StageStopped as stop:
             self._stops.append(str(stop))
-            self._warm.close()  # it may be at work on a batch that nobody waits for
 
     @cached_property
     def _services(self) -> Services:

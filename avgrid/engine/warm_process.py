@@ -13,8 +13,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from multiprocessing.connection import Client, Connection
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ class _Call(NamedTuple):
     key: str  # equal for models that give the same answers
     model: Model
     requests: Sequence[Request] = ()  # none, to load the model
-    threads: int | None = None
+    threads: int | None = None  # None from the driver
     niceness: int | None = None
 
 
@@ -152,13 +152,35 @@ def _end_with_the_driver(folder: str) -> None:
     os._exit(0)
 
 
+@contextmanager
+def _ending_with_the_worker(connection: Connection) -> Iterator[None]:
+    """When memory runs short Ray kills the worker, and that must free the memory of its batch."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            if connection.poll():  # a worker sends one call, so this is the connection's end
+                os._exit(1)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+
+
 def _serve(listener: socket.socket) -> None:
     folder, server = os.path.dirname(listener.getsockname()), _Server()
     threading.Thread(target=_end_with_the_driver, args=[folder], daemon=True).start()
     while True:
-        # The driver does not wait for its reply, and a worker may be killed before it has one.
+        # The driver does not wait for its reply.
         with Connection(listener.accept()[0].detach()) as connection, suppress(OSError, EOFError):
-            connection.send(server.reply(connection.recv()))
+            call = connection.recv()
+            with _ending_with_the_worker(connection) if call.threads else nullcontext():
+                reply = server.reply(call)
+            connection.send(reply)
 
 
 if __name__ == "__main__":

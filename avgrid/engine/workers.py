@@ -36,7 +36,9 @@ _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|AL
 _BROKEN_DEVICE = re.compile(
     r"CUDA error: (device-side assert|an illegal|unspecified launch|misaligned|uncorrect|operation .* captur)"
 )
-_BATCHES_A_TAKE = 16  # of Wav2Lip's frames on a GPU, so that it has work while the host fetches some
+# Of Wav2Lip's frames. A GPU needs work while the host fetches some. A CPU gains little from other faces,
+# so it takes each alone, and gives the same pixels in whatever company.
+_BATCHES_A_TAKE = {"cuda": 16, "cpu": 0}
 
 Picture = list[Cell]  # cells that show the same picture
 
@@ -92,8 +94,15 @@ class _Worker:
             note("all tuning is off in a worker that replaces one that crashed")
             return Tuning()
         found = Tuning(names, note, kernels)
-        for network in networks:
-            network.check_tuning(found, self._frames_left() / len(networks))
+        try:
+            for network in networks:
+                network.check_tuning(found, self._frames_left() / len(networks))
+        except Exception as error:  # outside any one check, so an earlier one may have broken the device
+            if not (names and job.restart):
+                raise
+            note(f"the checks could not go on ({describe(error)})")
+            job.tally.hold(job.worker, [])  # returns once the note has arrived
+            job.restart()
         if found.on:
             note(f"checked against the plain path, and on: {', '.join(found.on)}")
         return found
@@ -224,7 +233,7 @@ class LipSyncWorker(_Worker):
                 continue
             yield from ([cells] for cells in alike if cells[0].key in suspects)
             others = [cells for cells in alike if cells[0].key not in suspects]
-            frames = self._sizes[first.video].cells() * (1 if self._job.device == "cpu" else _BATCHES_A_TAKE)
+            frames = self._sizes[first.video].cells() * _BATCHES_A_TAKE[self._job.device]
             size = max(1, frames // self._frames(self._job.materials.clips[first.clip_id].samples))
             size = min(size, self._briefing.largest_batch or size)
             yield from (others[start : start + size] for start in range(0, len(others), size))
@@ -252,7 +261,7 @@ class LipSyncWorker(_Worker):
         if out_of_memory and frames > 1:
             animator.forget_faces()
             size.ran_out(frames // 2)
-            self._job.tally.note(f"memory ran out, so lip-sync now draws {frames // 2} frames at once")
+            self._job.tally.note(f"memory ran out, so a batch of lip-sync is now {frames // 2} frame(s)")
             return self._animate(pictures)
         if not (half := len(pictures) // 2):
             return [failure]

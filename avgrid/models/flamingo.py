@@ -102,6 +102,7 @@ class _Transcriber:
         mel = torch.from_numpy(rng.uniform(-1, 1, (2, 80, 50)).astype(np.float32))
         pairs = [Pair(number % 2, number % 3, limit) for number, limit in enumerate((3, 11, 3, 4, 3))]
 
+        @torch.inference_mode()
         def transcripts() -> list[np.ndarray]:
             audio, video = net.hear(mel), self._watch(crops)
             found = decode(net, audio, video, pairs, self._language, self._settings.beam_size, streams)
@@ -114,10 +115,13 @@ class _Transcriber:
             net.encoder.video_model.check_tuning(tuning, frames_left)
 
     def __call__(self, requests: Sequence[Request]) -> list[Answer]:
+        import torch
+
         # The next batch of a block has other faces and the same sounds.
         if not any(request.audio_key in self._heard for request in requests):
             self._heard.clear()
-        return answer_by_group(requests, _shape, self._of_one_shape)
+        with torch.inference_mode():  # as in the check, or compiled kernels would not be used
+            return answer_by_group(requests, _shape, self._of_one_shape)
 
     def _of_one_shape(self, requests: Sequence[Request]) -> list[Answer]:
         """All sounds and pictures are decoded together, since each step reads all the decoder's weights."""

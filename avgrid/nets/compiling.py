@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental import _config as shape_config
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from avgrid.nets.tuning import Tuning
@@ -61,6 +62,7 @@ class Compiled:
         if self._compiled is None:
             # Wav2Lip's stages share their code, and each counts against this limit.
             torch._dynamo.config.recompile_limit = max(64, torch._dynamo.config.recompile_limit)
+            shape_config.use_duck_shape = False  # or sizes that are equal by chance would have to stay so
             self._compiled = torch.compile(self._plain, dynamic=True, fullgraph=True)
         with torch.compiler.set_stance("default" if self._tuning.checking else "eager_on_recompile"):
             return self._compiled(*arguments)

@@ -87,6 +87,7 @@ class _Beams(NamedTuple):
         # Each beam can end once, so twice the width always holds enough proposals that go on.
         totals, choices = (scores + self.totals[:, : scores.shape[1], None]).flatten(1).topk(2 * width)
         self.nan.logical_or_(self.live & totals[:, 0].isnan())  # NaN ranks first
+        self.live.logical_and_(~self.nan)
         beams, tokens = choices // scores.shape[2], choices % scores.shape[2]
 
         def histories(proposals: Tensor) -> Tensor:
@@ -238,7 +239,8 @@ def decode(
     A beam of one is greedy search. Pairs leave the batch when they are done, so that one runaway
     transcript does not hold the others. The host reads one flag a pair at each step, and loops over none.
     """
-    recorder = streams if streams and "graphs" in streams.tuning else None
+    # Where graphs are allowed but not on, their layouts are kept: other shapes would round differently.
+    recorder = streams if streams and "graphs" in streams.tuning.allowed else None
     search, found = _Search(net, audio, video, pairs, beam_size), dict[int, Hypothesis]()
     search.begin(language)
     replay: Callable[[], None] | None = None

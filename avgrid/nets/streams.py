@@ -15,7 +15,8 @@ class Streams:
 
     def __init__(self, device: torch.device, tuning: Tuning | None = None) -> None:
         self.device, self.tuning = device, tuning or Tuning()
-        self._last_graph: torch.cuda.CUDAGraph | None = None
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._first_graph: torch.cuda.CUDAGraph | None = None  # keeps alive the memory pool that all share
 
     @cached_property
     def _copying(self) -> torch.cuda.Stream:
@@ -64,23 +65,29 @@ class Streams:
 
         `step` must change its tensors in place, and never wait for the device. The graph replaces the last.
         """
-        if self.device.type != "cuda":
+        if "graphs" not in self.tuning or self.device.type != "cuda":
             step()
             return step
-        graph, computing = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self.device)
-        # Graphs share one pool of memory, which lasts only while one of them does.
-        pool = self._last_graph.pool() if self._last_graph else None
+        # A graph's end frees its stream's cuBLAS workspace, so the last must end before the next begins.
+        # For that, nothing but this object may hold one.
+        self._graph = torch.cuda.CUDAGraph()
+        computing = torch.cuda.current_stream(self.device)
         self._recording.wait_stream(computing)
         try:
             with torch.cuda.stream(self._recording):
                 step()  # libraries set up their workspaces on first use, which cannot be recorded
                 self._recording.synchronize()
-                graph.capture_begin(pool, capture_error_mode="thread_local")
+                pool = self._first_graph.pool() if self._first_graph else None
+                self._graph.capture_begin(pool, capture_error_mode="thread_local")
                 try:
                     step()  # only noted, not run
                 finally:
-                    graph.capture_end()
+                    self._graph.capture_end()
         finally:
             computing.wait_stream(self._recording)
-        self._last_graph = graph
-        return graph.replay
+        self._first_graph = self._first_graph or self._graph
+        return self._replay
+
+    def _replay(self) -> None:
+        assert self._graph
+        self._graph.replay()

@@ -45,14 +45,16 @@ def sizes(cuda, lengths, share=1, fixed=None, size=None):
     return found
 
 
-@pytest.mark.parametrize(("total", "others", "share"), [(8, 0, 1), (24, 0, 1), (24, 12, 1), (24, 1, 0.5)])
+@pytest.mark.parametrize(
+    ("total", "others", "share"), [(8, 0, 1), (24, 0, 1), (24, 12, 1), (24, 1, 0.5), (24, 0, 0.125)]
+)
 def test_it_grows_to_fill_most_of_what_is_free_and_shrinks_for_a_long_clip(total, others, share):
     cuda = Cuda(total, others)
     sizes(cuda, [5] * 8, size=(size := BatchSize(None, GpuMemory(cuda, share))))
-    free = min(total - others, share * total) * GB - 3 * GB
+    free = share * (total - others - 3) * GB
     assert 0.6 * free < cuda.peak - 3 * GB <= 0.7 * free
     sizes(cuda, [30, 2, 2, 2, 30, 5], size=size)
-    assert cuda.reserved <= share * cuda.total
+    assert cuda.reserved - 3 * GB <= free
 
 
 def test_a_large_gpu_is_reached_in_a_few_batches_and_a_given_size_is_kept():

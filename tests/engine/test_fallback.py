@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 
 import pytest
 import torch
@@ -67,6 +68,8 @@ def break_tuning(monkeypatch, name, fault):
 
         def record(streams, step):
             step()
+            if "graphs" not in streams.tuning:
+                return step
             return lambda: step() or step.__self__.beams.totals.copy_(fault(step.__self__.beams.totals))
 
         monkeypatch.setattr(Streams, "record", record)
@@ -101,6 +104,7 @@ def test_a_faulty_optimisation_is_turned_off_and_costs_no_cell(
 def test_what_was_on_is_recorded_and_outlasts_a_resume(study, plain, tmp_path, monkeypatch):
     monkeypatch.setenv(tuning.VARIABLE, "all")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "kernels"))
+    monkeypatch.setitem(workers._BATCHES_A_TAKE, "cpu", 16)
     monkeypatch.setattr(torch, "compile", raising)  # two cells would never repay it
     for _ in range(2):
         avgrid.run(study, tmp_path / "run", quiet=True)
@@ -123,15 +127,25 @@ def test_a_worker_that_replaces_a_crashed_one_takes_the_plain_path(study, monkey
     assert "replaces one that crashed" in job.tally.report().notes[-1]
 
 
+def test_a_check_that_breaks_the_device_ends_the_worker_and_not_the_stage(study, monkeypatch, tmp_path):
+    monkeypatch.setenv(tuning.VARIABLE, "graphs")
+    monkeypatch.setattr(torch, "randn", lambda *_, **__: raising(None))  # the first call after that check
+    design = prepare(str(study))
+    job = workers.Job(str(tmp_path), design.stages[0], design.materials, restart=sys.exit)
+    with pytest.raises(SystemExit):
+        workers.ModelWorker(job)
+    assert "the checks could not go on" in job.tally.report().notes[-1]
+
+
 def test_lip_sync_draws_fewer_frames_at_once_when_memory_runs_out(study, plain, tmp_path, monkeypatch):
     def decode(net, audio, *rest, real=Wav2Lip.decode, **options):
-        if len(audio) > 2:
+        if len(audio) > 1:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return real(net, audio, *rest, **options)
 
     monkeypatch.setattr(Wav2Lip, "decode", decode)
     result = avgrid_cli("run", study, "--out", tmp_path / "run")
-    assert result.code == 0 and "lip-sync now draws 2 frames at once" in result.err
+    assert result.code == 0 and "a batch of lip-sync is now 1 frame(s)" in result.err
     assert answers(tmp_path / "run") == plain
 
 
@@ -140,6 +154,7 @@ def test_one_face_that_cannot_be_drawn_fails_alone(study, plain, tmp_path, monke
         return raising(None) if face_id == "f0" else real(media, face_id)
 
     monkeypatch.setattr(workers.Media, "_photograph", photograph)
+    monkeypatch.setitem(workers._BATCHES_A_TAKE, "cpu", 16)  # both faces in one batch, as on a GPU
     status = avgrid.run(study, tmp_path / "run", quiet=True).status
     assert (status.done, status.failed) == (1, 1)
     assert [cell for cell in answers(tmp_path / "run") if cell in plain] == [plain[1]]

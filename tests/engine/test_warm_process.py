@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 from contextlib import closing
+from multiprocessing.connection import Client
 
 import numpy as np
 import psutil
@@ -79,6 +80,19 @@ def test_a_run_outlives_its_warm_process(study, request):
     assert answers(study.parent / "run") == in_process(study, request)
 
 
+@pytest.mark.slow
+def test_a_stage_whose_tally_is_killed_for_memory_starts_again_without_it(study, request):
+    command = [*COMMAND, "run", study, "--out", study.parent / "run"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as driver:
+        (warm,) = until(lambda: warm_processes(driver.pid), "the warm process")
+        until(lambda: warm.nice() > 0, "a worker's first call")
+        started = psutil.Process(driver.pid).children(recursive=True)
+        next(process for process in started if "ray::Tally" in " ".join(process.cmdline())).kill()
+        errors = driver.stderr.read()
+    assert driver.returncode == 0 and "with the model in its worker" in errors, errors
+    assert answers(study.parent / "run") == in_process(study, request)
+
+
 def test_it_ends_with_a_driver_that_is_killed(study):
     with subprocess.Popen([*COMMAND, "run", study, "--out", study.parent / "run"]) as driver:
         (warm,) = until(lambda: warm_processes(driver.pid), "the warm process")
@@ -99,6 +113,19 @@ def test_an_error_arrives_as_it_would_be_stored_and_a_death_ends_the_worker():
         with pytest.raises((OSError, EOFError)):
             answer([avgrid.Request()])
         assert deaths and warm_process.load(address, "key", model, 1, deaths.clear) is None
+
+
+def test_it_ends_with_a_worker_that_is_killed_in_a_batch():
+    """That is how Ray frees memory."""
+    model = Whisper(**TINY)
+    model.identify({})
+    with closing(WarmProcess()) as process:
+        with Client(process.prepare("key", model), "AF_UNIX") as connection:
+            (warm,) = warm_processes(os.getpid())
+            connection.send(
+                warm_process._Call("key", model, [avgrid.Request(audio=np.zeros(4000))] * 4, 1, 0)
+            )
+        until(lambda: warm.status() == psutil.STATUS_ZOMBIE, "its end", 120)
 
 
 @pytest.mark.parametrize(

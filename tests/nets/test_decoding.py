@@ -10,6 +10,7 @@ from avgrid.nets import decoding
 from avgrid.nets.decoding import END, Pair, decode
 from avgrid.nets.flamingo import WhisperFlamingo
 from avgrid.nets.streams import Streams
+from avgrid.nets.tuning import Tuning
 from support import weights
 
 GOLDEN = weights.golden("whisper_flamingo_tiny")
@@ -110,8 +111,7 @@ def test_a_recorded_step_gives_the_same_tokens(varied, width, monkeypatch):
         graph = make_fx(lambda: step())()  # which takes the step once
         return lambda: replays.append(graph) or graph()
 
-    streams = Streams(torch.device("cpu"))
-    streams.tuning.on = ["graphs"]
+    streams = Streams(torch.device("cpu"), Tuning(["graphs"]))
     monkeypatch.setattr(streams, "record", record)
     monkeypatch.setattr(decoding, "_STEPS_A_RECORDING", 1)
     monkeypatch.setattr(decoding, "_FIRST_ROOM", 7)
@@ -149,6 +149,23 @@ def test_a_batch_of_videos_is_encoded_as_each_is_alone():
 
 
 def test_nan_is_not_turned_into_a_transcript():
-    net = tiny(torch.nan)
+    net, steps = tiny(torch.nan), []
+    net.decoder.register_forward_pre_hook(lambda *_: steps.append(1))
     with pytest.raises(FloatingPointError):
-        decode(net, net.hear(MEL), None, [Pair(0, 0, 3)], ENGLISH)
+        decode(net, net.hear(MEL), None, [Pair(0, 0, 30)], ENGLISH)
+    assert len(steps) == 2  # the first step masks the end token, whose logit is the NaN
+
+
+def test_the_check_of_graphs_compares_steps_of_equal_shapes():
+    """In float16 another number of rows can mean another kernel, whose rounding would fail the check."""
+    net, rows = tiny(), []
+    net.decoder.register_forward_pre_hook(lambda _, inputs: rows[-1].append(len(inputs[0])))
+    streams = Streams(torch.device("cpu"), Tuning(["graphs"]))
+
+    def sample():
+        rows.append([])
+        decode(net, net.hear(MEL), None, [Pair(0, 0, limit) for limit in (2, 3, 9)], ENGLISH, 1, streams)
+        return [np.zeros(1)]
+
+    streams.tuning.check("graphs", sample)
+    assert rows[0] == rows[1] and rows[0].count(3) > 3

@@ -1,5 +1,7 @@
 """The GPU's paths under fake CUDA tensors, which show a wrong device or type, and any wait for the device."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -34,7 +36,7 @@ def gpu():
 
 
 def streams(*names):
-    found = Streams(torch.device("cuda"))
+    found = Streams(torch.device("cuda"), Tuning(names))
     found.tuning.on = list(names)
     return found
 
@@ -69,7 +71,7 @@ def test_the_fake_gpu_finds_a_wrong_device_and_a_wrong_type(gpu):
 def test_the_fake_gpu_finds_what_a_graph_cannot_hold(gpu, fault):
     ones, calls = torch.ones(2, device="cuda"), []
     with pytest.raises((HostAccess, DynamicOutputShapeException)):
-        streams().record(lambda: calls.append(1) or (len(calls) > 1 and fault(ones)))
+        streams("graphs").record(lambda: calls.append(1) or (len(calls) > 1 and fault(ones)))
 
 
 @pytest.mark.parametrize("width", [1, 3])
@@ -138,6 +140,19 @@ def test_lip_sync_batches_across_faces_and_draws_the_next_group_before_it_waits_
     assert not {"read", "upload"} & set(gpu.events)
     first_wait = gpu.events.index("wait")
     assert not any(event[0] == "conv" for event in gpu.events[first_wait:])
+
+
+def test_a_graph_ends_before_its_successor_begins_but_the_first_keeps_the_pool(gpu, monkeypatch):
+    class Graph:
+        def __init__(self):
+            alive.add(self)
+
+        capture_begin = capture_end = pool = replay = lambda *_, **__: None
+
+    alive, seen, recorder = weakref.WeakSet(), [], streams("graphs")
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    replays = [recorder.record(lambda: seen.append(len(alive))) for _ in range(4)]
+    assert seen == [1, 1] + [2] * 6 and len(replays) == 4
 
 
 def test_a_copy_is_ordered_against_the_work_on_its_tensor(gpu):

@@ -8,8 +8,9 @@ import torch
 from torch._dynamo.utils import counters
 
 from avgrid.engine.render import Animator, Media
+from avgrid.models.base import Request
+from avgrid.models.flamingo import Flamingo
 from avgrid.nets import compiling, tuning
-from avgrid.nets.flamingo import WhisperFlamingo
 from avgrid.nets.tuning import Tuning
 from avgrid.nets.wav2lip import Wav2Lip
 from avgrid.stimuli.lipsync import LipSync
@@ -133,19 +134,22 @@ def test_compiling_must_repay_and_is_cheaper_once_its_kernels_are_on_disk(tmp_pa
 def test_inductors_kernels_give_the_plain_paths_output_at_any_size_and_are_kept(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "")
     notes, rng = [], np.random.default_rng(0)
+    torch.save(weights.state("whisper_flamingo_tiny_keys"), tmp_path / "f.pt")
+    model = Flamingo(checkpoint=str(tmp_path / "f.pt"), max_tokens=2)
+    model.identify({})
 
     def networks():
         torch.compiler.reset()
         counters.clear()
         found = Tuning(["compile"], notes.append, str(tmp_path))
         sync = LipSync(Wav2Lip.from_state(weights.state("keys_wav2lip")), "cpu")
-        lips = WhisperFlamingo.from_state(weights.state("whisper_flamingo_tiny_keys")).tuned().encoder
+        transcribe = model.load("cpu")
         sync.check_tuning(found, math.inf, mouths_only=True)
-        lips.video_model.check_tuning(found, math.inf)
+        transcribe.check_tuning(found, math.inf)
         assert (found.on, notes) == (["compile"], [])
-        return found, sync, lips
+        return found, sync, transcribe
 
-    found, sync, lips = networks()
+    found, sync, transcribe = networks()
     assert counters["inductor"]["fxgraph_cache_miss"] == 6
     golden, points = weights.golden("whisper_flamingo_tiny"), np.array([(107, 115), (145, 114), (127, 136)])
     points = np.r_[points, [(112, 151), (145, 153)]]
@@ -161,9 +165,11 @@ def test_inductors_kernels_give_the_plain_paths_output_at_any_size_and_are_kept(
         moved = np.abs(tuned.astype(int) - np.stack(list(sync.film(faces, clip))))
         found.on = ["compile"]
         assert moved.max() <= 1 and moved.mean() < 0.002
-    with torch.inference_mode(), torch.profiler.profile() as profile:
-        features = lips.video([golden["roi"]] * 2)
+    with torch.profiler.profile() as profile:  # as a worker calls it
+        transcribe([Request(audio=np.ones(4000), mouth=golden["roi"], picture_key=key) for key in "ab"])
     assert sum("Call CompiledFxGraph" in event.name for event in profile.events()) == 1
+    with torch.inference_mode():
+        features = transcribe._net.encoder.video([golden["roi"]] * 2)
     np.testing.assert_allclose(features[0], golden["video_features"], atol=1e-4, rtol=0)
 
     networks()
