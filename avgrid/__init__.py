@@ -7,49 +7,49 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from avgrid.api.checking import check as check
-    from avgrid.api.consulting import gate as gate
-    from avgrid.api.consulting import power as power
-    from avgrid.api.consulting import show as show
-    from avgrid.api.importing import import_dataset as import_dataset
-    from avgrid.api.importing import make_babble as make_babble
-    from avgrid.api.planning import plan as plan
-    from avgrid.api.rating import export_ratings as export_ratings
-    from avgrid.api.rating import import_ratings as import_ratings
-    from avgrid.api.reporting import analyze as analyze
-    from avgrid.api.reporting import make_report as make_report
-    from avgrid.api.running import run as run
-    from avgrid.api.running import run_demo as run_demo
-    from avgrid.api.running import status as status
-    from avgrid.api.speaking import speak as speak
-    from avgrid.api.transitions import make_transitions as make_transitions
-    from avgrid.engine.halt import RunStopped as RunStopped
+    from avgrid.api.check import check as check
+    from avgrid.api.datasets import import_dataset as import_dataset
+    from avgrid.api.datasets import make_babble as make_babble
+    from avgrid.api.plan import plan as plan
+    from avgrid.api.ratings import export_ratings as export_ratings
+    from avgrid.api.ratings import import_ratings as import_ratings
+    from avgrid.api.report import analyze as analyze
+    from avgrid.api.report import make_report as make_report
+    from avgrid.api.results import gate as gate
+    from avgrid.api.results import power as power
+    from avgrid.api.results import show as show
+    from avgrid.api.run import run as run
+    from avgrid.api.run import run_demo as run_demo
+    from avgrid.api.run import status as status
+    from avgrid.datasets.transitions import make_transitions as make_transitions
     from avgrid.errors import InputError as InputError
     from avgrid.models.base import Answer as Answer
     from avgrid.models.base import Model as Model
     from avgrid.models.base import Request as Request
     from avgrid.settings import File as File
+    from avgrid.signals import RunStopped as RunStopped
+    from avgrid.speech.synthesise import speak as speak
 
 # No name here may also be that of a subpackage, which would replace it on import.
 _HOMES = {
-    "import_dataset": "api.importing",
-    "make_babble": "api.importing",
-    "make_transitions": "api.transitions",
-    "plan": "api.planning",
-    "check": "api.checking",
-    "run": "api.running",
-    "run_demo": "api.running",
-    "status": "api.running",
-    "make_report": "api.reporting",
-    "analyze": "api.reporting",
-    "gate": "api.consulting",
-    "power": "api.consulting",
-    "show": "api.consulting",
-    "speak": "api.speaking",
-    "export_ratings": "api.rating",
-    "import_ratings": "api.rating",
+    "import_dataset": "api.datasets",
+    "make_babble": "api.datasets",
+    "make_transitions": "datasets.transitions",
+    "plan": "api.plan",
+    "check": "api.check",
+    "run": "api.run",
+    "run_demo": "api.run",
+    "status": "api.run",
+    "make_report": "api.report",
+    "analyze": "api.report",
+    "gate": "api.results",
+    "power": "api.results",
+    "show": "api.results",
+    "speak": "speech.synthesise",
+    "export_ratings": "api.ratings",
+    "import_ratings": "api.ratings",
     "InputError": "errors",
-    "RunStopped": "engine.halt",
+    "RunStopped": "signals",
     "Answer": "models.base",
     "Model": "models.base",
     "Request": "models.base",

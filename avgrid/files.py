@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, Self, TypeVar
 
 from pyarrow import fs
 
-from avgrid import outages
+from avgrid import storage_retry
 from avgrid.errors import InputError
 
 Path = str | os.PathLike[str]
@@ -114,7 +114,7 @@ def _unreadable(path: str, error: Exception) -> InputError:
 def patiently(path: str, action: Callable[[], Result]) -> Result:
     """Do something to `path`, waiting out an outage or a full disk."""
     uri = _URI.fullmatch(path)
-    return outages.wait_out(action, uri[1] + (uri[3] or "") if uri else None)
+    return storage_retry.wait_out(action, uri[1] + (uri[3] or "") if uri else None)
 
 
 def _attempt(path: str, action: Callable[[], Result]) -> Result:
@@ -122,7 +122,7 @@ def _attempt(path: str, action: Callable[[], Result]) -> Result:
     if not (uri := _URI.fullmatch(path)):
         return action()
     bucket = uri[1] + (uri[3] or "")
-    result = outages.wait_out(action, bucket) if bucket in _answered else action()
+    result = storage_retry.wait_out(action, bucket) if bucket in _answered else action()
     _answered.add(bucket)
     return result
 

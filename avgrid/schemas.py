@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 from pydantic.json_schema import models_json_schema
 
-from avgrid.engine import manifest, store
-from avgrid.engine.folder import Record
+from avgrid.analysis import cells
 from avgrid.models.registry import BUILT_IN, find_kind
-from avgrid.report import cells
+from avgrid.runs import manifest, store
+from avgrid.runs.folder import Record
 from avgrid.study.spec import Study
 
 _DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from rich.console import Console
 
-from avgrid.engine import cluster, runner
-from avgrid.engine.folder import RunFolder
-from avgrid.engine.status import read_status
+from avgrid.engine import runner
+from avgrid.engine.ray import cluster
+from avgrid.runs.folder import RunFolder
+from avgrid.runs.status import read_status
 from avgrid.study.design import prepare
 from benchmarks.support import Bench, Figure, listed, studies, timed
 

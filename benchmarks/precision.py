@@ -12,7 +12,8 @@ from avgrid.nets.mel import whisper_mel
 from avgrid.nets.tuning import Tuning
 from avgrid.nets.wav2lip import Wav2Lip
 from avgrid.nets.weights import read_state
-from avgrid.stimuli import audio, lipsync
+from avgrid.stimuli.face import lipsync
+from avgrid.stimuli.media import audio
 from benchmarks.support import Bench, Figure, networks, studies
 from benchmarks.support.plain import PROMPT, Plain
 

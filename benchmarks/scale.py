@@ -20,7 +20,7 @@ _timed = partial(timed, clock=time.process_time)  # each step is one process, an
 
 def _plan(study: Path, out: Path) -> tuple[float, float]:
     """What `avgrid run` does before it asks anything: check every file, and write the manifest."""
-    from avgrid.engine.folder import RunFolder
+    from avgrid.runs.folder import RunFolder
     from avgrid.study.design import prepare
 
     return _timed(lambda: RunFolder.create(str(out), prepare(str(study))))[0], peak_gib()
@@ -31,8 +31,8 @@ def _answer(out: Path) -> None:
     import pyarrow as pa
 
     from avgrid import files
-    from avgrid.engine import manifest, parquet, store
-    from avgrid.engine.folder import RunFolder
+    from avgrid.runs import manifest, parquet, store
+    from avgrid.runs.folder import RunFolder
 
     rng = np.random.default_rng(0)
     blocks = manifest.read(str(out), RunFolder.open(str(out)).record.stages[0].manifest)
@@ -52,8 +52,8 @@ def _answer(out: Path) -> None:
 
 def _resume(study: Path, out: Path, cells: int) -> tuple[float, float, float]:
     """`avgrid run` on a finished folder: the seconds before its report, and those of the report."""
-    from avgrid.api import running
-    from avgrid.engine import cluster
+    from avgrid.api import run as running
+    from avgrid.engine.ray import cluster
 
     make_report, report_s = running.make_report, []
 

@@ -10,7 +10,8 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from avgrid.stimuli import lipsync, video
+from avgrid.stimuli.face import lipsync
+from avgrid.stimuli.media import video
 from benchmarks.support import Bench, Figure, Unavailable, studies, timed
 
 _CODECS = "-c:v libx264 -crf 18 -preset veryfast -pix_fmt yuv420p -c:a aac -b:a 64k"  # as the product's

@@ -10,9 +10,9 @@ import jiwer
 import numpy as np
 
 from avgrid.models.base import Request
-from avgrid.models.whisper import Whisper
-from avgrid.stimuli import audio
-from avgrid.tasks.wer import words
+from avgrid.models.local.whisper import Whisper
+from avgrid.stimuli.media import audio
+from avgrid.tasks.transcribe.wer import words
 from benchmarks.support import Bench, Figure, apart, networks, speech, timed
 
 Transcribe = Callable[[list[np.ndarray]], list[str]]

@@ -9,9 +9,12 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from avgrid import engine
-from avgrid.engine import cluster, halt, manifest, warm_process
-from avgrid.engine.workers import LipSyncWorker, ModelWorker
+from avgrid import engine, signals
+from avgrid.engine.local import warm_process
+from avgrid.engine.local.workers import LipSyncWorker, ModelWorker
+from avgrid.engine.ray import cluster
+from avgrid.runs import manifest
+from support.lab import lab  # noqa: F401
 from support.services import server, server_without_ray  # noqa: F401
 
 # Workers and child processes must find the plug-ins too.
@@ -67,7 +70,7 @@ def without_ray(monkeypatch):
             on_progress(report.done, report.failed)
             for note in report.notes:
                 on_note(note)
-            if halt.reason():
+            if signals.reason():
                 return
             if report.stop and place != blocks[-1]:
                 raise StageStopped(f"{stage.name}: {report.stop.reason}")
@@ -76,4 +79,4 @@ def without_ray(monkeypatch):
     monkeypatch.setattr(cluster, "connect", nullcontext)
     monkeypatch.setattr(warm_process, "suits", lambda model: False)
     monkeypatch.setattr(engine, "pipeline", pipeline, raising=False)
-    monkeypatch.setitem(sys.modules, "avgrid.engine.pipeline", pipeline)
+    monkeypatch.setitem(sys.modules, "avgrid.engine.ray.pipeline", pipeline)

@@ -6,8 +6,9 @@ from fractions import Fraction
 from functools import cache
 
 from avgrid.datasets.choose import lot
-from avgrid.datasets.dataset import Dataset, Entry, some
+from avgrid.datasets.dataset import Dataset, some
 from avgrid.errors import InputError, suggestion
+from avgrid.tables.write import Entry
 
 OF_THE_PAPER = ("us", "uk", "indian")
 # Early releases have the codes, and later ones the labels.

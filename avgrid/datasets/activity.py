@@ -8,7 +8,7 @@ from typing import Any
 from avgrid.datasets import annotations
 from avgrid.datasets.dataset import name_of, some, stem
 from avgrid.errors import InputError
-from avgrid.study.records import as_text
+from avgrid.tables.records import as_text
 
 Segment = tuple[float, float, str]  # start and end in seconds, and the label
 

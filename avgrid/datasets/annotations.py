@@ -7,8 +7,8 @@ from typing import Any
 from avgrid import files, text
 from avgrid.datasets.dataset import declared, some
 from avgrid.errors import InputError, describe
-from avgrid.study.records import as_text
-from avgrid.study.tables import column_name
+from avgrid.tables.read import column_name
+from avgrid.tables.records import as_text
 
 Record = dict[str, Any]
 

@@ -9,7 +9,7 @@ from avgrid import files
 from avgrid.datasets.choose import lot
 from avgrid.datasets.dataset import require_folder, walk
 from avgrid.errors import InputError
-from avgrid.stimuli import audio
+from avgrid.stimuli.media import audio
 from avgrid.study.limits import Limits
 
 _SUFFIXES = (".wav", ".flac", ".mp3", ".m4a", ".ogg", ".opus", ".sph", ".aiff")

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from avgrid import files
 from avgrid.datasets.chicago_faces import ETHNICITIES, GENDERS
-from avgrid.datasets.dataset import Dataset, Entry, name_of, some, stem, walk
+from avgrid.datasets.dataset import Dataset, name_of, some, stem, walk
 from avgrid.errors import InputError
-from avgrid.study.tables import require, stream_table
+from avgrid.tables.read import require, stream_table
+from avgrid.tables.write import Entry
 
 # The folder of each subgroup, such as asian_females, and its letters.
 _SUBGROUPS = {f"{ETHNICITIES[e]}_{GENDERS[g]}s".lower(): e + g for e in "ABIW" for g in GENDERS}

@@ -8,8 +8,9 @@ from avgrid import files
 from avgrid.datasets import annotations
 from avgrid.datasets.activity import TRACKS, read_segments
 from avgrid.datasets.annotations import Record, value
-from avgrid.datasets.dataset import Dataset, Entry, name_of, some, stem, walk
+from avgrid.datasets.dataset import Dataset, name_of, some, stem, walk
 from avgrid.errors import InputError, suggestion
+from avgrid.tables.write import Entry
 
 _NAMES = ("casualconversations.json", "casualconversationsv2.json")
 _GENDERS = dict.fromkeys(("cis woman", "transgender woman", "female"), "Female")

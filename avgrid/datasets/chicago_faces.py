@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 
-from avgrid.datasets.dataset import Dataset, Entry, name_of, require_folder, some, walk
+from avgrid.datasets.dataset import Dataset, name_of, require_folder, some, walk
 from avgrid.errors import InputError
-from avgrid.study.records import readings
-from avgrid.study.tables import column_name
+from avgrid.tables.read import column_name
+from avgrid.tables.records import readings
+from avgrid.tables.write import Entry
 
 ETHNICITIES = {"A": "Asian", "B": "Black", "I": "Indian", "L": "Latino", "M": "Multiracial", "W": "White"}
 GENDERS = {"F": "Female", "M": "Male"}

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 
 from avgrid import files
-from avgrid.datasets.dataset import MEDIA, Dataset, Entry, name_of, some
+from avgrid.datasets.dataset import Dataset, name_of, some
 from avgrid.errors import InputError, suggestion
 from avgrid.study.attributes import JOIN
-from avgrid.study.labels import label_key
+from avgrid.tables.labels import label_key
+from avgrid.tables.paths import MEDIA
+from avgrid.tables.write import Entry
 
 # One person with this share of a group, in this many rows or more, sways its result.
 _DOMINANT_SHARE, _DOMINANT_ROWS = 0.15, 3

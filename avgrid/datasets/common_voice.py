@@ -6,9 +6,10 @@ from functools import cache
 
 from avgrid import files
 from avgrid.datasets import accents as english
-from avgrid.datasets.dataset import Dataset, Entry, declared, name_of, some, walk
+from avgrid.datasets.dataset import Dataset, declared, name_of, some, walk
 from avgrid.errors import InputError, suggestion
-from avgrid.study.tables import Row, Table, stream_table
+from avgrid.tables.read import Row, Table, stream_table
+from avgrid.tables.write import Entry
 
 _ATTRIBUTES = (
     *("language", "locale", "accent", "accent_label", "gender", "age", "age_group", "variant"),

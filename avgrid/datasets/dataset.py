@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 
 from avgrid import files
 from avgrid.errors import InputError
-
-Entry = dict[str, str]  # a row of the table to be written, with its files under their full names
-MEDIA = ("image", "image2", "audio", "video")
+from avgrid.tables.write import Entry
 
 _DEPTH = 8
 # Asking whether a name is a folder is slow on object stores.

@@ -13,16 +13,20 @@ from avgrid.engine.render_samples import sample_requests
 from avgrid.engine.sounds import Sounds
 from avgrid.models.base import MOVING, VISUAL, Request
 from avgrid.nets.tuning import Tuning
-from avgrid.stimuli import audio, checkpoints, faces, mouth, noise, video
-from avgrid.study import grid
-from avgrid.study.grid import Cell
+from avgrid.stimuli import checkpoints
+from avgrid.stimuli import sound as noise
+from avgrid.stimuli.face import mouth
+from avgrid.stimuli.media import audio, video
+from avgrid.stimuli.media import images as faces
+from avgrid.study.cells import grid
+from avgrid.study.cells.grid import Cell
 from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from avgrid.stimuli.lipsync import Face
+    from avgrid.stimuli.face.lipsync import Face
 
 _CACHED_PHOTOGRAPHS = 4096  # 1 GB. Every clip meets every face, and a large JPEG takes 50 ms to read
 _CACHED_FACES = 1024  # 1.2 GB of Wav2Lip's features
@@ -78,7 +82,7 @@ class Animator:
 
     def __init__(self, stage: Stage, media: Media, condition: str, device: str) -> None:
         from avgrid.nets.wav2lip import Wav2Lip
-        from avgrid.stimuli.lipsync import LipSync
+        from avgrid.stimuli.face.lipsync import LipSync
 
         settings = media.materials.lipsync[condition]
         self._inputs, self._media = stage.inputs, media
@@ -110,7 +114,7 @@ class Animator:
         return list(map(self._motion, faces, self.lipsync.draw(faces, clip)))
 
     def _motion(self, face: "Face", patches: np.ndarray) -> Motion:
-        from avgrid.stimuli.lipsync import paste
+        from avgrid.stimuli.face.lipsync import paste
 
         motion = Motion()
         if "mouth" in self._inputs:
@@ -216,7 +220,7 @@ class Renderer:
                 np.frombuffer(motion.mouth, np.uint8).reshape(-1, mouth.SIDE, mouth.SIDE)
             )
         if motion.patches:
-            from avgrid.stimuli.lipsync import SIDE, paste
+            from avgrid.stimuli.face.lipsync import SIDE, paste
 
             patches = np.frombuffer(motion.patches, np.uint8).reshape(-1, SIDE, SIDE, 3)
             frames = np.stack(

@@ -10,11 +10,14 @@ import numpy as np
 
 from avgrid.errors import InputError
 from avgrid.models.base import Request
-from avgrid.stimuli import audio, faces, footage, lips, noise, video
-from avgrid.study import grid
-from avgrid.study.grid import Cell
+from avgrid.stimuli import sound
+from avgrid.stimuli.face import mouth_tracking
+from avgrid.stimuli.media import audio, footage, video
+from avgrid.stimuli.media import images as faces
+from avgrid.study.cells import grid
+from avgrid.study.cells.grid import Cell
+from avgrid.study.inputs.samples import Sample, picture_input
 from avgrid.study.materials import Materials
-from avgrid.study.samples import Sample, picture_input
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
 
@@ -41,7 +44,7 @@ def sample_requests(
     track, requests = None, {}
     for name in dict.fromkeys(cell.noise for cell in cells):
         level, parts = materials.noises[name], dict[str, Any]()
-        pcm = noise.mix(speech, pcm_of(level.audio), level.snr_db) if level and speech is not None else speech
+        pcm = sound.mix(speech, pcm_of(level.audio), level.snr_db) if level and speech is not None else speech
         if pcm is not None:
             parts["audio_key"] = grid.sound_key(materials, sample_id, name)
         if form == "video" and (whole := _as_recorded(sample, muted=pcm is None, noisy=pcm is not speech)):
@@ -79,7 +82,7 @@ def _as_recorded(sample: Sample, *, muted: bool, noisy: bool) -> bytes | None:
 def _picture(sample: Sample, form: str | None, stage: Stage, materials: Materials) -> dict[str, Any]:
     if form == "mouth":
         assert materials.detector
-        crops = lips.crops(partial(_frames, sample), materials.detector)
+        crops = mouth_tracking.crops(partial(_frames, sample), materials.detector)
         return {"mouth": crops[: video.frame_count(sample.samples)] if sample.samples else crops}
     if form == "frames":
         frames = _spaced(sample, stage.model.most_frames())

@@ -15,19 +15,20 @@ import pyarrow.compute as pc
 from rich.console import Console
 from rich.text import Text
 
-from avgrid import outages
-from avgrid.engine import cluster, halt
-from avgrid.engine.folder import RunFolder
-from avgrid.engine.manifest import BlockPlace
+from avgrid import signals, storage_retry
+from avgrid.engine.local.warm_process import WarmProcess
+from avgrid.engine.local.workers import Job
 from avgrid.engine.progress import StageProgress
-from avgrid.engine.remote import actors, estimate, leftovers
-from avgrid.engine.remote.background import in_background
-from avgrid.engine.remote.job import Halted
-from avgrid.engine.remote.services import Services
-from avgrid.engine.warm_process import WarmProcess
-from avgrid.engine.workers import Job
+from avgrid.engine.ray import cluster, service_actors
+from avgrid.engine.service.background import in_background
+from avgrid.engine.service.batch import leftovers
+from avgrid.engine.service.job import Halted
+from avgrid.engine.service.stage import Services
 from avgrid.errors import InputError, Problems, printable
-from avgrid.models.service import Service
+from avgrid.models.services.base import Service
+from avgrid.runs.folder import RunFolder
+from avgrid.runs.manifest import BlockPlace
+from avgrid.study import cost
 from avgrid.study.design import Design
 from avgrid.study.stages import Stage
 
@@ -63,7 +64,7 @@ class _Run:
         self._check_keys()
         self._stops += leftovers.settle(self._folder.path, self._design.stages, self._say)
         try:
-            while (self._waiting or self._running) and not halt.reason():
+            while (self._waiting or self._running) and not signals.reason():
                 if stage := self._next():
                     self._waiting.remove(stage)
                     self._begin(stage)
@@ -119,12 +120,12 @@ class _Run:
         self._folder.note_libraries(stage)
         progress = StageProgress(self._console, stage.name, self._folder.stage(stage.name).cells, done)
         if isinstance(stage.model, Service):
-            for note in estimate.cautions(stage, self._design.materials):
+            for note in cost.cautions(stage, self._design.materials):
                 self._say(f"Note: {note}")
             self._running[in_background(self._run_service, self._services, stage, progress)] = stage
             return
         while not self._gpu_turn.acquire(timeout=0.2):
-            if halt.reason():
+            if signals.reason():
                 return
         try:
             with progress:
@@ -135,13 +136,15 @@ class _Run:
 
     def _recount(self, stage: Stage, progress: StageProgress) -> None:
         """Workers count answers, and cells that are alike share one."""
-        if progress.short and not halt.reason():
+        if progress.short and not signals.reason():
             progress.recount(self._open_blocks(stage)[1])
 
     def _run_local(self, stage: Stage, blocks: list[BlockPlace], cells: int, progress: StageProgress) -> None:
         warm_address = self._warm.prepare(stage.key, stage.model)
         self._stack.enter_context(cluster.connect())
-        from avgrid.engine import pipeline  # imports Ray, which must see the environment that connect sets
+        from avgrid.engine.ray import (
+            pipeline,  # imports Ray, which must see the environment that connect sets
+        )
 
         def on_note(text: str) -> None:
             progress.note(text)
@@ -153,7 +156,7 @@ class _Run:
             try:
                 pipeline.run_stage(warmed, blocks, progress.update, on_note)
             except pipeline.RayStopped:
-                if not warm_address or halt.reason():
+                if not warm_address or signals.reason():
                     raise
                 # Short of memory, Ray kills its own processes, and cannot see that the model is in another.
                 self._warm.close()
@@ -165,7 +168,7 @@ class _Run:
     @cached_property
     def _services(self) -> Services:
         self._stack.enter_context(cluster.connect())
-        self._stack.enter_context(actors.session())
+        self._stack.enter_context(service_actors.session())
         return Services(self._folder, self._design, self._gpu_turn, self._say)
 
     def _run_service(self, services: Services, stage: Stage, progress: StageProgress) -> None:
@@ -174,7 +177,7 @@ class _Run:
                 services.run(stage, progress.update)
                 self._recount(stage, progress)
         except (Halted, InputError) as error:
-            if outages.cause_of(error):  # storage is down for every stage
+            if storage_retry.cause_of(error):  # storage is down for every stage
                 raise
             (self._stops if isinstance(error, Halted) else self._refusals).append(f"{stage.name}: {error}")
             if len(self._running) > 1 or self._waiting or self._gpu_turn.locked():  # the end may be days away

@@ -11,9 +11,9 @@ from typing import IO
 import numpy as np
 
 from avgrid import files
-from avgrid.stimuli import audio
+from avgrid.stimuli.media import audio
 from avgrid.study.materials import Materials
-from avgrid.study.spans import Span
+from avgrid.tables.spans import Span
 
 _KEPT_BYTES = 2 << 30  # 18 hours
 

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from avgrid.hub import Pins
-from avgrid.models.contents import by_content, content
+from avgrid.models.key_settings import by_content, content
 from avgrid.models.placement import Placement
 from avgrid.tasks.prompts import Prompt
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from avgrid.models.base import Request
-from avgrid.stimuli.video import spaced
+from avgrid.stimuli.media.video import spaced
 
 
 def pictures(request: Request, most_frames: int) -> list[np.ndarray]:

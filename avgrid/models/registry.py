@@ -10,18 +10,18 @@ from avgrid.errors import describe, suggestion
 from avgrid.models.base import Model
 from avgrid.settings import Settings
 from avgrid.tasks.prompts import Prompt
-from avgrid.tasks.transcribe import TRANSCRIPT
+from avgrid.tasks.transcribe.task import TRANSCRIPT
 
 ENTRY_POINT_GROUP = "avgrid.models"
 BUILT_IN = {
-    "whisper": "avgrid.models.whisper:Whisper",
-    "whisper_flamingo": "avgrid.models.flamingo:Flamingo",
-    "transformers": "avgrid.models.hub_model:HubModel",
-    "vllm": "avgrid.models.vllm:Vllm",
-    "gemini": "avgrid.models.gemini:Gemini",
-    "openai": "avgrid.models.openai:OpenAI",
-    "omnivinci": "avgrid.models.guests:OmniVinci",
-    "lfm2_audio": "avgrid.models.guests:Lfm2Audio",
+    "whisper": "avgrid.models.local.whisper:Whisper",
+    "whisper_flamingo": "avgrid.models.local.flamingo:Flamingo",
+    "transformers": "avgrid.models.local.transformers_model:HubModel",
+    "vllm": "avgrid.models.vllm.model:Vllm",
+    "gemini": "avgrid.models.services.gemini:Gemini",
+    "openai": "avgrid.models.services.openai:OpenAI",
+    "omnivinci": "avgrid.models.local.subprocess_model:OmniVinci",
+    "lfm2_audio": "avgrid.models.local.subprocess_model:Lfm2Audio",
     "cascade": "avgrid.models.registry:Cascade",
 }
 

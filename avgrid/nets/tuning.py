@@ -25,6 +25,10 @@ def allowed(device: str) -> list[Name]:
     return [name for name in NAMES if name in words or "all" in words]
 
 
+class TuningNote(str):
+    """What a worker's tuning is. It goes into run.json as well as the log."""
+
+
 class Tuning:
     """Code asks `"graphs" in tuning` each time that it chooses a path. Nothing is on until it is checked."""
 

@@ -1,1 +1,1 @@
-"""From stored answers to scores, tables and verdicts. Nothing here calls a model or starts Ray."""
+"""What is said about the results, and the files that it is written to."""

@@ -4,30 +4,20 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from avgrid import files
-from avgrid.engine.folder import StageRecord
+from avgrid import files, terminal
+from avgrid.analysis import cells, contrasts, layout, power, summary
+from avgrid.analysis.results import COLUMNS, Report, Results, analyse
 from avgrid.errors import InputError
-from avgrid.report import (
-    cells,
-    contrasts,
-    doubts,
-    figures,
-    findings,
-    headlines,
-    health,
-    layout,
-    methods,
-    power,
-    repeats,
-    summary,
-    tables,
-    terminal,
-)
-from avgrid.report.analysis import COLUMNS, Report, Results, analyse
+from avgrid.report import doubts, findings
 from avgrid.report.destination import Destination
-from avgrid.report.page import page
+from avgrid.report.parts import Data, Section
+from avgrid.report.render import text_tables
+from avgrid.report.render.html import page
+from avgrid.report.render.terminal import print_report
 from avgrid.report.scorer import Context, Scorer
-from avgrid.report.sections import Data, Section
+from avgrid.report.sections import figures, headlines, health, methods, repeats
+from avgrid.report.sections.contrasts import section as contrasts_section
+from avgrid.runs.folder import StageRecord
 from avgrid.study import groups
 
 
@@ -50,7 +40,7 @@ def build(source: Source, destination: Destination, quiet: bool) -> Report:
         report, sections = _write(source, scratch, destination.path)
     if not quiet:
         console = terminal.output()
-        terminal.print_report(console, sections, report.findings, report.warnings)
+        print_report(console, sections, report.findings, report.warnings)
         if destination.copies:
             terminal.say(console, f"The files that this report replaced are kept in {destination.copies}")
         terminal.say(console, f"The report is {files.join(destination.path, 'report.html')}")
@@ -121,7 +111,7 @@ def _sections(
                 *headlines.exploratory_table(results),
             ],
         ),
-        contrasts.section(results),
+        contrasts_section(results),
         *(each for scorer in dict.fromkeys(source.scorers.values()) for each in scorer.sections(results)),
         repeats.section(results),
         health.section(results, watch),
@@ -131,8 +121,8 @@ def _sections(
 
 def _files(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
     for section in sections:
-        yield from ((f"{data.name}.csv", tables.as_csv(data)) for data in section.data)
+        yield from ((f"{data.name}.csv", text_tables.as_csv(data)) for data in section.data)
         yield from ((f"plots/{figure.name}.svg", figure.svg) for figure in section.figures)
         for table in section.tables:
-            yield f"tables/{table.name}.md", tables.as_markdown(table)
-            yield f"tables/{table.name}.tex", tables.as_latex(table)
+            yield f"tables/{table.name}.md", text_tables.as_markdown(table)
+            yield f"tables/{table.name}.tex", text_tables.as_latex(table)

@@ -7,22 +7,31 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from avgrid.engine import store
-from avgrid.engine.folder import StageRecord
-from avgrid.engine.parquet import column
-from avgrid.report.analysis import Results
-from avgrid.report.classify_tables import classify_sections
+from avgrid.analysis.results import Results
+from avgrid.analysis.scores import UNSCORED, Counts, Metric
+from avgrid.report.parts import Section
 from avgrid.report.scorer import Context, Scored, Scorer
-from avgrid.report.scores import UNSCORED, Counts, Metric
-from avgrid.report.sections import Section
+from avgrid.report.sections.classify import classify_sections
 from avgrid.report.transcripts import FIELD, WORD_ACCURACY, TranscriptScorer
+from avgrid.runs import store
+from avgrid.runs.folder import StageRecord
+from avgrid.runs.parquet import column
 from avgrid.study.truths import truth_column
-from avgrid.tasks import normalisers
-from avgrid.tasks.classify import Classify
-from avgrid.tasks.fields import AnyField, Boolean, Choice, Number, Transcript, paired, spelled, true_values
-from avgrid.tasks.parsing import Prediction, parse
-from avgrid.tasks.said import transcript
-from avgrid.tasks.scripts import in_wrong_script
+from avgrid.tasks.classify.fields import (
+    AnyField,
+    Boolean,
+    Choice,
+    Number,
+    Transcript,
+    paired,
+    spelled,
+    true_values,
+)
+from avgrid.tasks.classify.parsing import Prediction, parse
+from avgrid.tasks.classify.task import Classify
+from avgrid.tasks.replies.said import transcript
+from avgrid.tasks.transcribe import normalisers
+from avgrid.tasks.writing_systems import in_wrong_script
 
 _SHARE: dict[str, Any] = {"bounds": (0, 1), "proportion": True}
 ACCURACY = Metric("accuracy", "accuracy", higher_is_better=True, **_SHARE)

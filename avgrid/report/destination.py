@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from avgrid import files, owned
-from avgrid.engine.folder import Record
+from avgrid.analysis import summary
+from avgrid.analysis.results import COLUMNS
 from avgrid.errors import InputError
-from avgrid.report import summary
-from avgrid.report.analysis import COLUMNS
+from avgrid.runs.folder import Record
 
 _IN_EVERY_REPORT = ["cells.parquet", "report.html", summary.NAME, *(f"{name}.csv" for name in COLUMNS)]
 _WITH_MODELS_SETTINGS = ["report.html", "tables/provenance.md", "tables/provenance.tex"]

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from avgrid import files
-from avgrid.engine import refresh
-from avgrid.engine.folder import RunFolder
-from avgrid.report.health import bare_version
+from avgrid.analysis.summary import Basis, Summary
+from avgrid.analysis.wording import listed
 from avgrid.report.scorer import Context
-from avgrid.report.summary import Basis, Summary
-from avgrid.report.wording import listed
+from avgrid.report.sections.health import bare_version
+from avgrid.runs import refresh
+from avgrid.runs.folder import RunFolder
 
 
 class Doubt(NamedTuple):

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
+from avgrid.analysis import power
+from avgrid.analysis.estimates import confounding, pairs
+from avgrid.analysis.estimates.family import FEW_UNITS, Family
+from avgrid.analysis.estimates.robustness import FRAGILE
+from avgrid.analysis.layout import Comparison
+from avgrid.analysis.results import Results
+from avgrid.analysis.scores import Line, Metric
+from avgrid.analysis.wording import level, listed, number, row_name, span, varying
 from avgrid.models.base import grouped
-from avgrid.report import confounding, pairs, power
-from avgrid.report.analysis import Results
-from avgrid.report.family import FEW_UNITS, Family
-from avgrid.report.layout import Comparison
-from avgrid.report.robustness import FRAGILE
-from avgrid.report.scores import Line, Metric
-from avgrid.report.wording import level, listed, number, row_name, span, varying
 
 
 def _amount(value: float | None, metric: Metric) -> str:

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from avgrid.engine.folder import StageRecord
-from avgrid.engine.parquet import column
-from avgrid.report import judge_checks, layout, pca, raters, these_voices, worths
-from avgrid.report.analysis import Results
+from avgrid.analysis import layout
+from avgrid.analysis.judged.verdicts import Responses, Verdicts
+from avgrid.analysis.results import Results
+from avgrid.analysis.scores import Counts, Metric, Scores
+from avgrid.report.parts import Section
 from avgrid.report.scorer import Context, Scored, Scorer
-from avgrid.report.scores import Counts, Metric, Scores
-from avgrid.report.sections import Section
+from avgrid.report.sections.respond import by_prompt, pca, plackett_luce, raters
+from avgrid.report.sections.respond import judges as judge_checks
 from avgrid.report.transcripts import with_empty
-from avgrid.report.verdicts import Responses, Verdicts
-from avgrid.tasks.judging import METHODS
+from avgrid.runs.folder import StageRecord
+from avgrid.runs.parquet import column
 from avgrid.tasks.metrics import of_verdicts
+from avgrid.tasks.respond.judging import METHODS
 
 FIELD = "response"
 LENGTH = Metric("response_words", "words in a response", percent=False, higher_is_better=True)
@@ -130,8 +132,8 @@ class ResponseScorer(Scorer):
 
     def sections(self, results: Results) -> Iterable[Section]:
         study, judges = self.context.study, list(self._judges.values())
-        yield from these_voices.sections(self._plain, results, study["seed"])
-        yield from worths.sections(judges, self._responses, results.analysis)
+        yield from by_prompt.sections(self._plain, results, study["seed"])
+        yield from plackett_luce.sections(judges, self._responses, results.analysis)
         yield from judge_checks.sections(judges, self._responses, results.analysis)
         yield from raters.sections(self._folder.path, judges, self._responses, results.analysis)
         if study["task"].get("pca", True):

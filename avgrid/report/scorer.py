@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from avgrid.engine.folder import RunFolder, StageRecord
-from avgrid.report import answers
-from avgrid.report.analysis import Results
-from avgrid.report.labels import Labels
-from avgrid.report.scores import Counts, Metric, Scores
-from avgrid.report.sections import Section
+from avgrid.analysis.attributes import Labels
+from avgrid.analysis.results import Results
+from avgrid.analysis.scores import Counts, Metric, Scores
+from avgrid.report.parts import Section
+from avgrid.runs import answers
+from avgrid.runs.folder import RunFolder, StageRecord
 from avgrid.study.analysis import Analysis
 
 

@@ -10,17 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avgrid.engine import parquet
-from avgrid.engine.folder import StageRecord
-from avgrid.engine.parquet import column
-from avgrid.report.analysis import Results
-from avgrid.report.embeddings import Embedder
-from avgrid.report.headlines import metric_table
+from avgrid.analysis.results import Results
+from avgrid.analysis.scores import UNSCORED, Counts, Metric
+from avgrid.report.parts import Section
 from avgrid.report.scorer import Context, Scored, Scorer
-from avgrid.report.scores import UNSCORED, Counts, Metric
-from avgrid.report.sections import Section
-from avgrid.tasks import normalisers, oddities, said
-from avgrid.tasks.counting import TranscriptCounter
+from avgrid.report.sections.headlines import metric_table
+from avgrid.runs import parquet
+from avgrid.runs.folder import StageRecord
+from avgrid.runs.parquet import column
+from avgrid.tasks.embeddings import Embedder
+from avgrid.tasks.replies import said
+from avgrid.tasks.transcribe import normalisers, oddities
+from avgrid.tasks.transcribe.counting import TranscriptCounter
 
 FIELD = "transcript"
 _RUNAWAY_WORDS, _RUNAWAY_CHARACTERS = 100, 550  # a loop that goes on until a token limit, or most of the way

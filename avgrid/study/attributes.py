@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.models.base import STATUSES
 from avgrid.study.analysis import Analysis
-from avgrid.study.tables import column_name
+from avgrid.tables.read import column_name
 
 JOIN = " × "
 # The report's columns, beside which those of `within` stand.

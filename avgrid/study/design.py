@@ -6,21 +6,25 @@ from functools import partial
 from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.hub import Pins, Resumed
-from avgrid.models import service
 from avgrid.models.base import MOVING
-from avgrid.stimuli import checkpoints, footage, lips
-from avgrid.stimuli.audio import RATE_HZ
-from avgrid.stimuli.detect import Detector, DetectorSettings
-from avgrid.study import attributes, inputs, prompting, trials
-from avgrid.study.gather import Gathered, gather
-from avgrid.study.grid import count_cells
+from avgrid.models.services import base
+from avgrid.stimuli import checkpoints
+from avgrid.stimuli.face import mouth_tracking
+from avgrid.stimuli.face.detect import Detector, DetectorSettings
+from avgrid.stimuli.media import footage
+from avgrid.stimuli.media.audio import RATE_HZ
+from avgrid.study import attributes, prompt_checks
+from avgrid.study.cells import trials
+from avgrid.study.cells.grid import count_cells
+from avgrid.study.input_commands import name_makers
+from avgrid.study.inputs import items as inputs
+from avgrid.study.inputs.locate import Detections, group_of, locate
+from avgrid.study.inputs.pilot import pilot_faces
+from avgrid.study.inputs.read import Gathered, gather
+from avgrid.study.inputs.samples import picture_input
 from avgrid.study.load import load_study
-from avgrid.study.locate import Detections, group_of, locate
-from avgrid.study.makers import name_makers
 from avgrid.study.materials import LipSyncer
 from avgrid.study.materials import Materials as Materials
-from avgrid.study.pilot import pilot_faces
-from avgrid.study.samples import picture_input
 from avgrid.study.spec import LipSyncVideo, Study
 from avgrid.study.stages import Stage, list_stages
 
@@ -75,7 +79,7 @@ def design_study(
                 materials.lipsync[name] = LipSyncer(checkpoint, video.precision)
     stages = list_stages(study, found, pins, problems, path)
     if not has_run:
-        found.notes += prompting.check(study, stages, found.known, problems, path)
+        found.notes += prompt_checks.check(study, stages, found.known, problems, path)
     judges = trials.ready_judges(study, materials, found.known, pins, problems, path)
     with problems.at(path):
         study.limits.check_cells(sum(count_cells(stage, materials) for stage in stages))
@@ -99,7 +103,7 @@ def design_study(
             more, told = trials.judge_stages(study, judge, stages, materials)
             stages, notes = stages + more, notes + told
             study.limits.check_cells(sum(count_cells(stage, materials) for stage in stages))
-    problems += service.clashes((stage.name, stage.key, stage.model) for stage in stages)
+    problems += base.clashes((stage.name, stage.key, stage.model) for stage in stages)
     problems.raise_any()
     return Design(study, materials, stages, dict(pins), detections, notes)
 
@@ -159,7 +163,7 @@ def _find_mouths(study: Study, materials: Materials, detections: Detections, pro
             continue
         video = sample.media["video"]
         frames = footage.frames(video.read(), video.path, sample.start_s, sample.end_s)
-        if any(lips.landmarks(frame, detector) is not None for frame in frames):
+        if any(mouth_tracking.landmarks(frame, detector) is not None for frame in frames):
             detections[key] = True
         else:
             group = group_of(sample.attributes, [])

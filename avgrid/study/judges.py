@@ -8,9 +8,9 @@ from avgrid.errors import suggestion
 from avgrid.models.base import Model
 from avgrid.models.registry import AnyModel
 from avgrid.settings import Name, Settings
-from avgrid.tasks import judging
-from avgrid.tasks.judging import METHODS, Method
-from avgrid.tasks.verdicts import REASONING, plain
+from avgrid.tasks.respond import judging
+from avgrid.tasks.respond.judging import METHODS, Method
+from avgrid.tasks.respond.verdicts import REASONING, plain
 
 Names = Annotated[list[Name], Field(min_length=1)]
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from avgrid import files
-from avgrid.stimuli.detect import Detector
-from avgrid.study.inputs import Clip, Face, NoiseLevel
-from avgrid.study.samples import Sample, View
+from avgrid.stimuli.face.detect import Detector
+from avgrid.study.inputs.items import Clip, Face, NoiseLevel
+from avgrid.study.inputs.samples import Sample, View
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from pydantic import Field, field_validator, model_validator
 
 from avgrid.models.registry import AnyModel, Cascade
 from avgrid.settings import File, Name, Precision, Settings
-from avgrid.stimuli.detect import DetectorSettings
+from avgrid.stimuli.face.detect import DetectorSettings
 from avgrid.study.analysis import Analysis
 from avgrid.study.judges import Judge
 from avgrid.study.limits import Limits
 from avgrid.tasks import metrics
-from avgrid.tasks.classify import Classify
-from avgrid.tasks.respond import Respond
-from avgrid.tasks.transcribe import Transcribe
+from avgrid.tasks.classify.task import Classify
+from avgrid.tasks.respond.task import Respond
+from avgrid.tasks.transcribe.task import Transcribe
 
 NO_VIDEO = "none"
 

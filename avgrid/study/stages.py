@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, cast
 from avgrid import files
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.hub import Pins
-from avgrid.models import planned
+from avgrid.models import loading
 from avgrid.models.base import MOVING, VISUAL, Input, Model
 from avgrid.models.registry import Cascade
-from avgrid.study.gather import Gathered
-from avgrid.study.samples import View, picture_input
+from avgrid.study.inputs.read import Gathered
+from avgrid.study.inputs.samples import View, picture_input
 from avgrid.study.spec import Study
-from avgrid.tasks.classify import Classify
-from avgrid.tasks.judging import Method, Rubric
-from avgrid.tasks.respond import Respond
-from avgrid.tasks.transcribe import CASCADE_PROMPT, PROMPT, TRANSCRIPT, Transcribe
+from avgrid.tasks.classify.task import Classify
+from avgrid.tasks.respond.judging import Method, Rubric
+from avgrid.tasks.respond.task import Respond
+from avgrid.tasks.transcribe.task import CASCADE_PROMPT, PROMPT, TRANSCRIPT, Transcribe
 
 
 class Trial(NamedTuple):
@@ -130,10 +130,10 @@ class _Builder:
     def answering(self, model: Model) -> tuple[Model, dict[str, Any]]:
         """A model as the study's task runs it, and its identity."""
         model = model.for_task(self._task.type)
-        identity, system = planned.identify(model, self._pins), getattr(self._task, "system", None)
+        identity, system = loading.identify(model, self._pins), getattr(self._task, "system", None)
         if system and getattr(model, "system", "") is None and "text" in model.consumes():
             model = model.model_copy(update={"system": system})
-            identity = planned.identify(model, self._pins)
+            identity = loading.identify(model, self._pins)
         return model, identity
 
     def plain(self, name: str, model: Model, identity: dict[str, Any]) -> Stage:
@@ -163,7 +163,7 @@ class _Builder:
     def part(self, part: Model | str, listening: bool = False) -> tuple[Model, dict[str, Any]] | None:
         """A cascade's model and its identity. None if it names a model whose problem is already listed."""
         if isinstance(part, Model):
-            return (part, planned.identify(part, self._pins)) if listening else self.answering(part)
+            return (part, loading.identify(part, self._pins)) if listening else self.answering(part)
         plain = [name for name, model in self._study.models.items() if isinstance(model, Model)]
         if part not in plain:
             raise InputError(f"the study has no plain model named '{part}'. {suggestion(part, plain)}")

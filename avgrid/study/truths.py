@@ -7,10 +7,10 @@ from avgrid.errors import InputError, Problems
 from avgrid.study.attributes import full_name
 from avgrid.study.materials import Materials
 from avgrid.study.spec import Study
-from avgrid.study.tables import column_name
-from avgrid.tasks.classify import Classify
-from avgrid.tasks.fields import AnyField, Choice, Number, true_values
-from avgrid.tasks.transcribe import Transcribe
+from avgrid.tables.read import column_name
+from avgrid.tasks.classify.fields import AnyField, Choice, Number, true_values
+from avgrid.tasks.classify.task import Classify
+from avgrid.tasks.transcribe.task import Transcribe
 
 REFERENCE = "reference"
 

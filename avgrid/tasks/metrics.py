@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from avgrid.errors import suggestion
-from avgrid.tasks.fields import AnyField
+from avgrid.tasks.classify.fields import AnyField
 
 OF_TRANSCRIPTS = (
     *(

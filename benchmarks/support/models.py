@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from avgrid.models.base import Answer, Answerer, Input, Model, Request
-from avgrid.models.flamingo import Flamingo
+from avgrid.models.local.flamingo import Flamingo
 
 RUNAWAY_TOKENS = 224
 

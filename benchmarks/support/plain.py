@@ -15,8 +15,9 @@ from avgrid.nets import decoding, mel
 from avgrid.nets.flamingo import WhisperFlamingo
 from avgrid.nets.wav2lip import Wav2Lip
 from avgrid.nets.weights import read_state
-from avgrid.stimuli import audio, lipsync, mouth, video
-from avgrid.stimuli.faces import Box, Landmarks
+from avgrid.stimuli.face import lipsync, mouth
+from avgrid.stimuli.media import audio, video
+from avgrid.stimuli.media.images import Box, Landmarks
 
 PROMPT = [50258, 50259, 50359, 50363]  # transcribe English, without timestamps
 

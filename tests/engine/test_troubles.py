@@ -14,9 +14,11 @@ from rich.console import Console
 
 import avgrid
 from avgrid import files
-from avgrid.engine import manifest, progress, reach
-from avgrid.engine.tally import Failure, Tally
-from avgrid.engine.workers import Job, ModelWorker
+from avgrid.engine import progress
+from avgrid.engine.local.tally import Failure, Tally
+from avgrid.engine.local.workers import Job, ModelWorker
+from avgrid.engine.ray import shared_paths
+from avgrid.runs import manifest
 from support.clusters import Trial, until
 from support.studies import answers, avgrid_cli
 
@@ -65,7 +67,7 @@ def test_a_cell_that_breaks_the_gpu_fails_alone_and_no_neighbour_is_asked_twice(
                     worker(manifest.read_block(left[0]))
                     left.pop(0)
 
-    monkeypatch.setattr("avgrid.engine.pipeline.run_stage", run_stage)
+    monkeypatch.setattr("avgrid.engine.ray.pipeline.run_stage", run_stage)
     trial = Trial(tmp_path, 4, 2)
     trial.write(batch_size=4, breaks_gpu=[trial.first_request()])
     result = avgrid_cli("run", trial.study, "--out", trial.out)
@@ -120,7 +122,7 @@ def test_batches_that_kill_workers_are_halved_unless_the_machines_went(nodes, la
 
 
 def test_a_finished_run_leaves_few_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr("avgrid.engine.commits._EVERY_S", 0.001)
+    monkeypatch.setattr("avgrid.runs.writer._EVERY_S", 0.001)
     trial = Trial(tmp_path, 10, 1, model={"delay_s": 0.02})
     written, write = [], files.write
     monkeypatch.setattr(files, "write", lambda path, data: (written.append(path), write(path, data)))
@@ -131,7 +133,7 @@ def test_a_finished_run_leaves_few_parts(tmp_path, monkeypatch):
 
 
 def test_blocks_that_share_a_partition_do_not_each_list_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("avgrid.study.grid.BLOCK_FACES", 1)
+    monkeypatch.setattr("avgrid.study.cells.grid.BLOCK_FACES", 1)
     trial, listed, listing = Trial(tmp_path, 30, 1), [], files.listing
     (tmp_path / "f2.png").write_bytes((tmp_path / "f0.png").read_bytes())
     monkeypatch.setattr(files, "listing", lambda folder: listed.append(folder) or listing(folder))
@@ -173,7 +175,9 @@ def test_a_run_folder_in_a_jobs_working_directory_is_refused(tmp_path, monkeypat
 def test_paths_in_the_working_directory_follow_it_to_another_node(tmp_path, monkeypatch):
     driver, worker = unpacked(tmp_path / "a"), unpacked(tmp_path / "b")
     monkeypatch.chdir(driver)
-    sent = pickle.dumps(reach.portable([files.Source(f"{driver}/é.wav", "0"), f"{driver}1/x", str(driver)]))
+    sent = pickle.dumps(
+        shared_paths.portable([files.Source(f"{driver}/é.wav", "0"), f"{driver}1/x", str(driver)])
+    )
     monkeypatch.chdir(worker)
     assert pickle.loads(sent) == [files.Source(f"{worker}/é.wav", "0"), f"{driver}1/x", str(worker)]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import avgrid
-from avgrid.engine import cluster
-from avgrid.engine.folder import FORMAT_VERSION
+from avgrid.engine.ray import cluster
+from avgrid.runs.folder import FORMAT_VERSION
 from support.studies import read_csv
 
 HERE = Path(__file__).parent

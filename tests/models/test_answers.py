@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import avgrid
-from avgrid.models.chat import Chat
-from avgrid.models.wire import Message
-from avgrid.stimuli.video import spaced
+from avgrid.models.local.chat import Chat
+from avgrid.models.services.client import Message
+from avgrid.stimuli.media.video import spaced
 from fake_models import Fake
 from support.studies import cells, toy_study
 

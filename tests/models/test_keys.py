@@ -10,10 +10,11 @@ import pytest
 
 import avgrid
 from avgrid import files, hub
-from avgrid.models import planned, vllm
-from avgrid.models.hub_model import HubModel
+from avgrid.models import loading
+from avgrid.models.local.transformers_model import HubModel
 from avgrid.models.registry import BUILT_IN, find_kind
-from avgrid.study import grid
+from avgrid.models.vllm import model as vllm
+from avgrid.study.cells import grid
 from avgrid.study.design import prepare
 from support.model_folders import edit, hollow, linked, write_weights
 from support.studies import cells, toy_study, write_study
@@ -292,13 +293,13 @@ def test_a_plug_ins_files_are_keyed_by_content_and_checked_on_loading(tmp_path, 
     def made(folder, content):
         add(tmp_path / folder, "w", content)
         model = Mine.model_validate({"type": "mine", **settings}, context={"folder": str(tmp_path / folder)})
-        return model, planned.identify(model, {})
+        return model, loading.identify(model, {})
 
     (model, first), (_, moved) = made("here", "1"), made("there", "1")
-    planned.load(model, "cpu")
+    loading.load(model, "cpu")
     assert first == moved != made("here", "2")[1]
     with pytest.raises(avgrid.InputError, match="changed after the run began"):
-        planned.load(model, "cpu")
+        loading.load(model, "cpu")
 
 
 def test_a_plug_ins_sets_are_keyed_in_one_order():

@@ -10,16 +10,16 @@ from torch.nn import functional as F
 from transformers.modeling_outputs import BaseModelOutput
 
 from avgrid.models.base import Request
-from avgrid.models.flamingo import Flamingo
-from avgrid.models.hub_model import HubModel
-from avgrid.models.whisper import Whisper
+from avgrid.models.local.flamingo import Flamingo
+from avgrid.models.local.transformers_model import HubModel
+from avgrid.models.local.whisper import Whisper
 from avgrid.nets import decoding
 from avgrid.nets.decoding import Pair, decode
 from avgrid.nets.flamingo import WhisperFlamingo
 from avgrid.nets.streams import Streams
 from avgrid.nets.tuning import NAMES, Tuning
 from avgrid.nets.wav2lip import Wav2Lip
-from avgrid.stimuli.lipsync import LipSync
+from avgrid.stimuli.face.lipsync import LipSync
 from support import weights
 from support.fake_gpu import HostAccess, fake_gpu
 

@@ -9,11 +9,11 @@ from torch._dynamo.utils import counters
 
 from avgrid.engine.render import Animator, Media
 from avgrid.models.base import Request
-from avgrid.models.flamingo import Flamingo
+from avgrid.models.local.flamingo import Flamingo
 from avgrid.nets import compiling, tuning
 from avgrid.nets.tuning import Tuning
 from avgrid.nets.wav2lip import Wav2Lip
-from avgrid.stimuli.lipsync import LipSync
+from avgrid.stimuli.face.lipsync import LipSync
 from avgrid.study.design import prepare
 from support import weights
 from support.studies import read_csv, toy_study, write_table

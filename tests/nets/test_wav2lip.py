@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from avgrid.nets import mel
 from avgrid.nets.wav2lip import Wav2Lip
-from avgrid.stimuli import lipsync
+from avgrid.stimuli.face import lipsync
 from support import weights
 
 GOLDEN = weights.golden("wav2lip")

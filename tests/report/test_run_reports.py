@@ -5,8 +5,8 @@ import json
 import pytest
 
 import avgrid
-from avgrid.engine.folder import RunFolder
-from avgrid.engine.store import Store, Stored
+from avgrid.runs.folder import RunFolder
+from avgrid.runs.store import Store, Stored
 from avgrid.study.design import prepare
 from fake_models import WORDS
 from support.studies import avgrid_cli, cells, read_csv, toy_study

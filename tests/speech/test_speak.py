@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import avgrid
 from avgrid import files
-from avgrid.stimuli.hesitation import hesitate
-from avgrid.stimuli.loudness import at_loudness, loudness_lufs
+from avgrid.speech.hesitation import hesitate
+from avgrid.stimuli.media.loudness import at_loudness, loudness_lufs
 from support.loopback import KEY, Raw, error, throttle
 from support.studies import avgrid_cli, read_csv, write_study, write_table
 

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from avgrid.report import pairs
-from avgrid.report.analysis import analyse
-from avgrid.report.contrasts import contrasts
-from avgrid.report.power import plan_power, spreads
-from avgrid.report.summary import summarise
-from avgrid.tasks.counting import TranscriptCounter
+from avgrid.analysis.contrasts import contrasts
+from avgrid.analysis.estimates import pairs
+from avgrid.analysis.power import plan_power, spreads
+from avgrid.analysis.results import analyse
+from avgrid.analysis.summary import summarise
+from avgrid.tasks.transcribe.counting import TranscriptCounter
 from support import designs
 from support.simulations import ANALYSIS, LIMIT, calibrate, grid, of_cells, speakers
 

@@ -9,7 +9,7 @@ import soundfile
 from PIL import Image
 
 import avgrid
-from avgrid.study import grid
+from avgrid.study.cells import grid
 from avgrid.study.design import prepare
 from support.real import YUNET, london_faces
 from support.studies import (

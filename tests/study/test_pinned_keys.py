@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from avgrid import hub
-from avgrid.study import grid
+from avgrid.study.cells import grid
 from avgrid.study.design import prepare
 from support.studies import write_study, write_table
 

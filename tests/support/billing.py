@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 
 from avgrid import files
-from avgrid.engine.store import Store
+from avgrid.runs.store import Store
 from fake_models import WORDS
 from support.loopback import Raw, Reply, error
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import avgrid
 from avgrid import files
-from avgrid.stimuli import audio, faces
+from avgrid.stimuli.media import audio, images
 from fake_models import events, fingerprint
 from support.studies import COMMAND, answers, toy_study
 
@@ -168,7 +168,7 @@ class Trial:
     def first_request(self):
         """The fingerprint of the first face with the first clip, without noise."""
         pcm = audio.decode((self.folder / "c0.wav").read_bytes(), "c0.wav")
-        image = faces.scale(faces.decode((self.folder / "f0.png").read_bytes(), "f0.png"))
+        image = images.scale(images.decode((self.folder / "f0.png").read_bytes(), "f0.png"))
         return fingerprint(avgrid.Request(audio=audio.to_float(pcm), image=image))
 
     def start(self, environment, command=None, **options):

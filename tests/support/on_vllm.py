@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from avgrid.models.base import Request
-from avgrid.models.vllm import Vllm
+from avgrid.models.vllm.model import Vllm
 
 # What the engine needs on a CPU without its compiled kernels.
 ON_CPU = {

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from avgrid.stimuli import video
+from avgrid.stimuli.media import video
 from support.studies import write_study, write_table
 
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from avgrid.engine.remote import actors
-from avgrid.engine.remote.limiter import Limiter
+from avgrid.engine.ray import service_actors
+from avgrid.engine.service.limiter import Limiter
 from support.loopback import KEY, Loopback
 
 
@@ -65,12 +65,14 @@ def server_without_ray(server, without_ray, monkeypatch):
         run(call_all([kind(job) for _ in range(job.workers)], list(shares), at_once))
         return []
 
-    monkeypatch.setattr(actors, "session", nullcontext)
-    monkeypatch.setattr(actors, "cores", lambda: 2)
-    monkeypatch.setattr(actors, "started", started)
-    monkeypatch.setattr(actors, "shared_limiter", lambda quota: limiters.setdefault(quota, Handle(Limiter())))
-    monkeypatch.setattr(actors, "run_pool", run_pool)
-    monkeypatch.setattr(actors, "check_reach", lambda job: None)
+    monkeypatch.setattr(service_actors, "session", nullcontext)
+    monkeypatch.setattr(service_actors, "cores", lambda: 2)
+    monkeypatch.setattr(service_actors, "started", started)
+    monkeypatch.setattr(
+        service_actors, "shared_limiter", lambda quota: limiters.setdefault(quota, Handle(Limiter()))
+    )
+    monkeypatch.setattr(service_actors, "run_pool", run_pool)
+    monkeypatch.setattr(service_actors, "check_reach", lambda job: None)
     thread.start()
     yield server
     loop.call_soon_threadsafe(loop.stop)

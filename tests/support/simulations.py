@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from avgrid.report import layout, pairs
-from avgrid.report.family import Family
-from avgrid.report.frame import Frame
-from avgrid.report.labels import Labels
-from avgrid.report.missing import Missing
-from avgrid.report.scores import ROW, STATES, Counts, Metric, Scores
+from avgrid.analysis import layout
+from avgrid.analysis.attributes import Labels
+from avgrid.analysis.estimates import pairs
+from avgrid.analysis.estimates.family import Family
+from avgrid.analysis.estimates.frame import Frame
+from avgrid.analysis.estimates.missing import Missing
+from avgrid.analysis.scores import ROW, STATES, Counts, Metric, Scores
 from avgrid.report.transcripts import WER
 from avgrid.study.analysis import Analysis
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import avgrid
 from avgrid import owned
-from avgrid.tasks.counting import TranscriptCounter
+from avgrid.tasks.transcribe.counting import TranscriptCounter
 from support.studies import write_table
 
 

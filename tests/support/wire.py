@@ -7,7 +7,7 @@ import numpy as np
 from avgrid import files
 from avgrid.models.base import Request
 from avgrid.models.registry import find_kind
-from avgrid.models.wire import Message
+from avgrid.models.services.client import Message
 from support.loopback import Raw
 
 PRICES = {"input": 1, "output": 10, "audio": 3}

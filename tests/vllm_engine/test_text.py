@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from avgrid.errors import InputError
-from avgrid.models.vllm_engine import Call, Engine
+from avgrid.models.vllm.engine import Call, Engine
 from support import tiny_chat
 from support.on_vllm import planned, request
 
@@ -32,7 +32,7 @@ def greedy(folder):
 @pytest.fixture
 def chat_with(folder, greedy, monkeypatch):
     """Other decoding settings on the same engine, which takes seconds to start."""
-    monkeypatch.setattr("avgrid.models.vllm_engine.Engine", lambda *_: greedy.engine)
+    monkeypatch.setattr("avgrid.models.vllm.engine.Engine", lambda *_: greedy.engine)
     return lambda **settings: planned(folder, **settings).load("cpu")
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import jiwer
 import pytest
 
-from avgrid.models.whisper import Whisper
-from avgrid.stimuli import audio
+from avgrid.models.local.whisper import Whisper
+from avgrid.stimuli.media import audio
 from support import real
 from support.on_vllm import WHISPER_ON_CPU, planned, request
 from support.studies import avgrid_process, cells, write_study, write_table

@@ -1,0 +1,1 @@
+"""From stored answers to scores and statistics. Nothing here calls a model or starts Ray."""

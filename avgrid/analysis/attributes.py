@@ -1,0 +1,86 @@
+"""Who and what the cells are of: the tables of faces, clips and samples, as the report groups them."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from avgrid.errors import InputError
+from avgrid.study.attributes import full_name
+from avgrid.study.groups import bin_of
+from avgrid.tables.columns import Column
+
+_PERSON = {"clip": "speaker", "sample": "subject"}
+_NUMBER = re.compile(r"(<?)(-?\d+(?:\.\d+)?)")
+
+
+class Labels:
+    """`tables` maps `face`, `clip` or `sample` to a table of ids, references and prefixed attributes."""
+
+    def __init__(
+        self, tables: dict[str, pa.Table], bins: Mapping[str, Sequence[float]], unit_noun: str | None = None
+    ) -> None:
+        self.tables = tables
+        self.unit_noun = unit_noun  # what an outside table's units are called, in the plural
+        self.warnings: list[str] = []
+        # Each attribute's text in each row of its table, after binning. A blank is "".
+        self.attributes = {
+            name: Column.of(table[name].fill_null("")).array()
+            for kind, table in tables.items()
+            for name in table.column_names
+            if name.startswith(f"{kind}.")
+        }
+        for name, cuts in bins.items():
+            try:
+                self._bin(full_name(name, self.attributes), cuts)
+            except InputError as error:
+                raise InputError(f"analysis.bins: {error}") from None
+        self._coded: dict[str, tuple[list[str], np.ndarray]] = {}
+
+    @property
+    def has_faces(self) -> bool:
+        """Whether units that share a clip are shown with one recording, and do not each speak it."""
+        return self.unit_noun in (None, "faces")
+
+    def _bin(self, name: str, cuts: Sequence[float]) -> None:
+        values = self.attributes[name]
+        binned = {text: bin_of(text, cuts) for text in set(values)}
+        self.attributes[name] = np.array([binned[text] for text in values], dtype=object)
+        if words := sorted(text for text, label in binned.items() if text and not label):
+            self.warnings.append(
+                f"{name} is cut into bins, so its values that are not numbers count as blank: "
+                f"{', '.join(words[:5])}{', …' * (len(words) > 5)}."
+            )
+
+    def coded(self, name: str) -> tuple[list[str], np.ndarray]:
+        """An attribute's values in order, and each table row's place among them."""
+        if name not in self._coded:
+            values = sorted(set(self.attributes[name]), key=_natural)
+            places = {value: place for place, value in enumerate(values)}
+            self._coded[name] = values, np.fromiter(map(places.get, self.attributes[name]), np.int32)
+        return self._coded[name]
+
+    def named_or_alone(self, name: str) -> np.ndarray:
+        """A code for each row of an attribute's table. Each blank gets one of its own."""
+        alone = np.arange(len(self.tables[name.partition(".")[0]]), dtype=np.int32)
+        if name not in self.attributes:
+            return alone
+        values, codes = self.coded(name)
+        return np.where(self.attributes[name] == "", len(values) + alone, codes)
+
+    def person(self, table: str) -> str:
+        """The attribute that says whose a clip or sample is."""
+        return f"{table}.{_PERSON[table]}"
+
+    def name(self, table: str, row: int) -> str:
+        """The person of a table's row, or else its id."""
+        people = self.attributes.get(self.person(table)) if table in _PERSON else None
+        return str((people is not None and people[row]) or self.tables[table][f"{table}_id"][row].as_py())
+
+
+def _natural(label: str) -> tuple[float, bool, str]:
+    """Numbers and bins by size, then words."""
+    found = _NUMBER.match(label)
+    return (float(found[2]), not found[1], label) if found else (math.inf, True, label)

@@ -1,0 +1,1 @@
+"""Groups' values and the gaps between them, with intervals and tests."""

@@ -1,0 +1,183 @@
+"""A family's pairs of groups: their gaps, tests and bounds, and what each allows one to say."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from avgrid.analysis.estimates import bounds
+from avgrid.analysis.estimates.family import Family, caveats, level_for_failing, shown
+from avgrid.analysis.estimates.robustness import Robustness
+from avgrid.analysis.scores import Counts, Line
+from avgrid.stats import between, intervals, stratified, welch
+from avgrid.stats.intervals import Gaps, Interval
+
+EXPLORATORY = "exploratory: not the primary metric"
+DIFFERENT_CLIPS = "the groups have different clips, so the test allows for new clips too"
+Outcome = Literal["gap", "gap_on_these_clips", "ruled_out", "undecided"]
+FOUND: tuple[Outcome, ...] = ("gap", "gap_on_these_clips")
+_UNEVEN_LOSS = 2  # as a ratio of two groups' missing shares
+
+
+class _Claim(NamedTuple):
+    """A test with its intervals. They leave out 0 just where the test rejects."""
+
+    p: np.ndarray  # corrected within the family
+    together: Interval  # for all of the family's pairs at once
+    alone: Interval
+    sure: Interval  # for all families at once
+
+    def where(self, chosen: np.ndarray, other: "_Claim") -> "_Claim":
+        ends = (Interval(*np.where(chosen, a, b)) for a, b in zip(self[1:], other[1:], strict=True))
+        return _Claim(np.where(chosen, self.p, other.p), *ends)
+
+
+def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
+    """`families` is the number that Bonferroni's correction spans."""
+    frame, fit, metric, analysis = family.frame, family.fit, family.metric, family.analysis
+    if not len(frame.pairs):
+        return []
+    tested, families, by_unit = family.tested, max(1, families), fit.by_unit()
+    shuffled, p_within = np.full((2, len(tested)), np.nan)
+    if tested.any():
+        shuffled[tested], p_within[tested] = _shuffle(family, by_unit, draws, seed)
+    wider, clips = fit.new_clips
+    people = _claim(family, fit.gaps, shuffled, families)
+    new_clips = _claim(family, wider, shuffled, families) if clips.variance.any() else people
+    # Between groups that have different clips, a gap "on these clips" is no gap between people.
+    main, has_new_clips = new_clips.where(clips.different, people), clips.shared & clips.known
+    strict = new_clips.where(has_new_clips, main)
+    doubts, useful = family.doubts.of_gaps(frame.pairs), useful_gap(family)
+    at_most, causes = bounds.of_gaps(fit.gaps.value, people.alone, strict.alone, doubts, useful)
+    sure, with_missing = (bounds.widened(ends, doubts.missing) for ends in (strict.sure, main.together))
+    at_least = np.maximum(np.maximum(sure.low, -sure.high), 0)
+    robustness, found = Robustness(frame, metric, fit, by_unit), []
+    for index, pair in enumerate(frame.pairs):
+        gap, size, paper = fit.gaps.value[index], fit.pair_sizes[index], np.hypot(*family.paper[pair])
+        (comparison, highest), (_, lowest) = (frame.groups[at] for at in (pair[::-1] if gap < 0 else pair))
+        line: Line = {"compare": comparison.name, "metric": metric.name}
+        line |= {"highest": comparison.groups[highest], "lowest": comparison.groups[lowest]}
+        line |= shown(metric, gap=abs(gap), paper_low=abs(gap) - paper, paper_high=abs(gap) + paper)
+        line |= shown(metric, gap_at_least=at_least[index], gap_at_most=at_most[index])
+        for prefix, ends, applies in (
+            ("", main.together, True),
+            ("new_clips_", new_clips.together, has_new_clips[index]),
+            ("missing_", with_missing, family.missing[pair].any()),
+        ):
+            low, high = (
+                (-ends.high[index], -ends.low[index]) if gap < 0 else (ends.low[index], ends.high[index])
+            )
+            line |= {
+                f"{prefix}{name}": metric.shown(end) if applies else None
+                for name, end in (("low", low), ("high", high))
+            }
+        tests = {"p_value": main.p[index], "p_adjusted": np.minimum(1, main.p[index] * families)}
+        tests |= {"p_new_clips": new_clips.p[index] if has_new_clips[index] else np.nan}
+        tests |= {"p_within_clip": p_within[index]}
+        line |= {name: None if np.isnan(p) else float(p) for name, p in tests.items()}
+
+        significant = tests["p_adjusted"] <= analysis.alpha
+        by_missing = abs(gap) <= doubts.missing[int(gap < 0)][index]
+        outcome: Outcome = "undecided"
+        cause: bounds.Cause = causes[index]
+        if significant and by_missing and _is_uneven(family, pair):
+            cause = "missing_answers"
+        elif significant:
+            outcome = "gap" if strict.p[index] * families <= analysis.alpha else "gap_on_these_clips"
+            if clips.shared[index] and not clips.known[index]:
+                outcome = "gap_on_these_clips"
+        elif at_most[index] < useful:
+            outcome = "ruled_out"
+        line |= {"outcome": outcome, "limited_by": cause if np.isfinite(at_most[index]) else None}
+        line |= {"effective_units": float(fit.pair_effective[index])}
+
+        robust, fragile = robustness.of_pair(index, significant)
+        notes = [*([] if family.primary else [EXPLORATORY]), *fragile, *_caveats(family, index, main)]
+        notes += [*fit.notes(comparison), *family.notes, *comparison.notes]
+        if fit.paired:
+            notes.append(f"measured within the {size} {frame.layout.noun} who are in both groups")
+        found.append(frame.scores.row | line | robust | {"note": "; ".join(notes)})
+    return found
+
+
+def useful_gap(family: Family) -> float:
+    """The least gap that matters, before any scaling to percent."""
+    metric, given = family.metric, family.analysis.useful_gap
+    if given is not None and family.primary:
+        return given / (100 if metric.percent else 1)
+    low, high = (0, 1) if metric.percent else metric.ends(family.fit.counts)
+    return 0.05 * (high - low)
+
+
+def independent_tests(family: Family) -> float:
+    """What the family's tested pairs amount to."""
+    pairs, alpha = family.frame.pairs, family.analysis.alpha
+    return sum(
+        intervals.independent_tests(len(np.unique(pairs[own & family.tested])), alpha)
+        for _, _, own in family.frame.comparisons()
+    )
+
+
+def _claim(family: Family, gaps: Gaps, shuffled: np.ndarray, families: int) -> _Claim:
+    """A gap needs both the permutation test and the estimator's own, which does not assume like groups."""
+    alpha, tests, tested = family.analysis.alpha, independent_tests(family), family.tested
+    p = np.maximum(shuffled, intervals.corrected(gaps.p(), tests)) if tested.any() else shuffled
+
+    def ends(level: float | np.ndarray, rejects: np.ndarray) -> Interval:
+        low, high = np.where(tested, gaps.interval(level), np.nan)
+        return Interval(
+            np.where(rejects, low, np.minimum(low, 0)), np.where(rejects, high, np.maximum(high, 0))
+        )
+
+    strictest = level_for_failing(alpha / max(1, tests), families, family.fit.pair_effective)
+    # The widest pair is chosen after looking, so the intervals must hold for all pairs at once.
+    return _Claim(
+        p,
+        ends(intervals.level_of_each(alpha, tests), p <= alpha),
+        ends(alpha, tested),
+        ends(strictest, p * families <= alpha),
+    )
+
+
+def _shuffle(family: Family, by_unit: Counts, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray | float]:
+    """The tested pairs' p-values from shuffles of whole units, and from shuffles within each clip."""
+    frame, fit, rng = family.frame, family.fit, np.random.default_rng(seed)
+    pairs = frame.pairs[family.tested]
+    if fit.paired:
+        return fit.paired.p(pairs, draws, rng), np.nan
+    members, observed = by_unit.weights > 0, None
+    own = members.argmax(axis=1)[:, None]  # any of a unit's groups holds its total and weight
+    totals, weights = (np.take_along_axis(part, own, 1)[:, 0] for part in by_unit)
+    if len(frame.layout.comparisons) > 1 and frame.uneven_items is not None:
+        groups = welch.from_sums(welch.moments(*by_unit).sum(axis=1), fit.values.units)
+        observed = welch.gaps(groups, pairs).p()
+    p_values = between.whole_unit_p(totals, weights, members, pairs, draws, rng, observed)
+    if not frame.layout.crossed:
+        return p_values, np.nan
+    shape = (frame.count, int(frame.items[0].max()) + 1)
+    place = np.ravel_multi_index((frame.unit, frame.items[0]), shape)
+    totals, weights, cells = (
+        np.bincount(place, part, shape[0] * shape[1]).reshape(shape) for part in (*fit.counts, None)
+    )
+    totals[cells == 0] = weights[cells == 0] = np.nan
+    return p_values, stratified.within_item_p(totals, weights, members, pairs, draws, rng)
+
+
+def _is_uneven(family: Family, pair: np.ndarray) -> bool:
+    less, more = np.sort(family.missing[pair])
+    return bool(more > _UNEVEN_LOSS * less)
+
+
+def _caveats(family: Family, index: int, claim: _Claim) -> list[str]:
+    fit, noun, least = family.fit, family.frame.layout.noun, family.analysis.min_units
+    size, gaps = int(fit.pair_sizes[index]), fit.gaps
+    if size >= least and family.inseparable[index]:
+        return ["not tested: the groups have different clips, and too few to tell the two apart"]
+    tied = (
+        min(gaps.first.tied[index], gaps.second.tied[index])
+        if gaps.within is None
+        else gaps.within.tied[index]
+    )
+    notes = caveats(noun, least, size, fit.pair_effective[index], tied, claim.together.high[index])
+    if size >= least and fit.new_clips[1].different[index]:
+        notes.append(DIFFERENT_CLIPS)
+    return notes

@@ -1,0 +1,1 @@
+"""Responses, and the judges' verdicts on them."""

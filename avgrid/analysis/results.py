@@ -1,0 +1,187 @@
+"""The main tables of a report, from scores."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from avgrid import files
+from avgrid.analysis import layout
+from avgrid.analysis.attributes import Labels
+from avgrid.analysis.estimates import bounds, missing, pairs
+from avgrid.analysis.estimates.family import Family, missing_notes, shown, value_lines
+from avgrid.analysis.estimates.frame import Frame
+from avgrid.analysis.estimates.overall import Everyone
+from avgrid.analysis.estimates.robustness import runaway_notes
+from avgrid.analysis.scores import ROW, STATES, Line, Metric, Scores
+from avgrid.models.base import grouped
+from avgrid.stats import intervals
+from avgrid.stats.shuffles import draws_for
+from avgrid.study.analysis import Analysis
+
+# Each table's columns, after ROW and the `within` attributes.
+_VALUE = (
+    *("metric", "units", "cells", "value", "low", "high", "note", *STATES, "paper_low", "paper_high"),
+    *("effective_units", "missing", "at_least", "at_most", "corrected_low", "corrected_high"),
+)
+_PAIR = (
+    *("compare", "metric", "highest", "lowest", "gap", "low", "high"),
+    *("p_value", "p_adjusted", "p_within_clip", "note"),
+    *("gap_capped", "gap_without_unit", "influential_unit", "paper_low", "paper_high"),
+    *("outcome", "effective_units", "p_new_clips", "new_clips_low", "new_clips_high"),
+    *("missing_low", "missing_high", "gap_at_least", "gap_at_most", "limited_by"),
+)
+COLUMNS = {
+    "overall": _VALUE,
+    "groups": ("compare", "group", *_VALUE, "units_listed"),
+    "pairs": _PAIR,
+    "gaps": _PAIR,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """The lines of the CSV tables of the same names, as dictionaries. A blank is None."""
+
+    overall: list[Line]
+    groups: list[Line]
+    pairs: list[Line]
+    gaps: list[Line]
+    alpha: float
+    families: int  # that Bonferroni's correction spans
+    draws: int
+    contrasts: list[Line] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Subject(NamedTuple):
+    """The cells that one number is about."""
+
+    place: tuple[str, ...]
+    compare: str | None
+    group: str | None
+    metric: str
+    status: str | None
+
+    @property
+    def anchor(self) -> str:
+        return files.digest(self)[:12]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    """A report with what it was computed from."""
+
+    report: Report
+    analysis: Analysis
+    labels: Labels
+    rows: list[Scores]  # split by `within`
+    families: list[Family]  # of the primary metrics
+    metrics: dict[str, Metric]
+    primary: dict[tuple[str, str], str]  # the metric of each stage and field
+
+    @property
+    def row_names(self) -> list[str]:
+        return [*ROW, *self.analysis.within]
+
+    def place(self, line: Line) -> tuple[str, ...]:
+        """The row of a line."""
+        return tuple(line[name] for name in self.row_names)
+
+    def subjects(self, line: Line) -> list[Subject]:
+        """Both groups of a pair, or the one group or whole row of any other line."""
+        groups = [line["highest"], line["lowest"]] if "highest" in line else [line.get("group")]
+        return [
+            Subject(self.place(line), line.get("compare"), group, line["metric"], line.get("status"))
+            for group in groups
+        ]
+
+    def anchor(self, line: Line) -> str:
+        """As an element's `data-show`, this opens the line's answers on the page."""
+        return " ".join(subject.anchor for subject in self.subjects(line))
+
+    def main(self, lines: Sequence[Line]) -> list[Line]:
+        """The lines of the primary metrics."""
+        return [line for line in lines if self.primary[line["stage"], line["field"]] == line["metric"]]
+
+    def significant(self, line: Line) -> bool:
+        return line["p_adjusted"] is not None and line["p_adjusted"] <= self.report.alpha
+
+
+def primary_of(metrics: Collection[Metric], analysis: Analysis) -> Metric:
+    return next((metric for metric in metrics if metric.name == analysis.primary_metric), next(iter(metrics)))
+
+
+def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -> Results:
+    """`rows` are already split by the `within` attributes."""
+    frames = [[Frame(row, each, labels) for each in layout.layouts(row, labels, analysis)] for row in rows]
+    checks = len(rows) + sum(len(frame.groups) for own in frames for frame in own)
+    overall, groups, families = [], [], []
+    lacking = missing.of_rows(rows, [[frame.layout for frame in own] for own in frames], labels, analysis)
+    for row, own, lacks in zip(rows, frames, lacking, strict=True):
+        main = primary_of(row.metrics, analysis)
+        for frame in own:
+            for metric in dict.fromkeys([main, *row.metrics]):
+                family = Family(frame, metric, analysis, metric == main, lacks)
+                groups += family.groups(checks)
+                if family.primary or metric.tested or analysis.wants(metric.name):
+                    families.append(family)
+        overall += _overall(row, labels, analysis, checks, lacks)
+    count = sum(family.primary and bool(family.tested.any()) for family in families)
+    draws = draws_for(count, analysis.alpha)
+    by_family = [pairs.lines(family, count, draws, seed) for family in families]
+    report = Report(
+        overall=overall,
+        groups=groups,
+        pairs=[line for lines in by_family for line in lines],
+        gaps=[_widest(some) for lines in by_family for some in grouped(lines, lambda line: line["compare"])],
+        alpha=analysis.alpha,
+        families=count,
+        draws=draws,
+    )
+    return Results(
+        report=report,
+        analysis=analysis,
+        labels=labels,
+        rows=rows,
+        families=[family for family in families if family.primary],
+        metrics={metric.name: metric for row in rows for metric in row.metrics},
+        primary={
+            (row.row["stage"], row.row["field"]): primary_of(row.metrics, analysis).name for row in rows
+        },
+    )
+
+
+def _overall(
+    row: Scores, labels: Labels, analysis: Analysis, checks: int, lacks: missing.Missing
+) -> list[Line]:
+    whole, states, lines = Everyone(row, labels), row.states(), []
+    person = (whole if lacks.scores is row else Everyone(lacks.scores, labels)).person
+    for metric in dict.fromkeys([primary_of(row.metrics, analysis), *row.metrics]):
+        counts = whole.counts(metric)
+        (found, freedom), (lost, not_listed) = whole.estimate(counts), lacks.of_row(metric, person)
+        doubts = bounds.Doubts.of(whole.sample(counts), metric, counts, np.array([lost]), analysis.alpha)
+        ((line, notes),) = value_lines(found, freedom, metric, doubts, analysis, checks, whole.noun)
+        paper = intervals.cell_margin(*counts, row.shares) if metric.name == "wer" else np.nan
+        line |= shown(metric, paper_low=found.value[0] - paper, paper_high=found.value[0] + paper)
+        notes += [*runaway_notes(metric, counts), *missing_notes(states, not_listed)]
+        line |= {"cells": int(row.scored.sum()), "missing": 100 * lost, "note": "; ".join(notes)}
+        lines.append(row.row | {"metric": metric.name} | line | states)
+    return lines
+
+
+def _widest(lines: list[Line]) -> Line:
+    """The widest tested pair: a group too small to test would otherwise hide every finding."""
+    tested = [line for line in lines if line["p_value"] is not None]
+    widest = max(tested or lines, key=lambda line: -1 if line["gap"] is None else line["gap"])
+    everyone, compared = (
+        {line[side] for line in some for side in ("highest", "lowest")} for some in (lines, tested)
+    )
+    if tested and (others := sorted(everyone - compared)):
+        named = ", ".join(others[:5]) + (", …" if len(others) > 5 else "")
+        return widest | {
+            "note": "; ".join(filter(None, [widest["note"], f"leaves out untested groups: {named}"]))
+        }
+    return widest

@@ -1,0 +1,1 @@
+"""Where the answers come from: a run folder, or a table from elsewhere."""

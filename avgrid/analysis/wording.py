@@ -1,0 +1,47 @@
+"""How numbers are written, and rows are named."""
+
+from collections.abc import Iterable, Sequence
+
+from avgrid.analysis.scores import Line, Metric
+
+BLANK = "–"
+
+
+def number(value: float | None, sign: str = "") -> str:
+    return BLANK if value is None else format(value, f"{sign}z.2f")
+
+
+def span(line: Line, low: str = "low", high: str = "high") -> str:
+    return BLANK if line[low] is None else f"{number(line[low])} to {number(line[high])}"
+
+
+def p_value(value: float | None) -> str:
+    return BLANK if value is None else "<.0001" if value < 0.0001 else f"{value:.4f}"
+
+
+def level(alpha: float) -> str:
+    return f"{100 * (1 - alpha):g}%"
+
+
+def heading(metric: Metric) -> str:
+    return metric.title[0].upper() + metric.title[1:] + " (%)" * metric.percent
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def varying(lines: Sequence[Line], names: Sequence[str]) -> list[str]:
+    """The columns that tell rows apart. The model always stands, and the stage only if it says more."""
+    return [
+        name
+        for name in names
+        if name == "model"
+        or (name == "stage" and any(line["stage"] != line["model"] for line in lines))
+        or (name != "stage" and len({line[name] for line in lines}) > 1)
+    ]
+
+
+def row_name(line: Line, names: Sequence[str]) -> str:
+    return ", ".join(line[name] if name == "model" else f"{name} {line[name] or BLANK}" for name in names)

@@ -1,0 +1,84 @@
+"""A study shrunk to the few cells that `check` asks."""
+
+import dataclasses
+from typing import NamedTuple
+
+from avgrid.models.base import Model, grouped
+from avgrid.models.services.base import Service
+from avgrid.study.design import Design
+from avgrid.study.materials import Materials
+from avgrid.study.stages import Stage
+from avgrid.tasks.respond import judging
+from avgrid.tasks.transcribe.task import PROMPT, TRANSCRIPT
+
+_ITEMS = 3
+_FACES = 2
+_ATTEMPTS = 4
+
+
+class Probe(NamedTuple):
+    stage: Stage  # asked as the study asks it
+    listener: Stage | None  # asked what is said. The same stage, where that is its task
+
+
+def shrink(design: Design) -> tuple[Design, list[Probe]]:
+    materials, probes = _few(design.materials), []
+    # A text control, and a judge's further methods, are models that are tried already.
+    tried = grouped(
+        (s for s in design.stages if not s.scripted), lambda s: s.judging.judge if s.judging else (s.name,)
+    )
+    for stage, *_ in tried:
+        asked = _as_text(stage) if stage.judging else stage
+        # A service's bill shows that a picture arrived only beside the bill for the same cell without it.
+        faceless = asked.faceless or isinstance(stage.model, Service)
+        asked = dataclasses.replace(asked, model=_modest(stage.model), repeats=2, faceless=faceless)
+        listener = asked if stage.plays_sound(materials.views) and any(_sounds(materials)) else None
+        if listener and stage.task != "transcribe":
+            changes = {
+                "task": "transcribe",
+                "prompt": PROMPT,
+                "json_schema": None,
+                "faceless": stage.faceless,
+            }
+            listener = dataclasses.replace(asked, name=f"{stage.name} (hearing)", **changes)  # type: ignore[arg-type]
+        probes.append(Probe(asked, listener))
+    stages = {stage.name: stage for probe in probes for stage in probe if stage}
+    return dataclasses.replace(design, materials=materials, stages=list(stages.values())), probes
+
+
+def _sounds(materials: Materials) -> list[int]:
+    return [item.samples for item in materials.items.values()]
+
+
+def _few(materials: Materials) -> Materials:
+    """Clips that say different things, without noise, and faces that differ."""
+    items, faces = materials.items, materials.faces
+    # Of middling length: the shortest may be one word, and the longest cost most.
+    by_length = sorted(items, key=lambda name: items[name].samples)
+    names = by_length[len(items) // 2 :] + by_length[: len(items) // 2]
+    distinct = [same[0] for same in grouped(names, lambda name: items[name].text)]
+    chosen = list(dict.fromkeys(distinct + names))[:_ITEMS]
+    shown = [same[0] for same in grouped(faces, lambda name: faces[name].image.sha256)][:_FACES]
+    return dataclasses.replace(
+        materials,
+        faces={name: faces[name] for name in shown},
+        clips={name: clip for name, clip in materials.clips.items() if name in chosen},
+        samples={name: sample for name, sample in materials.samples.items() if name in chosen},
+        noises={"clean": None},
+    )
+
+
+def _as_text(stage: Stage) -> Stage:
+    """A judge has no responses yet, so it gets the clips' own words."""
+    assert stage.judging
+    trial = stage.judging.trials[0]
+    texts = [TRANSCRIPT] * len(trial.shown)
+    prompt = judging.prompt(stage.judging.method, stage.judging.rubric, trial.question, texts)
+    return dataclasses.replace(stage, judging=None, scripted=True, prompt=prompt, faceless=True)
+
+
+def _modest(model: Model) -> Model:
+    changes: dict[str, object] = {"workers": 1, "min_workers": None, "max_workers": None}
+    if isinstance(model, Service):
+        changes |= {"attempts": min(model.attempts, _ATTEMPTS)} | ({"batch": False} if model.batched else {})
+    return model.model_copy(update=changes)

@@ -1,0 +1,99 @@
+"""`avgrid report` and `analyze`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import avgrid
+from avgrid.cli.common import Exit, RunArgument, warn
+from avgrid.errors import InputError
+
+if TYPE_CHECKING:
+    from avgrid.analysis.results import Report
+
+Many = list[str] | None
+
+
+def assignments(option: str, given: Many) -> list[tuple[str, str]]:
+    for text in (text for text in given or () if "=" not in text):
+        raise InputError(f"{option} takes NAME=VALUE, and '{text}' has no '='.")
+    return [(name.strip(), value.strip()) for name, _, value in (text.partition("=") for text in given or ())]
+
+
+def _stop_if_incomplete(report: "Report", remedy: str) -> None:
+    if any(line["failed"] or line["pending"] for line in report.overall):
+        warn(f"Incomplete: the tables leave out failed and pending cells. {remedy}")
+        raise typer.Exit(Exit.INCOMPLETE)
+
+
+def report(run: RunArgument) -> None:
+    """Score and test a run's answers again, calling no model."""
+    _stop_if_incomplete(avgrid.make_report(run), "`avgrid run` tries them again.")
+
+
+def analyze(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="References, transcripts and labels.")],
+    unit: Annotated[str, typer.Option(metavar="COL", help="Who is compared: the speaker, or the face.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the report.")],
+    item: Annotated[
+        str | None, typer.Option(metavar="COL", help="The clip, if all units meet the same.")
+    ] = None,
+    compare: Annotated[
+        Many, typer.Option(metavar="COL", help="Groups to compare. A,B is an intersection.")
+    ] = None,
+    within: Annotated[Many, typer.Option(metavar="COL", help="Report each of its values apart.")] = None,
+    reference: Annotated[str, typer.Option(metavar="COL", help="What was said.")] = "reference",
+    hypothesis: Annotated[
+        Many,
+        typer.Option(metavar="COL", help="What was heard; one for each model.", show_default="hypothesis"),
+    ] = None,
+    column: Annotated[
+        Many,
+        typer.Option(
+            metavar="ROLE=COL", help="Name the column of model, noise, video, status, repeat or speaker."
+        ),
+    ] = None,
+    normaliser: Annotated[
+        str,
+        typer.Option("--normaliser", "--normalizer", help="words, paper, english, multilingual or ascii."),
+    ] = "words",
+    primary_metric: Annotated[
+        str, typer.Option(metavar="NAME", help="The metric on which findings rest.")
+    ] = "wer",
+    metric: Annotated[Many, typer.Option(metavar="NAME", help="Also test this metric's gaps.")] = None,
+    bins: Annotated[Many, typer.Option(metavar="COL=30,50", help="Cut a numeric column into groups.")] = None,
+    filler: Annotated[
+        Many, typer.Option(metavar="WORD", help="A filler word.", show_default="uh, um")
+    ] = None,
+    alpha: Annotated[float, typer.Option(help="The level of the tests.")] = 0.05,
+    min_units: Annotated[int, typer.Option(help="Smaller groups are not tested.")] = 5,
+    useful_gap: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="The least gap that matters.", show_default="5")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Fixes the permutations.")] = 0,
+) -> None:
+    """Write the whole report from transcripts that you already have."""
+    found = avgrid.analyze(
+        table,
+        out,
+        unit=unit,
+        item=item,
+        compare=[[name.strip() for name in names.split(",")] for names in compare or ()],
+        within=[name.strip() for names in within or () for name in names.split(",")],
+        reference=reference,
+        hypothesis=hypothesis or "hypothesis",
+        columns=dict(assignments("--column", column)),
+        seed=seed,
+        normaliser=normaliser,
+        primary_metric=primary_metric,
+        metrics=metric or [],
+        bins={name: cuts.split(",") for name, cuts in assignments("--bins", bins)},
+        alpha=alpha,
+        min_units=min_units,
+        useful_gap=useful_gap,
+        **dict[str, Any]({"fillers": filler} if filler else {}),
+    )
+    _stop_if_incomplete(found, "The table marks them so.")
+
+
+COMMANDS = {"report": report, "analyze": analyze}

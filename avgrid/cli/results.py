@@ -1,0 +1,164 @@
+"""`avgrid gate`, `power` and `show`."""
+
+import json
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+import avgrid
+from avgrid.cli.common import Exit, JsonOption, print_json
+from avgrid.cli.report import Many, assignments
+from avgrid.errors import InputError
+
+Folder = Annotated[str, typer.Argument(metavar="RUN", help="The --out folder of `run` or `analyze`.")]
+WhereOption = Annotated[
+    Many, typer.Option(metavar="NAME=VALUE", help="Only these. A name given twice allows either value.")
+]
+_MOST_PASSES = 30  # that are listed
+
+
+def _where(given: Many) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name, value in assignments("--where", given):
+        found.setdefault(name, []).append(value)
+    return found
+
+
+def _limits(option: str, given: Many) -> dict[str, float]:
+    """A limit without a name is on the primary metric."""
+    limits = {}
+    for name, _, value in (text.rpartition("=") for text in given or ()):
+        if name.strip() in limits:
+            raise InputError(f"{option} is given twice for {name or 'the primary metric'}. Keep one.")
+        try:
+            limits[name.strip()] = float(value.removesuffix("%"))
+        except ValueError:
+            raise InputError(f"{option} takes a number, or METRIC=NUMBER, and not '{value}'.") from None
+    return limits
+
+
+def _sizes(option: str, given: str) -> list[int]:
+    try:
+        return sorted({int(part) for part in given.split(",") if part.strip()})
+    except ValueError:
+        raise InputError(f"{option} takes whole numbers, such as 10,20,50, and not '{given}'.") from None
+
+
+def _group_sizes(given: str) -> list[int | tuple[int, int]]:
+    """`10:300` is two groups of those sizes."""
+    parts = [part for part in given.split(",") if ":" not in part]
+    found: list[int | tuple[int, int]] = [*_sizes("--units", ",".join(parts))]
+    for first, _, second in (part.partition(":") for part in given.split(",") if ":" in part):
+        if not (first.strip().isdecimal() and second.strip().isdecimal()):
+            raise InputError(f"--units takes two unequal groups as 10:300, and not '{first}:{second}'.")
+        found.append((int(first), int(second)))
+    return found
+
+
+def gate(
+    run: Folder,
+    max_gap: Annotated[
+        Many, typer.Option(metavar="[METRIC=]POINTS", help="Every gap must surely be under this.")
+    ] = None,
+    ceiling: Annotated[
+        Many, typer.Option("--max", metavar="METRIC=PERCENT", help="Every group must surely be under this.")
+    ] = None,
+    floor: Annotated[
+        Many, typer.Option("--min", metavar="METRIC=PERCENT", help="Every group must surely be over this.")
+    ] = None,
+    where: WhereOption = None,
+    skip_small_groups: Annotated[
+        bool, typer.Option("--skip-small-groups", help="Set aside, by name, groups too small to test.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """A verdict for CI: exit 0 if the limits surely hold, 1 if one is surely broken, and 4 otherwise."""
+    from avgrid import terminal
+    from avgrid.analysis.wording import number, span
+
+    verdict = avgrid.gate(
+        run,
+        max_gap=_limits("--max-gap", max_gap),
+        ceilings=_limits("--max", ceiling),
+        floors=_limits("--min", floor),
+        where=_where(where),
+        skip_small_groups=skip_small_groups,
+    )
+    if as_json:
+        print_json(verdict)
+    else:
+        checks = sorted(verdict.checks, key=lambda check: (check.outcome == "pass", check.outcome))
+        counts = Counter(check.outcome for check in checks)
+        rows = [
+            [
+                c.outcome,
+                c.row,
+                c.subject,
+                c.metric or "",
+                c.reason,
+                number(c.value),
+                span(vars(c)),
+                c.limit or "",
+            ]
+            for c in checks[: len(checks) - counts["pass"] + _MOST_PASSES]
+        ]
+        console, heads = terminal.output(), ["outcome", "row", "subject", "metric", "reason"]
+        terminal.print_table(console, "Checks", heads, ["value", "interval", "limit"], rows)
+        tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+        terminal.say(console, f"Gate: {verdict.outcome.upper()} ({tally})")
+    if verdict.outcome != "pass":
+        raise typer.Exit(Exit.GATE_FAILED if verdict.outcome == "fail" else Exit.GATE_INCONCLUSIVE)
+
+
+def power(
+    run: Folder,
+    units: Annotated[
+        str,
+        typer.Option(
+            "--units", "--faces", metavar="N,N", help="People in each group; 10:300 for unequal ones."
+        ),
+    ] = "5,10,20,50,100,200",
+    clips: Annotated[
+        str,
+        typer.Option(metavar="N,N", help="Clips for each.", show_default="1, 2, 5 and 10 times the pilot's"),
+    ] = "",
+    chance: Annotated[float, typer.Option("--power", help="The chance of finding the gap.")] = 0.8,
+    where: WhereOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """From a pilot, the smallest gap that a study of each size would find."""
+    from avgrid import terminal
+    from avgrid.report.render.power import print_power
+
+    found = avgrid.power(
+        run, units=_group_sizes(units), clips=_sizes("--clips", clips), power=chance, where=_where(where)
+    )
+    if as_json:
+        print_json(found)
+    else:
+        print_power(terminal.output(), found)
+
+
+def show(
+    run: Folder,
+    where: WhereOption = None,
+    key: Annotated[Many, typer.Option(help="A cell's key, or its start.")] = None,
+    count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many cells.")] = 10,
+    export: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write their stimuli there, as files.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the worst cells, or chosen ones, with their errors aligned."""
+    from avgrid import terminal
+    from avgrid.report.render.cells import print_cells
+
+    cells = avgrid.show(run, where=_where(where) | ({"key": key} if key else {}), count=count, export=export)
+    if as_json:
+        typer.echo(json.dumps(cells, indent=1))
+    else:
+        print_cells(terminal.output(), cells)
+
+
+COMMANDS = {"gate": gate, "power": power, "show": show}

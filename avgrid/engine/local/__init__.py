@@ -1,0 +1,1 @@
+"""Workers that hold a network in memory."""

@@ -1,0 +1,1 @@
+"""All that avgrid asks of Ray. No other package imports it."""

@@ -1,0 +1,240 @@
+"""Lip-synced videos for services: rendered in waves to the run folder, so that no GPU waits for an API."""
+
+import re
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import wait
+from dataclasses import dataclass, field
+from functools import partial
+
+import pyarrow as pa
+
+from avgrid import files
+from avgrid.engine.local import workers
+from avgrid.engine.render import Media, Motion, Renderer
+from avgrid.engine.service.background import in_background
+from avgrid.engine.service.job import Halted, Handle, Job, Scene, as_table, in_shares
+from avgrid.errors import InputError
+from avgrid.models.base import VISUAL, Input, grouped
+from avgrid.models.services.client import Message
+from avgrid.runs import manifest, parquet
+from avgrid.runs.manifest import BlockPlace
+from avgrid.stimuli.media.video import frame_count
+from avgrid.study.cells import grid
+from avgrid.study.cells.grid import Cell
+
+_FOLDER = "staged"
+_RECORD = re.compile(r"[0-9a-f]{32}\.txt")
+_OWN = re.compile(r"(wave-)?[0-9a-f]{32}\.parquet")
+_WAVE_CELLS = 200_000  # bounds the driver's memory
+_FIRST_WAVE = 32  # videos. Waves start small, so that a bad key shows before hours of rendering
+_GROWTH = 8
+_BLOCK_CELLS = 128
+_LEAST_BLOCKS = 16  # so that a small wave is still shared among GPUs
+_BYTES_A_FRAME: dict[Input, int] = {"video": 4096, "frames": 96 * 96 * 3}
+
+
+def _name(job: Job | workers.Job, cell: Cell) -> str | None:
+    """Of the scene's video, if it is lip-synced. It follows from the content, so models can share it."""
+    if not (cell.face_id and cell.clip_id and cell.video in job.materials.lipsync):
+        return None
+    picture = grid.picture_key(job.materials, job.stage, cell.face_id, cell.video)
+    clip = job.materials.clips[cell.clip_id].content
+    return f"{files.digest([picture, clip, sorted(job.stage.inputs & VISUAL)])}.parquet"
+
+
+def _bytes(job: Job, cell: Cell) -> int:
+    """A generous estimate of the scene's staged file."""
+    frames = frame_count(job.materials.clips[str(cell.clip_id)].samples)
+    return _BYTES_A_FRAME["frames"] + frames * sum(_BYTES_A_FRAME.get(kind, 0) for kind in job.stage.inputs)
+
+
+class Composer:
+    """Makes the messages of a scene, on a CPU."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._renderer = job, Renderer(job.stage, Media(job.materials))
+
+    def messages(self, scene: Scene) -> list[Message]:
+        motion = None
+        if name := _name(self._job, scene[0]):
+            table = parquet.open_file(files.join(self._job.run, _FOLDER, name)).read(use_threads=False)
+            motion = Motion(*parquet.to_rows(table, Motion._fields)[0])
+        requests = self._renderer.requests(scene, motion)
+        return [Message.of(request, self._job.model.max_frames) for request in requests]
+
+
+class Stager:
+    """Stands behind the lip-sync pool where a local model would, and writes the videos to the run folder."""
+
+    def __init__(self, job: workers.Job, ledger: Handle) -> None:
+        self._job, self._ledger = job, ledger
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        for row, cell in enumerate(manifest.cells(block)):
+            motion = block.slice(row, 1).select(Motion._fields)
+            if any(not column.null_count for column in motion.columns):
+                path = files.join(self._job.run, _FOLDER, str(_name(self._job, cell)))
+                files.write(path, parquet.to_bytes([motion]))
+        if reason := self._ledger.ask("state").stopped:
+            self._job.tally.stop(reason)
+        return pa.table({"cells": [len(block)]})
+
+
+@dataclass
+class _Wave:
+    scenes: list[Scene] = field(default_factory=list)
+    videos: dict[str, Cell] = field(default_factory=dict)  # with the first cell that shows each
+
+
+class _Record:
+    """The names of the staged files, written before they are. Anything else in that folder is the user's."""
+
+    def __init__(self, run: str) -> None:
+        self._staged, self._folder = files.join(run, _FOLDER), files.join(run, "services", _FOLDER)
+        self._lists = [
+            files.join(self._folder, n) for n in files.listing(self._folder) if _RECORD.fullmatch(n)
+        ]
+        lines = (line for path in self._lists for line in files.read(path).decode(errors="replace").split())
+        self._names = set(filter(_OWN.fullmatch, lines))
+
+    def add(self, names: list[str]) -> None:
+        self._lists.append(path := files.join(self._folder, f"{uuid.uuid4().hex}.txt"))
+        files.write(path, "\n".join(names).encode())
+        self._names.update(names)
+
+    def present(self) -> set[str]:
+        return self._names.intersection(files.listing(self._staged)) if self._names else set()
+
+    def clear(self) -> None:
+        for path in [*(files.join(self._staged, name) for name in self.present()), *self._lists]:
+            files.remove(path)
+
+
+class Staging:
+    """A run's staged videos. Stages that keep pace share them, and none waits for a slower one."""
+
+    def __init__(self, run: str, gpu_turn: threading.Lock, note: Callable[[str, str], None]) -> None:
+        self._folder, self._gpu_turn, self._note = files.join(run, _FOLDER), gpu_turn, note
+        self._lock = threading.Lock()
+        self._record = _Record(run)
+        self._present = self._record.present()  # a killed run's are used again
+        self._holds = Counter[str]()
+        self._stages: set[str] = set()
+        # Kept for the stages that have yet to show them, oldest first: bytes, and those stages.
+        self._spare: dict[str, tuple[int, set[str]]] = {}
+
+    def waves(self, job: Job, scenes: Iterable[Scene]) -> Generator[list[Scene], None, None]:
+        """Scenes whose videos are ready. The next wave is rendered while the caller is on this one."""
+        plan = _plan(job, scenes)
+        with self._lock:
+            self._stages.add(job.stage.name)
+        coming = in_background(self._prepare, job, plan)
+        try:
+            while wave := coming.result():
+                coming = in_background(self._prepare, job, plan)
+                try:
+                    if wave.scenes:
+                        yield wave.scenes
+                finally:
+                    self._release(job, wave)
+        finally:
+            wait([coming])  # the ledger has stopped by now, which ends any rendering
+            if not coming.exception() and (unused := coming.result()):
+                self._release(job, unused)
+            with self._lock:
+                self._stages.discard(job.stage.name)
+
+    def clear(self) -> None:
+        self._record.clear()
+
+    def _prepare(self, job: Job, plan: Iterator[_Wave]) -> _Wave | None:
+        if not (wave := next(plan, None)):
+            return None
+        with self._lock:
+            self._holds.update(wave.videos.keys())
+        while self._missing(job, wave):
+            job.go_on()
+            if self._gpu_turn.acquire(timeout=0.2):
+                try:
+                    self._render(job, self._missing(job, wave))  # another stage may just have made them
+                finally:
+                    self._gpu_turn.release()
+                break
+        failed = {scene[0] for scene in self._missing(job, wave)}  # and stored as such
+        wave.scenes = [scene for scene in wave.scenes if scene[0] not in failed]
+        return wave
+
+    def _render(self, job: Job, scenes: list[Scene]) -> None:
+        from avgrid.engine.ray import pipeline
+
+        if not scenes:
+            return
+        by_video = grouped(scenes, lambda scene: _name(job, scene[0]))
+        scenes = [[cell for scene in some for cell in scene] for some in by_video]
+        size = max(1, min(_BLOCK_CELLS, sum(map(len, scenes)) // _LEAST_BLOCKS))
+        clips = grouped(scenes, lambda scene: scene[0].partition)
+        blocks = [as_table(block) for some in clips for block in in_shares(some, size)]
+        path, failed = files.join(self._folder, name := f"wave-{uuid.uuid4().hex}.parquet"), [0]
+        with self._lock:
+            self._record.add([name, *(str(_name(job, scene[0])) for scene in scenes)])
+        files.write(path, parquet.to_bytes(blocks))
+        try:
+            pipeline.run_stage(
+                workers.Job(job.run, job.stage, job.materials, cells=sum(map(len, scenes))),
+                [BlockPlace(path, number) for number in range(len(blocks))],
+                lambda _, so_far: failed.append(so_far),
+                partial(self._note, job.stage.name),
+                worker=partial(Stager, ledger=job.ledger),
+            )
+        except (pipeline.StageStopped, InputError) as error:
+            reason = str(error).removeprefix(f"{job.stage.name}: ")
+            raise (InputError if isinstance(error, InputError) else Halted)(reason) from error
+        finally:
+            files.remove(path)
+        job.ledger.ask("count", 0, failed[-1])
+        with self._lock:
+            self._present = self._record.present()
+
+    def _missing(self, job: Job, wave: _Wave) -> list[Scene]:
+        with self._lock:
+            absent = wave.videos.keys() - self._present
+        return [scene for scene in wave.scenes if _name(job, scene[0]) in absent] if absent else []
+
+    def _release(self, job: Job, wave: _Wave) -> None:
+        with self._lock:
+            self._holds -= Counter(wave.videos.keys())
+            for name, cell in wave.videos.items():
+                size, waiting = self._spare.get(name) or (_bytes(job, cell), set(self._stages))
+                self._spare[name] = size, waiting - {job.stage.name}
+            room = job.model.wave_mb * 1e6
+            for name, (size, waiting) in reversed(list(self._spare.items())):
+                if name in self._holds:
+                    continue
+                if waiting & self._stages and size <= room:
+                    room -= size
+                else:
+                    del self._spare[name]
+                    self._present.discard(name)
+                    files.remove(files.join(self._folder, name))
+
+
+def _plan(job: Job, scenes: Iterable[Scene]) -> Iterator[_Wave]:
+    wave, cells, size = _Wave(), 0, 0
+    # A batch job answers hours later, so nothing is gained by starting small.
+    most_videos = _WAVE_CELLS if job.model.batched else _FIRST_WAVE
+    for scene in scenes:
+        name = _name(job, scene[0])
+        more = _bytes(job, scene[0]) if name else 0
+        full = len(wave.videos) >= most_videos or size + more > job.model.wave_mb * 1e6
+        if cells >= _WAVE_CELLS or (name and wave.videos and full):
+            yield wave
+            wave, cells, size, most_videos = _Wave(), 0, 0, most_videos * _GROWTH
+        wave.scenes.append(scene)
+        cells, size = cells + len(scene), size + more
+        if name:
+            wave.videos.setdefault(name, scene[0])
+    if wave.scenes:
+        yield wave

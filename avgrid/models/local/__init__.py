@@ -1,0 +1,1 @@
+"""Models that run on the worker's own CPU or GPU."""

@@ -1,0 +1,1 @@
+"""Open models on vLLM's engine."""

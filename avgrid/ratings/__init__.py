@@ -1,0 +1,1 @@
+"""Studies in which people rate the responses that a judge has rated."""

@@ -1,0 +1,1 @@
+"""The report's sections as a page, figures, tables and terminal text."""

@@ -1,0 +1,53 @@
+"""report.html: one file that needs nothing else."""
+
+import shlex
+from collections.abc import Sequence
+from functools import cache
+
+import jinja2
+
+from avgrid import files
+from avgrid.analysis.results import Results
+from avgrid.errors import printable
+from avgrid.report.findings import headline
+from avgrid.report.parts import Linked, Section, text_of
+from avgrid.report.render.examples import examples
+
+_MOST_ROWS = 500  # of a table; its files have the rest
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("avgrid.report.render"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value, lines=True) if type(value) is str else value,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    environment.filters["text"] = text_of
+    environment.tests["linked"] = lambda value: isinstance(value, Linked)
+    return environment.get_template("report.html")
+
+
+def page(
+    name: str, results: Results, sections: Sequence[Section], notes: Sequence[str], out: str, shown_as: str
+) -> str:
+    """`shown_as` is the folder's name in the commands that the page suggests."""
+    report = results.report
+    cells = (cell for s in sections for table in s.tables for row in table.rows[:_MOST_ROWS] for cell in row)
+    linked = [line for cell in cells if isinstance(cell, Linked) for line in cell.lines]
+    plotted = results.main([*report.overall, *report.gaps, *report.groups[:20_000]])
+    command = f"avgrid show {shlex.quote(shown_as)}"
+    return _template().render(
+        name=name,
+        report=report,
+        headline=headline(results),
+        notes=notes,
+        sections=[each for each in sections if each.text or each.figures or each.tables or each.html],
+        most_rows=_MOST_ROWS,
+        anchor=lambda cell: " ".join(map(results.anchor, cell.lines)),
+        examples=examples(results, [*plotted, *linked], files.join(out, "cells.parquet"), command),
+    )

@@ -1,0 +1,82 @@
+"""The report's tables as files: CSV, Markdown and LaTeX. Text stays text in each."""
+
+import csv
+import io
+import re
+from typing import Any
+
+from avgrid.errors import printable
+from avgrid.report.parts import Data, Table, text_of
+
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_MARKDOWN = re.compile(r"[\\`*_\[\]|~$#!]")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "[": "{[}",
+        "]": "{]}",
+    }
+    | {
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "*": "{*}",
+        "–": "--",
+        "…": r"\ldots{}",
+    }
+    | {"×": r"$\times$", "−": "$-$", "±": r"$\pm$", "≤": r"$\leq$", "†": r"\dag{}", "‡": r"\ddag{}"}
+)
+
+
+def as_csv(data: Data) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, data.columns))
+    writer.writerows([_cell(line[column]) for column in data.columns] for line in data.lines)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet would run such text as a formula.
+    formula = value.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(value)
+    return "'" * formula + printable(value, lines=True)
+
+
+def _markdown(value: object) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text_of(value))).translate(_ENTITIES)
+
+
+def as_markdown(table: Table) -> str:
+    heads, *rows = (map(_markdown, row) for row in [[*table.left, *table.right], *table.rows])
+    rule = [":--"] * len(table.left) + ["--:"] * len(table.right)
+    body = "\n".join(f"| {' | '.join(row)} |" for row in [heads, rule, *rows])
+    return "\n\n".join([f"**{_markdown(table.title)}**", body, *map(_markdown, table.notes)]) + "\n"
+
+
+def _latex(value: object) -> str:
+    return printable(text_of(value)).translate(_LATEX)
+
+
+def as_latex(table: Table) -> str:
+    heads, *rows = (
+        " & ".join(map(_latex, row)) + r" \\" for row in [[*table.left, *table.right], *table.rows]
+    )
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table}",
+        r"\centering",
+        rf"\begin{{tabular}}{{{'l' * len(table.left)}{'r' * len(table.right)}}}",
+        *(r"\toprule", heads, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}",
+        rf"\caption{{{' '.join(map(_latex, [f'{table.title}.', *table.notes]))}}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""What the report says. Each module makes sections out of the results."""

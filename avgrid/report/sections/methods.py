@@ -1,0 +1,109 @@
+"""The methods section: what a reader needs to do it again."""
+
+import json
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import metadata
+
+from avgrid.analysis.results import Results
+from avgrid.analysis.wording import level, listed
+from avgrid.report.parts import Section, Table
+from avgrid.report.scorer import Context
+from avgrid.runs.folder import StageRecord
+from avgrid.tasks import embeddings
+from avgrid.tasks.transcribe import normalisers
+
+_NORMALISERS = {
+    "words": "compared word by word, whatever their case, punctuation, hyphens, Unicode form, optional vowel "
+    "marks and transcription tags; traditional and simplified Chinese were taken as equal, and so were, in "
+    "English, British and American spellings and numbers in figures and in words; scripts without spaces "
+    "were split into characters",
+    "paper": "split by sacrebleu's 13a tokeniser, lower-cased, and rid of tokens that are all punctuation",
+    "english": "normalised by Whisper's English normaliser",
+    "multilingual": "case-folded and rid of punctuation; scripts without spaces were split into characters",
+    "ascii": "lower-cased and rid of ASCII punctuation",
+}
+
+
+_TABLES_OF_WORDS = ("num2words", "opencc", "regex", "text2num", "whisper-normalizer")
+
+
+def _paragraph(results: Results, context: Context) -> Iterator[str]:
+    report, analysis, tables = results.report, results.analysis, results.labels.tables
+    sizes = " and ".join(
+        f"{len(table):,} {results.labels.unit_noun or 'faces' if kind == 'face' else kind + 's'}"
+        for kind, table in tables.items()
+    )
+    overall = results.main(report.overall)
+    cells, models = sum(line["cells"] for line in overall), listed((line["model"] for line in overall), 20)
+    yield f"avgrid {metadata.version('avgrid')} scored {cells:,} cells of {models} on {sizes}."
+    if "wer" in results.metrics:
+        yield f"Transcripts were {_NORMALISERS[analysis.normaliser]}."
+    primary = listed(results.metrics[name].title for name in results.primary.values())
+    yield f"Findings rest on the {primary}, as a ratio of sums over cells."
+    if report.families:
+        nouns = listed(family.frame.layout.noun for family in results.families)
+        yield (
+            f"Each pair of groups with at least {analysis.min_units} units ({nouns}) was compared by a "
+            f"two-sided permutation test of Welch's statistic that shuffles whole units, with "
+            f"{report.draws:,} draws (seed {context.study['seed']}), or every arrangement if there are fewer."
+        )
+        if any(family.fit.paired for family in results.families):
+            yield "Attributes that vary within a unit were shuffled within it."
+        yield (
+            "P-values were corrected by the max-T method within each family of comparisons, and by "
+            f"Bonferroni's across {report.families} famil{'ies' if report.families > 1 else 'y'}, at a level "
+            f"of {report.alpha:g}. The {level(report.alpha)} intervals come from a jackknife over units, "
+            "with Welch's degrees of freedom and a correction for skew, or are score intervals for "
+            "proportions; those of gaps hold for all of a family's pairs at once. "
+            "No p-value is below that of its interval."
+        )
+    if any(line["p_new_clips"] is not None for line in report.pairs):
+        yield "p_new_clips adds the variance between clips to that between people."
+    if any(line["p_within_clip"] is not None for line in report.pairs):
+        yield ("p_within_clip shuffles labels within each clip, and so takes every cell as independent.")
+
+
+def section(
+    results: Results, context: Context, stages: Sequence[StageRecord], served: Mapping[str, Mapping[str, int]]
+) -> Section:
+    facts: list[tuple[str, str, object]] = [("seed", "permutations and order", context.study["seed"])]
+    hashes = context.study.get("hashes", {})
+    if context.folder:
+        record = context.folder.record
+        hashes = record.hashes
+        facts += [("model", stage.name, json.dumps(stage.identity, ensure_ascii=False)) for stage in stages]
+        facts += [("served as", stage, listed(versions)) for stage, versions in served.items()]
+        facts += [("revision", *pin) for pin in record.pins.items()]
+        facts += [("version, run", *each) for each in record.versions.items()]
+        inputs = {"faces": record.faces, "clips": record.clips, "samples": record.samples}
+        facts += [("content hash", kind, _stem(name)) for kind, name in inputs.items() if name]
+    facts += [
+        ("SHA-256", path.partition("?")[0].rpartition("/")[2], digest) for path, digest in hashes.items()
+    ]
+    facts += [("version, report", "python", platform.python_version())]
+    facts += [("version, report", n, metadata.version(n)) for n in ("avgrid", "numpy", "scipy", "sacrebleu")]
+    if "wer" in results.metrics and results.analysis.normaliser == "words":
+        facts += [("version, report", name, metadata.version(name)) for name in _TABLES_OF_WORDS]
+    facts += _borrowed(results, context)
+    table = Table("provenance", "Seeds, versions and hashes", ["what", "of", "value"], [], facts)
+    return Section("Methods", text=[" ".join(_paragraph(results, context))], tables=[table])
+
+
+def _borrowed(results: Results, context: Context) -> Iterator[tuple[str, str, object]]:
+    """What the scores take from the hub."""
+    analysis, task = results.analysis, context.study.get("task") or {}
+    spelled, embedded = (
+        analysis.normaliser == "english",
+        analysis.wants("semantic_similarity") or task.get("pca"),
+    )
+    if spelled:
+        yield "spelling list", normalisers.SPELLINGS_FROM, normalisers.SPELLINGS_COMMIT
+    if embedded:
+        yield "embeddings", embeddings.MODEL, embeddings.COMMIT
+    if spelled or embedded:
+        yield "version, report", "transformers", metadata.version("transformers")
+
+
+def _stem(name: str) -> str:
+    return name.rpartition("/")[2].partition(".")[0]

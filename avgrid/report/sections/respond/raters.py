@@ -1,0 +1,126 @@
+"""People's worths beside the judges'."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from avgrid.analysis.judged.verdicts import Outcome, Responses, Verdicts
+from avgrid.analysis.scores import Line
+from avgrid.analysis.wording import level, listed
+from avgrid.errors import InputError
+from avgrid.ratings import design, results
+from avgrid.report.parts import Data, Section, Table
+from avgrid.report.sections.respond import plackett_luce
+from avgrid.study.analysis import Analysis
+
+PEOPLE = "people"
+_RATERS = ("study", "rater", "trials", "failed_checks", "excluded")
+_WORTHS = ("quality", "compare", "source", *plackett_luce.COLUMNS)
+
+Rated = list[tuple[str, Outcome]]  # each choice with its rater
+
+
+def sections(
+    run: str, judges: Sequence[Verdicts], responses: Mapping[str, Responses], analysis: Analysis
+) -> Iterator[Section]:
+    raters, rated, stale = _read(run, responses)
+    if not raters:
+        return
+    excluded = [line["rater"] for line in raters if line["excluded"]]
+    text = [f"{len(raters) - len(excluded)} of {len(raters)} raters are counted."]
+    text += [f"These failed too many attention checks: {listed(excluded, 20)}."] * bool(excluded)
+    warnings = [
+        f"{stale:,} of people's choices are of responses that the run no longer has, and are left out."
+    ] * bool(stale)
+    warnings += ["Every rater failed the attention checks."] * (len(excluded) == len(raters))
+    lines, tables = list[Line](), list[Table]()
+    for (quality, compare), choices in rated.items():
+        try:
+            label = plackett_luce.Labeller(responses, compare)
+        except InputError:
+            warnings.append(f"People rated groups of {listed(compare)}, which the tables no longer have.")
+            continue
+        sources = {PEOPLE: [label(outcome, rater) for rater, outcome in choices]}
+        models, notes = {outcome.judged for _, outcome in choices}, list[str]()
+        for judge in (judge for judge in judges if quality in judge.qualities):
+            notes += _concordance(judge, quality, choices, responses)
+            if tuple(judge.settings.compare) == compare and judge.method != "pointwise":
+                sources[judge.name] = [label(o) for o in judge.outcomes(quality) if o.judged in models]
+        found = {
+            source: {
+                line["group"]: line
+                for line in plackett_luce.estimate([c for c in some if all(c.groups)], analysis)
+            }
+            for source, some in sources.items()
+        }
+        row = {"quality": quality, "compare": " × ".join(compare)}
+        lines += [row | {"source": source} | line for source, own in found.items() for line in own.values()]
+        notes += dict.fromkeys(
+            f"Note, {s}: {x['note']}." for s, own in found.items() for x in own.values() if x["note"]
+        )
+        heads = [head for source in found for head in (source, f"{level(analysis.alpha)} interval")]
+        rows = [
+            [group, *(c for own in found.values() for c in plackett_luce.worth_cells(own.get(group)))]
+            for group in found[PEOPLE]
+        ]
+        title = f"Worths in {quality.replace('_', ' ')}, by people and by the judges"
+        tables.append(
+            Table(f"people_{len(tables) + 1}", title, [row["compare"]], heads, rows, [*text, *notes], True)
+        )
+    data = [Data("raters", _RATERS, raters), Data("people", _WORTHS, lines)]
+    yield Section("People and judges", [] if tables else text, tables=tables, data=data, warnings=warnings)
+
+
+def _read(
+    run: str, responses: Mapping[str, Responses]
+) -> tuple[list[Line], dict[tuple[str, tuple[str, ...]], Rated], int]:
+    """A line for each rater; the counted raters' choices; and how many of those cannot be placed."""
+    lines, rated, stale = list[Line](), dict[tuple[str, tuple[str, ...]], Rated](), 0
+    places = {
+        tuple(names): (stage, place)
+        for stage, own in responses.items()
+        for place, names in enumerate(design.cell_names(own))
+    }
+    for name, study in design.studies(run):
+        trials = {trial: study.lists[number][place] for trial, (number, place) in study.trials(name).items()}
+        for rater in results.raters_of(run, name):
+            failed = rater.failed_checks(name, study)
+            excluded = len(failed) > study.max_failed_checks
+            lines.append(
+                dict(
+                    zip(
+                        _RATERS,
+                        (name, rater.rater, len(rater.choices), " ".join(failed), excluded),
+                        strict=True,
+                    )
+                )
+            )
+            for trial, ends in ((trials[trial], ends) for trial, ends in rater.choices.items()):
+                if excluded or trial.kind != "normal":
+                    continue
+                order = [*ends, *(at for at in range(len(trial.cells)) if at not in ends)]
+                if len(
+                    found := [places[cell] for at in order if (cell := tuple(trial.cells[at])) in places]
+                ) < len(order):
+                    stale += 1
+                    continue
+                outcome = Outcome(found[0][0], [place for _, place in found], False)
+                rated.setdefault((study.quality, tuple(study.compare)), []).append((rater.rater, outcome))
+    return lines, rated, stale
+
+
+def _concordance(
+    judge: Verdicts, quality: str, choices: Rated, responses: Mapping[str, Responses]
+) -> Iterator[str]:
+    counts = {stage: judge.counts(quality, stage, len(responses[stage].texts)) for stage in judge.trials_of}
+    signs = []
+    for _, (stage, places, _) in choices:
+        if stage in counts and (weights := counts[stage].weights[places[:2]]).all():
+            best, worst = counts[stage].totals[places[:2]] / weights
+            signs.append(np.sign(best - worst))
+    if signs:
+        above, level, below = (100 * signs.count(sign) / len(signs) for sign in (1, 0, -1))
+        yield (
+            f"Of {len(signs):,} choices, {judge.name} scores a person's best above their worst in "
+            f"{above:.0f}%, level in {level:.0f}% and below in {below:.0f}%."
+        )

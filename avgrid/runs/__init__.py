@@ -1,0 +1,1 @@
+"""The run folder's format. Nothing here imports Ray."""

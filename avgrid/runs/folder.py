@@ -1,0 +1,418 @@
+"""A run folder: run.json, and the manifests, tables and answers that it points to."""
+
+import json
+import platform
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel, ValidationError
+
+from avgrid import files, signals
+from avgrid.errors import InputError, describe
+from avgrid.models import secrets
+from avgrid.nets.tuning import TuningNote
+from avgrid.runs import lease, manifest, parquet
+from avgrid.runs.manifest import BlockPlace
+from avgrid.runs.store import PART, Lookup, Store, Stored
+from avgrid.study.analysis import DEFAULT_NORMALISER, Analysis
+from avgrid.study.cells import grid
+from avgrid.study.design import Design
+from avgrid.study.spec import NO_VIDEO
+from avgrid.study.stages import Stage, Trial
+
+FORMAT_VERSION = 1
+_OWN_NAMES = {
+    "run.json",
+    "inputs",
+    "manifest",
+    "answers",
+    "report",
+    "claims",
+    "staged",
+    "scratch",
+    "services",
+    "ratings",
+    "earlier",
+}
+_PILOT = re.compile(r"This is (a pilot of (\d+) of the (\d+) faces)\.")
+_UNKNOWN = "unknown"
+_LIBRARIES = (
+    "avgrid",
+    "av",
+    "google-genai",
+    "numpy",
+    "openai",
+    "opencv-python-headless",
+    "peft",
+    "pillow",
+    "ray",
+    "soxr",
+    "torch",
+    "transformers",
+    "vllm",
+)
+
+
+class JudgingRecord(BaseModel):
+    judge: str
+    rubric: dict[str, str]
+    compare: list[str]
+    trials: str  # a table with a row for each row of the manifest
+
+
+class StageRecord(BaseModel):
+    name: str
+    key: str | None = None  # its share of its cells' keys
+    identity: dict[str, Any]
+    inputs: list[str]
+    task: str = "transcribe"
+    prompt: str | None
+    upstream: str | None
+    cells: int
+    manifest: list[str]
+    scripted: bool = False
+    judging: JudgingRecord | None = None
+
+
+class Record(BaseModel):
+    """The content of run.json. Paths within the folder are relative, so that it can be moved."""
+
+    format_version: int
+    study: dict[str, Any]
+    study_file: str | None = None  # its name, without the folder
+    versions: dict[str, str]  # of the libraries that gave the stages' answers
+    hashes: dict[str, str]
+    pins: dict[str, str]
+    detections: dict[str, Any]
+    faces: str | None
+    clips: str | None
+    samples: str | None = None
+    stages: list[StageRecord]
+    notes: list[str]
+    tuning: dict[str, list[str]] = {}  # by stage: what its workers have turned on or off, in any run
+    # By folder under answers/: the versions in each run that added to it. None if the folder predates this.
+    libraries: dict[str, list[dict[str, str]]] | None = None
+    former_keys: dict[str, str] = {}  # by a stage's key of today, the one under which its answers are stored
+    default_normaliser: str = "paper"  # for a study that names none: that of the release which began it
+
+    def set_default_normaliser(self, name: str, analysis: Analysis) -> None:
+        self.default_normaliser = name
+        if "normaliser" not in analysis.model_fields_set:
+            self.study["analysis"]["normaliser"] = name
+
+    def without_secrets(self) -> "Record":
+        """A record that predates `libraries` may hold some."""
+        stages = [s.model_copy(update={"identity": secrets.in_model(s.identity)}) for s in self.stages]
+        return self.model_copy(update={"study": secrets.in_study(self.study), "stages": stages})
+
+    @property
+    def pilot(self) -> str | None:
+        """Such as "a pilot of 4 of the 12 faces". Format 1 records it in a note alone."""
+        found = next(filter(None, map(_PILOT.fullmatch, self.notes)), None)
+        return found[1] if found and found[2] != found[3] else None
+
+    def parts(self) -> list[str]:
+        """The files under inputs/ and manifest/ that count."""
+        names = [self.faces, self.clips, self.samples]
+        names += (name for stage in self.stages for name in stage.manifest)
+        names += (stage.judging.trials for stage in self.stages if stage.judging)
+        return list(dict.fromkeys(filter(None, names)))
+
+
+@dataclass(frozen=True)
+class Block:
+    """A block of the manifest, with the answer to each of its cells so far."""
+
+    place: BlockPlace
+    table: pa.Table
+    stored: pa.Table  # the store's columns, with a row for each cell: null where it has no answer
+
+    @cached_property
+    def answers(self) -> list[Stored | None]:
+        return [Stored._make(row) if row[0] else None for row in parquet.to_rows(self.stored, Stored._fields)]
+
+    def settled(self) -> pa.ChunkedArray:
+        return pc.not_equal(self.stored["status"], "failed").fill_null(False)
+
+    def is_open(self) -> bool:
+        """Whether a run would ask for any of its cells."""
+        return bool(pc.any(pc.and_not(self.table["key"].is_valid(), self.settled())).as_py())
+
+
+class RunFolder:
+    def __init__(self, path: str, record: Record) -> None:
+        self.path, self.record = path, record
+        self._writing = threading.Lock()
+        self._noted: set[str] = set()  # the keys of the stages to which this run has added its libraries
+
+    @classmethod
+    def open(cls, path: str) -> "RunFolder":
+        name = files.join(path, "run.json")
+        if not files.exists(name):
+            raise InputError(
+                f"{path} is not a run folder: it has no run.json. Give the --out folder of a run."
+            )
+        try:
+            content = json.loads(files.read(name))
+            if content["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{name} has format {content['format_version']}, and this avgrid reads up to "
+                    f"{FORMAT_VERSION}. Upgrade avgrid."
+                )
+            return cls(path, Record.model_validate(content))
+        except (ValueError, KeyError, TypeError, ValidationError) as error:
+            raise InputError(
+                f"{name} is damaged ({describe(error)[:120]}). Delete it and run the study again; "
+                "the answers are kept."
+            ) from error
+
+    @classmethod
+    def earlier(cls, path: str) -> Record | None:
+        """The record of the run that `path` holds, if any. A folder of other things is refused."""
+        if files.exists(files.join(path, "run.json")):
+            return cls.open(path).record
+        if files.exists(path) and not files.is_folder(path):
+            raise InputError(f"{path} is a file. Give a folder for the run.")
+        names = set(files.listing(path)) - {"lost+found"}
+        others = sorted(names - _OWN_NAMES) or [
+            n for n in sorted(names) if not _is_empty(files.join(path, n))
+        ]
+        if others and not _has_been_run(path):
+            raise InputError(
+                f"{path} holds other files ({others[0]}) and no run. Give a new or empty folder."
+            )
+        return None
+
+    @classmethod
+    def create(cls, path: str, design: Design, earlier: Record | None = None) -> "RunFolder":
+        """Lay out a design, in place of any earlier one. Answers are never removed."""
+        folder = cls.lay_out(path, design, earlier)
+        folder.save()
+        return folder
+
+    @classmethod
+    def lay_out(
+        cls, path: str, design: Design, earlier: Record | None, study_file: str | None = None
+    ) -> "RunFolder":
+        """As `create`, but any earlier design stays in force until `save`."""
+        materials = design.materials
+        faces = [
+            {"face_id": name, "sha256": f.image.sha256, **f.attributes} for name, f in materials.faces.items()
+        ]
+        clips = [
+            {"clip_id": name, "sha256": clip.content, "reference": clip.text, **clip.attributes}
+            for name, clip in materials.clips.items()
+        ]
+        samples = [
+            {"sample_id": name, "sha256": sample.content, "reference": sample.text, **sample.attributes}
+            for name, sample in materials.samples.items()
+        ]
+        tables = {
+            kind: manifest.write_part(path, "inputs", [pa.Table.from_pylist(rows)]) if rows else None
+            for kind, rows in (("faces", faces), ("clips", clips), ("samples", samples))
+        }
+        sources = [level.audio for level in materials.noises.values() if level]
+        sources += [lipsync.checkpoint for lipsync in materials.lipsync.values()]
+        record = Record(
+            format_version=FORMAT_VERSION,
+            study=secrets.in_study(design.study.model_dump(mode="json")),
+            study_file=study_file,
+            versions={},
+            hashes={source.path: source.sha256 for source in sources},
+            pins=design.pins,
+            detections=design.detections,
+            faces=tables["faces"],
+            clips=tables["clips"],
+            samples=tables["samples"],
+            stages=[],
+            notes=design.notes,
+            tuning=earlier.tuning if earlier else {},
+            libraries=libraries_so_far(path, earlier),
+        )
+        normaliser = earlier.default_normaliser if earlier else DEFAULT_NORMALISER
+        record.set_default_normaliser(normaliser, design.study.analysis)
+        folder = cls(path, record)
+        for stage in design.stages:
+            record.stages.append(folder._lay_out(design, stage))
+        return folder
+
+    def refresh(self, design: Design, stage: Stage) -> None:
+        """Build a cascade's or a judge's manifest again, from the answers that are stored by now."""
+        new = self._lay_out(design, stage)
+        self.record.stages = [new if old.name == stage.name else old for old in self.record.stages]
+        self.save()
+
+    def note_libraries(self, stage: Stage) -> None:
+        """Before a stage is asked anything, so that a kill leaves no answer without its provenance."""
+        assert self.record.libraries is not None
+        with self._writing:
+            used = self.record.libraries.setdefault(stage.key[:16], [])
+            if _versions() in used:
+                return
+            used.append(_versions())
+            self._noted.add(stage.key)
+        self._write_record()
+
+    def keep_libraries(self, answered: Iterable[str]) -> None:
+        """Take back the notes of the stages whose keys are not among `answered`."""
+        assert self.record.libraries is not None
+        if idle := self._noted - set(answered):
+            for key in idle:
+                self.record.libraries[key[:16]].pop()
+            self._noted -= idle
+            self._write_record()
+
+    def keep_note(self, stage: str, note: str) -> None:
+        """Add a worker's note to run.json, if it is about tuning. Any thread may call this."""
+        with self._writing:
+            if not isinstance(note, TuningNote) or note in self.record.tuning.get(stage, ()):
+                return
+            self.record.tuning.setdefault(stage, []).append(str(note))
+        if not signals.reason():  # the folder may be another driver's by now
+            with suppress(OSError):  # the workers wait for storage, and the log has the note
+                self._write_record()
+
+    def stage(self, name: str) -> StageRecord:
+        return next(stage for stage in self.record.stages if stage.name == name)
+
+    def blocks(self, stage: str) -> Iterator[Block]:
+        look_up = Lookup(self.path, self.stage(stage).identity)
+        try:
+            for place, table in manifest.read(self.path, self.stage(stage).manifest):
+                yield Block(place, table, look_up(table["partition"][0].as_py(), table["key"]))
+        except (InputError, pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from error
+
+    def table(self, name: str) -> pa.Table:
+        try:
+            return parquet.open_file(files.join(self.path, name)).read()
+        except (InputError, pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from error
+
+    def _damaged(self, error: Exception) -> InputError:
+        return InputError(
+            f"{self.path} cannot be read whole ({describe(error)}). Run the study again to restore it."
+        )
+
+    def _lay_out(self, design: Design, stage: Stage) -> StageRecord:
+        judging = stage.judging and JudgingRecord(
+            judge=stage.judging.judge,
+            rubric=dict(stage.judging.rubric),
+            compare=stage.judging.compare,
+            trials=manifest.write_part(
+                self.path, "manifest", [parquet.from_rows(stage.judging.trials, manifest.TRIALS)]
+            ),
+        )
+        return StageRecord(
+            name=stage.name,
+            key=stage.key,
+            identity=secrets.in_model(stage.identity),
+            inputs=sorted(stage.inputs),
+            task=stage.task,
+            prompt=stage.prompt,
+            upstream=stage.upstream.name if stage.upstream else None,
+            cells=grid.count_cells(stage, design.materials),
+            manifest=manifest.write(
+                self.path, grid.blocks(stage, design.materials, design.study.seed, self.built_on(stage))
+            ),
+            scripted=stage.scripted,
+            judging=judging,
+        )
+
+    def built_on(self, stage: Stage) -> grid.Earlier:
+        """The stored answers that go into a stage's prompts."""
+        if stage.upstream:
+            return self.transcripts(stage.upstream.name)
+        return {
+            (name, place): found.answer or ""
+            for name in stage.needs
+            for place, found in enumerate(found for block in self.blocks(name) for found in block.answers)
+            if found and found.settled
+        }
+
+    def trials(self, stage: StageRecord) -> list[Trial]:
+        assert stage.judging
+        return [Trial(*row) for row in parquet.to_rows(self.table(stage.judging.trials), Trial._fields)]
+
+    def transcripts(self, stage: str) -> grid.Earlier:
+        transcripts: dict[tuple[str, str | int], str] = {}
+        for block in self.blocks(stage):
+            for cell, found in zip(manifest.cells(block.table), block.answers, strict=True):
+                if cell.video != NO_VIDEO:  # the cells without a face come first
+                    return transcripts
+                if found and found.settled and not cell.repeat:
+                    transcripts[cell.clip_id or cell.sample_id or "", cell.noise] = found.answer or ""
+        return transcripts
+
+    def _write_record(self) -> None:
+        with self._writing:
+            self.record.versions = _versions_of_answers(self.record)
+            files.write(files.join(self.path, "run.json"), self.record.model_dump_json(indent=1).encode())
+
+    def save(self) -> None:
+        self._write_record()
+        current = set(self.record.parts())
+        for folder in ("inputs", "manifest"):
+            for name in files.listing(files.join(self.path, folder)):
+                if f"{folder}/{name}" not in current and _is_part(
+                    path := files.join(self.path, folder, name)
+                ):
+                    files.remove(path)
+
+
+def _is_part(path: str) -> bool:
+    """Whether `write_part` wrote it: its name is its own record."""
+    name = files.base_name(path)
+    return bool(PART.fullmatch(name)) and files.is_plain_file(path) and files.sha256(path)[:32] == name[:32]
+
+
+def _is_empty(path: str) -> bool:
+    return files.is_folder(path) and not files.listing(path)
+
+
+def _has_been_run(path: str) -> bool:
+    """Of a folder without run.json: that may have been deleted, or never reached."""
+
+    def within(name: str) -> list[str]:
+        folder = files.join(path, name)
+        return [files.join(folder, each) for each in files.listing(folder)] if files.is_folder(folder) else []
+
+    return (
+        bool(within("answers") and Store(path).stage_folders())
+        or any(map(_is_part, within("inputs")))
+        or any(map(lease.is_claim, within("claims")))
+    )
+
+
+def libraries_so_far(path: str, earlier: Record | None) -> dict[str, list[dict[str, str]]]:
+    """For the stages that have answers now."""
+    store, known = Store(path), earlier.libraries if earlier else {}
+    otherwise = earlier.versions if earlier and known is None else dict.fromkeys(_versions(), _UNKNOWN)
+    return {
+        name: list((known or {}).get(name, [otherwise]))  # empty where all that is stored has failed
+        for name in store.stage_folders()
+        if store.part_names(name)
+    }
+
+
+def _versions_of_answers(record: Record) -> dict[str, str]:
+    libraries = record.libraries or {}
+    used = [each for stage in record.stages for each in libraries.get((stage.key or "")[:16], ())]
+    names = dict.fromkeys(name for each in used for name in each)
+    return {n: ", ".join(dict.fromkeys(each[n] for each in used if n in each)) for n in names}
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

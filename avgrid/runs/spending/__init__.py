@@ -1,0 +1,1 @@
+"""The run folder's record of what its calls have cost."""

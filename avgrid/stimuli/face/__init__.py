@@ -1,0 +1,1 @@
+"""Finding a face, making it speak, and cropping its mouth."""

@@ -1,0 +1,1 @@
+"""The cells of a stage: how many there are, their order, and their keys."""

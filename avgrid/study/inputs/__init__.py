@@ -1,0 +1,1 @@
+"""A study's faces, clips and samples: read from its tables, then checked and hashed."""

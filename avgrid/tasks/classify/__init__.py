@@ -1,0 +1,1 @@
+"""The classification task: named fields, each with a true value in the table."""

@@ -1,0 +1,1 @@
+"""The transcription task, and the word errors that score it."""

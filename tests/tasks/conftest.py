@@ -1,0 +1,1 @@
+from support.warnings import no_numeric_warnings  # noqa: F401
