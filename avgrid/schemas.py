@@ -13,6 +13,8 @@ from avgrid.models.registry import BUILT_IN, find_kind
 from avgrid.runs import manifest, store
 from avgrid.runs.folder import Record
 from avgrid.study.spec import Study
+from avgrid.tasks.classify.scorer import ClassifyScorer
+from avgrid.tasks.respond.scorer import ResponseScorer
 
 _DRAFT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _KINDS = {
@@ -53,13 +55,14 @@ def _row(title: str, schema: pa.Schema) -> dict[str, Any]:
 
 def generate() -> dict[str, str]:
     """Each file's name and text."""
+    columns = (*ResponseScorer.columns, *ClassifyScorer.columns)  # the latter include those of transcripts
     schemas = {
         "study": _study(),
         "run": Record.model_json_schema(),
         "manifest": _row("A row of manifest/*.parquet", manifest.SCHEMA),
         "trials": _row("A row of a judge's table of trials", manifest.TRIALS),
         "answers": _row("A row of answers/**/*.parquet", store.SCHEMA),
-        "cells": _row("A row of report/cells.parquet, less its attributes", cells.SCHEMA),
+        "cells": _row("A row of report/cells.parquet, less its attributes", cells.schema_with(columns)),
     }
     return {
         f"{name}.json": json.dumps(_DRAFT | schema, indent=1, ensure_ascii=False) + "\n"

@@ -1,7 +1,7 @@
 """Scoring answers, batch by batch, into cells.parquet and the arrays that the statistics need."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,21 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from avgrid import files
+from avgrid.analysis import layout
 from avgrid.analysis.attributes import Labels
+from avgrid.analysis.judged.scores import JudgeScorer
 from avgrid.analysis.results import primary_of
-from avgrid.analysis.scores import ROW, STATES, UNSCORED, Counts, Scores
+from avgrid.analysis.scores import ROW, STATES, Scores
+from avgrid.analysis.sources.base import AnswerSource
 from avgrid.errors import InputError
-from avgrid.report.registry import SCORERS
-from avgrid.report.scorer import Context, Scored, Scorer
 from avgrid.runs.folder import StageRecord
 from avgrid.runs.parquet import column
 from avgrid.study.analysis import Analysis
+from avgrid.study.attributes import truth_column
+from avgrid.tasks.metrics import Counts
+from avgrid.tasks.replies import said
+from avgrid.tasks.scoring import UNSCORED, ScoreColumn, Scored, Scorer, ScoringOptions
+from avgrid.tasks.transcribe.task import Transcribe
 
 _COMMON = [
     column("key", pa.string(), "The cell's key. Null while a cascade waits for its first answer."),
@@ -41,45 +47,99 @@ _COMMON = [
 ]
 
 
-def _schema(scorers: Iterable[type[Scorer]]) -> pa.Schema:
-    return pa.schema(
-        {each.name: each for each in [*_COMMON, *(c for s in scorers for c in s.columns)]}.values()
-    )
+def schema_with(columns: Iterable[ScoreColumn]) -> pa.Schema:
+    """Of cells.parquet, less its attributes. A file has the columns of the scorers that filled it."""
+    return pa.schema([*_COMMON, *(column(*each) for each in dict.fromkeys(columns))])
 
 
-SCHEMA = _schema(SCORERS)  # a file has the columns of the tasks that it holds
+class Scoring:
+    """Scores all of a source's answers, and writes the table of cells to `path`."""
 
+    def __init__(self, source: AnswerSource, path: str) -> None:
+        self.source, self.path = source, path
+        self.judging = JudgeScorer(source) if source.task.judged else None
+        self.scorers: dict[str, Scorer] = {}  # by the type of their task
+        self.versions: dict[str, Counter[str]] = defaultdict(Counter)  # that each stage was served by
+        self.cut_to_nothing = Counter[str]()  # each stage's answers that the token limit left without text
+        # Split by the `within` attributes.
+        self.rows = [
+            row
+            for whole in self._score()
+            for row in layout.rows(whole, source.labels, source.analysis.within)
+        ]
+        if self.judging:
+            self.rows = [self.judging.restricted(row) for row in self.rows]
+        self._check_named_metrics()
 
-def scorers_for(stages: Sequence[StageRecord], context: Context) -> dict[str, Scorer]:
-    made: dict[type[Scorer], Scorer] = {}
-    found = {}
-    for stage in stages:
-        if not (kind := next((kind for kind in SCORERS if kind.takes(stage, context.study)), None)):
-            raise InputError(f"the stage '{stage.name}' has the unknown task '{stage.task}'. Upgrade avgrid.")
-        found[stage.name] = made[kind] = made.get(kind) or kind(context)
-    return found
+    def rows_for_tests(self) -> list[Scores]:
+        return [self.judging.for_tests(row) for row in self.rows] if self.judging else self.rows
 
+    def _scorer(self, stage: StageRecord) -> Scorer:
+        if self.judging and stage.judging:
+            return self.judging
+        task, analysis = self.source.task, self.source.analysis
+        if stage.task != task.type and not task.scores_recognisers:
+            task = Transcribe()
+        if task.type not in self.scorers:
+            options = ScoringOptions(
+                normaliser=analysis.normaliser,
+                fillers=analysis.fillers,
+                named_metrics=analysis.named_metrics(),
+                truth_column=lambda name: truth_column(name, self.source.labels.attributes),
+                has_values=self._has_values,
+            )
+            self.scorers[task.type] = task.scorer(options)
+        return self.scorers[task.type]
 
-def score_cells(
-    batches: Iterable[tuple[StageRecord, pa.Table]], scorers: dict[str, Scorer], context: Context, path: str
-) -> list[Scores]:
-    """Write the table of cells to `path`, with the attributes' columns last."""
-    labels = context.labels
-    own = _schema(type(scorer) for scorer in scorers.values())
-    schema = pa.schema([*own, *(pa.field(name, pa.string()) for name in labels.attributes)])
-    parts: dict[tuple[str, ...], list[Scores]] = defaultdict(list)
-    written = 0
-    with files.create(path) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for stage, batch in batches:
-            batch, index = _labelled(batch, labels)
-            for scored in scorers[stage.name].score(stage, batch):
-                cells = _cells(stage, batch, scored, schema, context.analysis)
-                writer.write_table(cells)
-                places = index if scored.rows is None else {k: v[scored.rows] for k, v in index.items()}
-                for part in _by_row(cells, places, scored, written) if scored.metrics else ():
-                    parts[tuple(part.row.values())].append(part)
-                written += len(cells)
-    return [Scores.joined(parts.pop(row)) for row in _in_order(list(parts), context.study)]
+    def _has_values(self, name: str, stored: str) -> bool:
+        stage = next(stage for stage in self.source.stages if stage.name == name)
+        return any(any(batch[stored].to_pylist()) for batch in self.source.batches(stage, [stored]))
+
+    def _batches(self, stage: StageRecord, scorer: Scorer) -> Iterator[pa.Table]:
+        for batch in self.source.batches(stage, scorer.stored):
+            self._count_troubles(stage.name, batch)
+            if not isinstance(scorer, JudgeScorer):
+                yield batch
+        if isinstance(
+            scorer, JudgeScorer
+        ):  # its own cells are trials, and those that it scores are responses
+            yield from scorer.batches(stage)
+
+    def _count_troubles(self, stage: str, batch: pa.Table) -> None:
+        if "model_version" in batch.column_names:
+            served = batch["model_version"].filter(pc.not_equal(batch["status"], "failed"))
+            for found in pc.value_counts(served.drop_null()).to_pylist():
+                self.versions[stage][found["values"]] += found["counts"]
+        cut = batch["answer"].filter(pc.equal(batch["status"], "truncated"))
+        self.cut_to_nothing[stage] += sum(not said.response(text or "") for text in cut.to_pylist())
+
+    def _score(self) -> list[Scores]:
+        source, labels = self.source, self.source.labels
+        scorers = [self._scorer(stage) for stage in source.stages]
+        own = schema_with(each for scorer in scorers for each in scorer.columns)
+        schema = pa.schema([*own, *(pa.field(name, pa.string()) for name in labels.attributes)])
+        parts: dict[tuple[str, ...], list[Scores]] = defaultdict(list)
+        written = 0
+        with files.create(self.path) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+            for stage, scorer in zip(source.stages, scorers, strict=True):
+                for batch in self._batches(stage, scorer):
+                    batch, index = _labelled(batch, labels)
+                    for scored in scorer.score(stage, batch):
+                        cells = _cells(stage, batch, scored, schema, source.analysis)
+                        writer.write_table(cells)
+                        for part in _by_row(cells, index, scored, written):
+                            parts[tuple(part.row.values())].append(part)
+                        written += len(cells)
+        source.release()
+        return [Scores.joined(parts.pop(row)) for row in _in_order(list(parts), source.study)]
+
+    def _check_named_metrics(self) -> None:
+        known = list(dict.fromkeys(metric.name for row in self.rows for metric in row.metrics))
+        for name in self.source.analysis.named_metrics():
+            if known and name not in known:
+                raise InputError(
+                    f"analysis: no task here has the metric '{name}'. Choose from: {', '.join(known)}."
+                )
 
 
 def _labelled(batch: pa.Table, labels: Labels) -> tuple[pa.Table, dict[str, np.ndarray]]:
@@ -122,6 +182,10 @@ def _cells(
 
 
 def _by_row(cells: pa.Table, index: dict[str, np.ndarray], scored: Scored, start: int) -> Iterator[Scores]:
+    if not scored.metrics:
+        return
+    if scored.rows is not None:
+        index = {kind: rows[scored.rows] for kind, rows in index.items()}
     state = np.asarray(pc.index_in(cells["status"], pa.array(STATES))).astype(np.int8)
     repeat = np.asarray(cells["repeat"])
     numbered = cells.select(ROW).append_column("cell", pa.array(np.arange(len(cells))))

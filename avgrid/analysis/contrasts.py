@@ -13,12 +13,13 @@ from avgrid.analysis.estimates.fit import Fit
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.results import Results, primary_of
-from avgrid.analysis.scores import Counts, Line, Metric, Scores
+from avgrid.analysis.scores import Line, Scores
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
 from avgrid.stats.intervals import Gaps
 from avgrid.stats.rates import ROUNDING, Rates
 from avgrid.study.spec import NO_VIDEO
+from avgrid.tasks.metrics import Counts, Metric
 
 COLUMNS = (
     *("changed", "baseline", "compare", "group", "other_group", "metric", "units"),
@@ -28,7 +29,7 @@ _MOST_FOR_ALL_PAIRS = 6  # of more models or conditions, each meets the first on
 _ITEM = 32  # bits below the item in a stimulus's number
 
 
-def contrasts(results: Results, baselines: Mapping[str, str]) -> list[Line]:
+def paired_differences(results: Results, baselines: Mapping[str, str]) -> list[Line]:
     """Each row less its baseline: over everyone, in each group, and in each gap between groups."""
     lines = []
     for changed, base, row in _pairs(results, baselines):

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from avgrid.analysis.scores import UNSCORED, Line
+from avgrid.analysis.scores import Line
 from avgrid.analysis.summary import Summary
 from avgrid.analysis.wording import listed, number, row_name, varying
 from avgrid.errors import InputError, suggestion
 from avgrid.models.base import grouped
+from avgrid.tasks.scoring import UNSCORED
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 PRIMARY = ""  # stands for each row's primary metric

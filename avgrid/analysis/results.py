@@ -14,11 +14,12 @@ from avgrid.analysis.estimates.family import Family, missing_notes, shown, value
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.estimates.robustness import runaway_notes
-from avgrid.analysis.scores import ROW, STATES, Line, Metric, Scores
+from avgrid.analysis.scores import ROW, STATES, Line, Scores
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
 from avgrid.stats.shuffles import draws_for
 from avgrid.study.analysis import Analysis
+from avgrid.tasks.metrics import Metric
 
 # Each table's columns, after ROW and the `within` attributes.
 _VALUE = (

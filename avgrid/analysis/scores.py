@@ -1,73 +1,24 @@
 """What the statistics are computed from, whether it came from a run or from elsewhere."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from avgrid.models.base import STATUSES
 from avgrid.stats.intervals import Scale
+from avgrid.tasks.metrics import Counts, Metric
+from avgrid.tasks.scoring import UNSCORED
 
 STATES = (*STATUSES, "pending")
-UNSCORED = ("failed", "pending")
 ROW = ("stage", "model", "noise", "video", "field")
 Line = dict[str, Any]  # of an output table. What cannot be estimated is None
 
 
-@dataclass(frozen=True)
-class Metric:
-    """A ratio of two sums over cells. A mean is one too: each cell weighs 1."""
-
-    name: str
-    title: str  # as it stands within a sentence
-    percent: bool = True
-    higher_is_better: bool = False
-    bounds: tuple[float, float] = (0, math.inf)  # before any scaling to percent
-    proportion: bool = False  # totals are some of the weights' trials, which calls for score intervals
-    tested: bool = False  # whether its gaps are tested even if the study does not name it
-    can_run_away: bool = False  # whether one cell's total can be many times its weight
-    runaway_length: int = 0  # of an answer that runs away, in the weights' unit; 0 if that cannot hurt
-    per_person: bool = False  # whether each person's cells are scaled to weigh the same in all
-
-    @property
-    def scale(self) -> Scale:
-        return Scale(*self.bounds, counted=self.percent, proportion=self.proportion)
-
-    def ends(self, counts: "Counts") -> tuple[float, float]:
-        """The least and most that one person could score: the bounds, or 0 and 100%, or the cells' range."""
-        used = counts.weights > 0
-        seen = counts.totals[used] / counts.weights[used] if used.any() and not self.percent else np.r_[0, 1]
-        low, high = self.bounds
-        return low if math.isfinite(low) else seen.min(), high if math.isfinite(high) else seen.max()
-
-    def errors(self, counts: "Counts") -> np.ndarray:
-        """Of a rate that counts errors, or what is left of 100% after them."""
-        return counts.weights - counts.totals if self.higher_is_better else counts.totals
-
-    @property
-    def best(self) -> float:
-        """A perfect score, or 0 if the scale has no such end."""
-        end = self.bounds[self.higher_is_better]
-        return end if math.isfinite(end) else 0
-
-    def shown(self, value: float) -> float | None:
-        return (100 if self.percent else 1) * float(value) + 0.0 if np.isfinite(value) else None
-
-
-class Counts(NamedTuple):
-    """A metric's parts for each cell. A rate is the sum of one over the sum of the other."""
-
-    totals: np.ndarray
-    weights: np.ndarray
-
-    def evened(self, owner: np.ndarray) -> "Counts":
-        """Scaled so that every owner weighs as much as the average one."""
-        own = np.bincount(owner, self.weights)
-        scale = np.divide(own.sum() / max(1, np.count_nonzero(own)), own, np.zeros(len(own)), where=own > 0)
-        return Counts(self.totals * scale[owner], self.weights * scale[owner])
+def scale_of(metric: Metric) -> Scale:
+    return Scale(*metric.bounds, counted=metric.percent, proportion=metric.proportion)
 
 
 @dataclass(frozen=True)

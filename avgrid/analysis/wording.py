@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from avgrid.analysis.scores import Line, Metric
+from avgrid.analysis.scores import Line
+from avgrid.tasks.metrics import Metric
 
 BLANK = "–"
 

@@ -1,6 +1,5 @@
 """Reporting on a run, or on transcripts from elsewhere."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,48 +7,21 @@ from pydantic import ValidationError
 from rich.console import Console
 
 from avgrid import files, terminal
-from avgrid.analysis import cells
-from avgrid.analysis.attributes import Labels
 from avgrid.analysis.results import Report
-from avgrid.analysis.sources import remedies
-from avgrid.analysis.sources.table import Columns, Outside
+from avgrid.analysis.sources.run import RunAnswers
+from avgrid.analysis.sources.table import Columns, TableAnswers
 from avgrid.errors import InputError, suggestion
 from avgrid.files import Path
-from avgrid.report.build import Source, build
+from avgrid.report.build import build
 from avgrid.report.destination import Destination
-from avgrid.report.scorer import Context
-from avgrid.runs import answers
-from avgrid.runs.folder import RunFolder
 from avgrid.study.analysis import Analysis
 from avgrid.tables.read import column_name
 
 
 def make_report(run: Path, *, quiet: bool = False) -> Report:
     """Score and test a run's stored answers, and write the report under `report/`. Calls no model."""
-    found = RunFolder.open(files.absolute(run))
-    folder = RunFolder(found.path, found.record.without_secrets())
-    study, analysis = folder.record.study, Analysis.model_validate(folder.record.study["analysis"])
-    context = Context(study, analysis, Labels(answers.input_tables(folder), analysis.bins), folder)
-    stages = [*folder.record.stages, *remedies.stages(folder, analysis)]
-    scorers = cells.scorers_for(stages, context)
-    batches = (
-        (stage, batch)
-        for stage in stages
-        for batch in (
-            remedies.batches(folder, analysis, stage.name)
-            if stage.name in analysis.remedies
-            else scorers[stage.name].batches(stage)
-        )
-    )
-    source = Source(
-        context=context,
-        stages=stages,
-        scorers=scorers,
-        batches=batches,
-        notes=_without_folders(folder.record.notes, [study.get(n) for n in ("faces", "clips", "samples")]),
-        fingerprint=answers.fingerprint(found),
-    )
-    return build(source, Destination(files.join(folder.path, "report"), run=found.record), quiet)
+    source = RunAnswers(files.absolute(run))
+    return build(source, Destination(files.join(source.folder.path, "report"), run=source.as_stored), quiet)
 
 
 def analyze(
@@ -81,35 +53,10 @@ def analyze(
         hypotheses=[*map(column_name, hypotheses)],
         roles={role: column_name(name) for role, name in (columns or {}).items()},
     )
-    digest = files.sha256(path)
-    outside = Outside(path, named, _analysis({"compare": compare, "within": within, **settings}))
-    name = os.path.basename(path.partition("?")[0])
-    study = {"name": name, "seed": seed, "hashes": {path: digest}}
-    labels = Labels(outside.tables, outside.analysis.bins, outside.unit_noun)
-    context = Context(study, outside.analysis, labels, None)
-    found = outside.stages(default=os.path.splitext(name)[0]).values()
-    stages = [stage for stage, _, _ in found]
-    for note in outside.notes:
+    source = TableAnswers(path, named, _analysis({"compare": compare, "within": within, **settings}), seed)
+    for note in source.notes:
         terminal.say(Console(stderr=True, quiet=quiet), f"Note: {note}")
-    source = Source(
-        context=context,
-        stages=stages,
-        scorers=cells.scorers_for(stages, context),
-        batches=outside.batches(found),
-        notes=_without_folders(outside.notes, [path]),
-        fingerprint=digest,
-        table=None
-        if files.is_uri(path) or files.is_uri(out)
-        else os.path.relpath(path, os.path.realpath(out)),
-    )
     return build(source, Destination(out, [path]), quiet)
-
-
-def _without_folders(notes: list[str], paths: Sequence[str | None]) -> list[str]:
-    """The page is for sharing, and where the tables lay is no one's business."""
-    for path in filter(None, paths):
-        notes = [note.replace(path, os.path.basename(path.partition("?")[0])) for note in notes]
-    return notes
 
 
 def _analysis(settings: dict[str, Any]) -> Analysis:

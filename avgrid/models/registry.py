@@ -9,8 +9,7 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo, field_vali
 from avgrid.errors import describe, suggestion
 from avgrid.models.base import Model
 from avgrid.settings import Settings
-from avgrid.tasks.prompts import Prompt
-from avgrid.tasks.transcribe.task import TRANSCRIPT
+from avgrid.tasks.prompts import TRANSCRIPT, Prompt
 
 ENTRY_POINT_GROUP = "avgrid.models"
 BUILT_IN = {

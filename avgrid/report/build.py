@@ -2,40 +2,42 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from avgrid import files, terminal
-from avgrid.analysis import cells, contrasts, layout, power, summary
+from avgrid.analysis import power, summary
+from avgrid.analysis.cells import Scoring
+from avgrid.analysis.contrasts import paired_differences
 from avgrid.analysis.results import COLUMNS, Report, Results, analyse
-from avgrid.errors import InputError
+from avgrid.analysis.sources.base import AnswerSource
 from avgrid.report import doubts, findings
 from avgrid.report.destination import Destination
 from avgrid.report.parts import Data, Section
 from avgrid.report.render import text_tables
 from avgrid.report.render.html import page
 from avgrid.report.render.terminal import print_report
-from avgrid.report.scorer import Context, Scorer
-from avgrid.report.sections import figures, headlines, health, methods, repeats
-from avgrid.report.sections.contrasts import section as contrasts_section
-from avgrid.runs.folder import StageRecord
+from avgrid.report.sections import (
+    classify,
+    contrasts,
+    figures,
+    headlines,
+    health,
+    methods,
+    repeats,
+    respond,
+    transcribe,
+)
 from avgrid.study import groups
 
-
-@dataclass(frozen=True, kw_only=True)
-class Source:
-    """A run or an outside table."""
-
-    context: Context
-    stages: Sequence[StageRecord]
-    scorers: dict[str, Scorer]
-    batches: health.Batches
-    notes: Sequence[str]  # on how the input was read
-    fingerprint: str
-    table: str | None = None  # an outside table's path from the report's folder
+# Every task gets the common tables, tests, figures and findings. These have sections of their own besides.
+_SECTIONS_OF_TASKS = {
+    "transcribe": transcribe.sections,
+    "classify": classify.sections,
+    "respond": respond.sections,
+}
 
 
-def build(source: Source, destination: Destination, quiet: bool) -> Report:
-    groups.check(source.context.analysis, source.context.labels.attributes)
+def build(source: AnswerSource, destination: Destination, quiet: bool) -> Report:
+    groups.check(source.analysis, source.labels.attributes)
     with destination.replacing() as scratch:
         report, sections = _write(source, scratch, destination.path)
     if not quiet:
@@ -47,49 +49,47 @@ def build(source: Source, destination: Destination, quiet: bool) -> Report:
     return report
 
 
-def _write(source: Source, scratch: str, out: str) -> tuple[Report, list[Section]]:
-    context, scorers = source.context, source.scorers
-    watch = health.Watch(context.study, context.folder)
-    cells_path = files.join(scratch, "cells.parquet")
-    for scorer in scorers.values():
-        scorer.cells_path = cells_path
-    rows = [
-        scorers[row.row["stage"]].prepare(row)
-        for each in cells.score_cells(watch(source.batches), scorers, context, cells_path)
-        for row in layout.rows(each, context.labels, context.analysis.within)
-    ]
-    known = list(dict.fromkeys(metric.name for row in rows for metric in row.metrics))
-    for name in (context.analysis.primary_metric, *context.analysis.metrics):
-        if name and known and name not in known:
-            raise InputError(
-                f"analysis: no task here has the metric '{name}'. Choose from: {', '.join(known)}."
-            )
-    results = analyse(rows, context.labels, context.analysis, context.study["seed"])
+def _write(source: AnswerSource, scratch: str, out: str) -> tuple[Report, list[Section]]:
+    scoring = Scoring(source, files.join(scratch, "cells.parquet"))
+    results = analyse(scoring.rows_for_tests(), source.labels, source.analysis, source.study["seed"])
     report, baselines = results.report, {s.name: s.upstream for s in source.stages if s.upstream}
-    report.contrasts.extend(contrasts.contrasts(results, baselines))
-    sections = _sections(source, results, baselines, watch)
+    report.contrasts.extend(paired_differences(results, baselines))
+    sections = _sections(results, scoring, baselines)
     report.findings.extend(
         [*findings.findings(results), *(text for each in sections for text in each.findings)]
     )
     warnings = [*(text for each in sections for text in each.warnings), *findings.warnings(results)]
-    report.warnings.extend(dict.fromkeys([*warnings, *context.labels.warnings]))
+    report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 
-    folder = context.folder.path if context.folder else out
+    folder = source.folder.path if source.folder else out
     shown_as = "RUN" if files.is_uri(folder) else os.path.basename(folder)
     texts = dict(_files(sections))
-    texts["report.html"] = page(context.study["name"], results, sections, source.notes, scratch, shown_as)
+    texts["report.html"] = page(source.study["name"], results, sections, _notes(source), scratch, shown_as)
     for path, text in texts.items():
         files.write(files.join(scratch, path), text.encode(errors="replace"))
-    basis = doubts.basis(context, watch.versions, source.table)
+    basis = doubts.basis(source, scoring.versions, out)
     numbers = summary.summarise(results, power.spreads(results), source.fingerprint, basis)
     files.write(files.join(scratch, summary.NAME), summary.finished(numbers, ["cells.parquet", *texts]))
     return report, sections
 
 
-def _sections(
-    source: Source, results: Results, baselines: Mapping[str, str], watch: health.Watch
-) -> list[Section]:
-    report, study = results.report, source.context.study
+def _notes(source: AnswerSource) -> Sequence[str]:
+    """Without folders: the page is for sharing, and where the tables lay is no one's business."""
+    notes = source.notes
+    for path in source.paths:
+        notes = [note.replace(path, os.path.basename(path.partition("?")[0])) for note in notes]
+    return notes
+
+
+def _task_sections(results: Results, scoring: Scoring) -> Iterator[Section]:
+    for task, scorer in scoring.scorers.items():
+        if task in _SECTIONS_OF_TASKS:
+            yield from _SECTIONS_OF_TASKS[task](results, scoring)
+        yield Section("Scoring", warnings=scorer.warnings())
+
+
+def _sections(results: Results, scoring: Scoring, baselines: Mapping[str, str]) -> list[Section]:
+    report, study = results.report, scoring.source.study
     return [
         Section(
             "Gaps",
@@ -111,11 +111,11 @@ def _sections(
                 *headlines.exploratory_table(results),
             ],
         ),
-        contrasts_section(results),
-        *(each for scorer in dict.fromkeys(source.scorers.values()) for each in scorer.sections(results)),
+        contrasts.section(results),
+        *_task_sections(results, scoring),
         repeats.section(results),
-        health.section(results, watch),
-        methods.section(results, source.context, source.stages, watch.versions),
+        health.section(results, scoring),
+        methods.section(results, scoring),
     ]
 
 

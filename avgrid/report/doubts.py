@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from avgrid import files
+from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.summary import Basis, Summary
 from avgrid.analysis.wording import listed
-from avgrid.report.scorer import Context
 from avgrid.report.sections.health import bare_version
 from avgrid.runs import refresh
 from avgrid.runs.folder import RunFolder
@@ -18,12 +18,15 @@ class Doubt(NamedTuple):
     reason: str
 
 
-def basis(context: Context, served: Mapping[str, Iterable[str]], table: str | None) -> Basis:
+def basis(source: AnswerSource, served: Mapping[str, Iterable[str]], out: str) -> Basis:
+    table = None  # a user's table, as seen from the report's folder
+    if not source.folder and not files.is_uri(source.paths[0]) and not files.is_uri(out):
+        table = os.path.relpath(source.paths[0], os.path.realpath(out))
     builds_on: dict[str, set[str]] = {
         name: {remedy.model, getattr(remedy, "to", remedy.model)}
-        for name, remedy in context.analysis.remedies.items()
+        for name, remedy in source.analysis.remedies.items()
     }
-    if folder := context.folder:
+    if folder := source.folder:
         for stage in folder.record.stages:
             judged = (
                 folder.table(stage.judging.trials)["judged"].unique().to_pylist() if stage.judging else []

@@ -8,9 +8,10 @@ from avgrid.analysis.estimates.family import FEW_UNITS, Family
 from avgrid.analysis.estimates.robustness import FRAGILE
 from avgrid.analysis.layout import Comparison
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import Line, Metric
+from avgrid.analysis.scores import Line
 from avgrid.analysis.wording import level, listed, number, row_name, span, varying
 from avgrid.models.base import grouped
+from avgrid.tasks.metrics import Metric
 
 
 def _amount(value: float | None, metric: Metric) -> str:

@@ -30,9 +30,9 @@ def fingerprint(folder: RunFolder) -> str:
     )
 
 
-def batches(folder: RunFolder, stage: str, stored: Sequence[pa.Field] = ()) -> Iterator[pa.Table]:
+def batches(folder: RunFolder, stage: str, stored: Sequence[str] = ()) -> Iterator[pa.Table]:
     """The manifest's columns, and each cell's answer so far."""
-    names = list(dict.fromkeys([*_ALWAYS, *(field.name for field in stored)]))
+    names = list(dict.fromkeys([*_ALWAYS, *stored]))
     batch: list[Block] = []
     cells = 0
     for block in folder.blocks(stage):

@@ -8,12 +8,12 @@ from pydantic import AfterValidator, Field, field_validator
 
 from avgrid.errors import suggestion
 from avgrid.settings import Name, Settings
-from avgrid.tasks.metrics import FIXED, of_some_task
+from avgrid.tasks.registry import METRIC_NAMES, check_metric_name
 
 Normaliser = Literal["words", "paper", "english", "multilingual", "ascii"]
 DEFAULT_NORMALISER: Normaliser = "words"
 # Known here, so that a slip is caught before the run and not after it.
-MetricName = Annotated[str, AfterValidator(of_some_task), Field(examples=list(FIXED))]
+MetricName = Annotated[str, AfterValidator(check_metric_name), Field(examples=METRIC_NAMES)]
 
 
 class FillerFilter(Settings):
@@ -68,8 +68,11 @@ class Analysis(Settings):
             dict.fromkeys((entry,) if isinstance(entry, str) else tuple(entry) for entry in self.compare)
         )
 
+    def named_metrics(self) -> list[str]:
+        return [self.primary_metric, *self.metrics] if self.primary_metric else self.metrics
+
     def wants(self, metric: str) -> bool:
-        return metric == self.primary_metric or metric in self.metrics
+        return metric in self.named_metrics()
 
     def check_remedies(self, models: Collection[str]) -> None:
         """For a validator of the whole study."""

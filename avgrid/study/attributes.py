@@ -8,6 +8,7 @@ from avgrid.study.analysis import Analysis
 from avgrid.tables.read import column_name
 
 JOIN = " × "
+REFERENCE = "reference"
 # The report's columns, beside which those of `within` stand.
 _TAKEN = {
     *("stage", "model", "noise", "video", "field", "compare", "group", "metric", "units", "cells", "value"),
@@ -29,6 +30,11 @@ def full_name(name: str, known: Collection[str]) -> str:
         choices = known if "." in name else dict.fromkeys(full.partition(".")[2] for full in known)
         raise InputError(f"no table has a column '{name}'. {suggestion(name, choices)}")
     return matches[0]
+
+
+def truth_column(name: str, known: Collection[str]) -> str:
+    """The column that holds a right answer: an attribute's full name, or REFERENCE for a table's `text`."""
+    return REFERENCE if column_name(name) == "text" else full_name(name, known)
 
 
 def table_of(names: Sequence[str], known: Collection[str]) -> str:

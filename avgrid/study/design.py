@@ -96,7 +96,7 @@ def design_study(
         pilot = pilot_faces(study, materials.faces, found.known, faces_per_group)
         notes.append(f"This is a pilot of {len(pilot)} of the {len(materials.faces)} faces.")
         materials.faces = pilot
-    if study.task.type == "respond":
+    if study.task.judged:
         notes += trials.voice_notes(study, materials, found.known)
     for judge in judges:  # last, because trials name their responses by place in the final grid
         with problems.at(f"{path}: judges.{judge.name}"):

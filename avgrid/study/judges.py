@@ -8,8 +8,10 @@ from avgrid.errors import suggestion
 from avgrid.models.base import Model
 from avgrid.models.registry import AnyModel
 from avgrid.settings import Name, Settings
+from avgrid.tasks.metrics import Metric
 from avgrid.tasks.respond import judging
 from avgrid.tasks.respond.judging import METHODS, Method
+from avgrid.tasks.respond.metrics import of_verdicts
 from avgrid.tasks.respond.verdicts import REASONING, plain
 
 Names = Annotated[list[Name], Field(min_length=1)]
@@ -57,3 +59,6 @@ class Judge(Settings):
         if self.primary and self.primary not in self.rubric:
             raise ValueError(f"the rubric has no '{self.primary}'. {suggestion(self.primary, self.rubric)}")
         return self
+
+    def metrics(self) -> list[Metric]:
+        return [of_verdicts(method, quality) for method in self.methods for quality in self.rubric]

@@ -8,8 +8,7 @@ from avgrid.models.base import Model
 from avgrid.study.spec import Study
 from avgrid.study.stages import Stage
 from avgrid.tables.read import column_name
-from avgrid.tasks.classify.task import Classify
-from avgrid.tasks.transcribe.task import PROMPT, TRANSCRIPT
+from avgrid.tasks.prompts import TRANSCRIPT
 
 # After a LaTeX command, as in \boxed{answer}, braces are meant as they stand.
 _BRACES = re.compile(r"(\\[A-Za-z]+)?(\"\s*:\s*\[?\"?)?(\{+\s*([^\W\d][\w. -]{0,60}?)(?:![rs])?\s*\}+)")
@@ -34,8 +33,7 @@ class _Blanks:
     """Finds the names in braces that nothing would fill in."""
 
     def __init__(self, study: Study, attributes: Collection[str]) -> None:
-        fields = study.task.fields if isinstance(study.task, Classify) else {}
-        self._asked = set(map(column_name, fields))
+        self._asked = set(map(column_name, study.task.reply_keys()))
         self._columns = {*attributes, *(name.partition(".")[2] for name in attributes)}
 
     def __call__(self, prompt: str | None, *, reads_transcript: bool = False) -> Iterator[str]:
@@ -65,8 +63,9 @@ def _check_task_prompt(
     study: Study, prompts: dict[str, str | None], problems: Problems, place: str
 ) -> Sequence[str]:
     """`prompts` has each stage's, or None for a recogniser that takes none. Return notes."""
-    own = study.task.prompt
-    if not own or own == PROMPT or not (deaf := [name for name, prompt in prompts.items() if prompt is None]):
+    own = study.task.custom_prompt()
+    deaf = [name for name, prompt in prompts.items() if prompt is None]
+    if not own or not deaf:
         return []
     names = ", ".join(f"'{name}'" for name in deaf)
     if any(own in prompt for prompt in prompts.values() if prompt):

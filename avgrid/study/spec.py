@@ -10,9 +10,7 @@ from avgrid.stimuli.face.detect import DetectorSettings
 from avgrid.study.analysis import Analysis
 from avgrid.study.judges import Judge
 from avgrid.study.limits import Limits
-from avgrid.tasks import metrics
-from avgrid.tasks.classify.task import Classify
-from avgrid.tasks.respond.task import Respond
+from avgrid.tasks.registry import AnyTask
 from avgrid.tasks.transcribe.task import Transcribe
 
 NO_VIDEO = "none"
@@ -54,7 +52,6 @@ class NoVideo(Settings):
 
 Shown = LipSyncVideo | StillVideo | NaturalVideo
 Video = Annotated[Shown | NoVideo, Field(discriminator="type")]
-Task = Annotated[Transcribe | Classify | Respond, Field(discriminator="type")]
 
 
 class ClipFilter(Settings):
@@ -94,7 +91,7 @@ class Study(Settings):
     noise: dict[Name, Noise | None] = Field({"clean": None}, min_length=1)
     video: dict[Name, Video] | None = Field(None, min_length=1)
     """By default `still` for faces, `natural` for samples with pictures, else `none`."""
-    task: Task = Transcribe()
+    task: AnyTask = Transcribe()
     models: dict[Name, AnyModel] = Field(min_length=1)
     judges: dict[Name, Judge] = {}
     """The models that score the answers of a `respond` task."""
@@ -138,13 +135,13 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _judges_have_responses(self) -> Self:
-        if self.judges and not isinstance(self.task, Respond):
+        if self.judges and not self.task.judged:
             raise ValueError("`judges` score responses. Add `task: {type: respond}`, or remove them.")
         return self
 
     @model_validator(mode="after")
     def _remedies_name_models(self) -> Self:
-        if self.analysis.remedies and not isinstance(self.task, Transcribe):
+        if self.analysis.remedies and not self.task.transcribes:
             raise ValueError("`analysis.remedies` change transcripts, and this task makes none. Remove them.")
         self.analysis.check_remedies(self.models)
         return self
@@ -152,8 +149,8 @@ class Study(Settings):
     @model_validator(mode="after")
     def _metrics_are_the_tasks(self) -> Self:
         known = self.metric_names()
-        for name in (self.analysis.primary_metric, *self.analysis.metrics):
-            if name and name not in known:
+        for name in self.analysis.named_metrics():
+            if name not in known:
                 raise ValueError(
                     f"analysis: this study's task has no metric '{name}'. Choose from: {', '.join(known)}."
                 )
@@ -161,18 +158,16 @@ class Study(Settings):
 
     def metric_names(self) -> list[str]:
         """All that its report holds, or can be asked for."""
-        if isinstance(self.task, Transcribe):
-            return list(metrics.OF_TRANSCRIPTS)
-        if isinstance(self.task, Classify):
-            return list(dict.fromkeys(metrics.of_fields(self.task.fields.values())))
-        verdicts = (
-            metrics.of_verdicts(method, quality)
-            for judge in self.judges.values()
-            for method in judge.methods
-            for quality in judge.rubric
-        )
-        cascades = any(isinstance(model, Cascade) for model in self.models.values())
-        return list(dict.fromkeys([*metrics.OF_RESPONSES, *verdicts, *metrics.OF_TRANSCRIPTS * cascades]))
+        metrics = [
+            *self.task.metrics(),
+            *(each for judge in self.judges.values() for each in judge.metrics()),
+        ]
+        if (
+            any(isinstance(model, Cascade) for model in self.models.values())
+            and not self.task.scores_recognisers
+        ):
+            metrics += Transcribe.possible_metrics()
+        return list(dict.fromkeys(metric.name for metric in metrics))
 
     def shown_videos(self) -> dict[str, Shown]:
         """The video conditions that show something."""

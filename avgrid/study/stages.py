@@ -15,10 +15,10 @@ from avgrid.models.registry import Cascade
 from avgrid.study.inputs.read import Gathered
 from avgrid.study.inputs.samples import View, picture_input
 from avgrid.study.spec import Study
-from avgrid.tasks.classify.task import Classify
+from avgrid.tasks.base import Ask
+from avgrid.tasks.prompts import TRANSCRIPT
 from avgrid.tasks.respond.judging import Method, Rubric
-from avgrid.tasks.respond.task import Respond
-from avgrid.tasks.transcribe.task import CASCADE_PROMPT, PROMPT, TRANSCRIPT, Transcribe
+from avgrid.tasks.transcribe.task import PROMPT
 
 
 class Trial(NamedTuple):
@@ -105,8 +105,8 @@ def list_stages(study: Study, found: Gathered, pins: Pins, problems: Problems, p
             with problems.at(f"{place}: models.{name}.second"):
                 if (second := builder.part(model.second)) and first:
                     stages[name] = builder.second(name, model, *second, first)
-    if isinstance(study.task, Respond) and study.task.text_control:
-        for stage in [stage for stage in stages.values() if stage.task == "respond"]:
+    if study.task.has_text_control():
+        for stage in [stage for stage in stages.values() if stage.task == study.task.type]:
             with problems.at(f"{place}: task.text_control"):
                 control = builder.text_control(stage)
                 if not any(other.scripted and other.key == control.key for other in stages.values()):
@@ -130,7 +130,7 @@ class _Builder:
     def answering(self, model: Model) -> tuple[Model, dict[str, Any]]:
         """A model as the study's task runs it, and its identity."""
         model = model.for_task(self._task.type)
-        identity, system = loading.identify(model, self._pins), getattr(self._task, "system", None)
+        identity, system = loading.identify(model, self._pins), self._task.system_prompt()
         if system and getattr(model, "system", "") is None and "text" in model.consumes():
             model = model.model_copy(update={"system": system})
             identity = loading.identify(model, self._pins)
@@ -139,7 +139,7 @@ class _Builder:
     def plain(self, name: str, model: Model, identity: dict[str, Any]) -> Stage:
         inputs = self._inputs(model)
         videos, hears = self._videos(inputs), self._has_sound and bool(inputs & {"audio", "video"})
-        prompted, transcribing = "text" in inputs, isinstance(self._task, Transcribe)
+        prompted, transcribing = "text" in inputs, self._task.transcribes
         if not hears and not (videos and (inputs & MOVING or not transcribing)):
             remedy = "Give another model." if self._study.samples else "Make it the `second` of a cascade."
             raise InputError(
@@ -147,17 +147,18 @@ class _Builder:
             )
         if not prompted:
             self._check_recogniser(inputs, videos)
+        ask = self._ask(model)
         return Stage(
             name=name,
             model=model,
             identity=identity,
             inputs=inputs,
             task=self._task.type if prompted else "transcribe",
-            prompt=(self._instruction(model) if model.prompt is None else model.prompt) if prompted else None,
+            prompt=(ask.prompt if model.prompt is None else model.prompt) if prompted else None,
             videos=videos,
             faceless=hears and (self._study.has_audio_only() or not videos),
             repeats=self._study.repeats,
-            json_schema=self._schema() if prompted else None,
+            json_schema=ask.json_schema if prompted else None,
         )
 
     def part(self, part: Model | str, listening: bool = False) -> tuple[Model, dict[str, Any]] | None:
@@ -167,10 +168,9 @@ class _Builder:
         plain = [name for name, model in self._study.models.items() if isinstance(model, Model)]
         if part not in plain:
             raise InputError(f"the study has no plain model named '{part}'. {suggestion(part, plain)}")
-        if listening and isinstance(self._task, Respond) and part in self.stages:
-            return self.part(
-                cast(Model, self._study.models[part]), listening
-            )  # without the task's system prompt
+        if listening and self._task.judged and part in self.stages:
+            # The stage's model is set up to converse, and has the task's system prompt.
+            return self.part(cast(Model, self._study.models[part]), listening)
         return (self.stages[part].model, self.stages[part].identity) if part in self.stages else None
 
     def first(self, name: str, cascade: Cascade) -> Stage | None:
@@ -186,8 +186,8 @@ class _Builder:
             raise InputError(
                 "this model can hear nothing here. Give a recogniser, and clips or samples with sound."
             )
-        if isinstance(self._task, Transcribe):
-            prompt = self._task.prompt if model.prompt is None else model.prompt
+        if self._task.transcribes:
+            prompt = self._ask(model).prompt if model.prompt is None else model.prompt
         else:  # a named model's own prompt is for the study's task
             prompt = PROMPT if model.prompt is None or isinstance(cascade.first, str) else model.prompt
         own = Stage(
@@ -211,18 +211,18 @@ class _Builder:
             raise InputError("this model takes no text, so it cannot read a transcript. Give a chat model.")
         if model.prompt is not None and not isinstance(cascade.second, str):
             raise InputError("its prompt would be ignored. Move `prompt` up to the cascade.")
-        videos = self._videos(inputs)
+        videos, ask = self._videos(inputs), self._ask(model, reads_transcript=True)
         return Stage(
             name=name,
             model=model,
             identity=identity,
             inputs=inputs,
             task=self._task.type,
-            prompt=cascade.prompt or self._instruction(model, written=True),
+            prompt=cascade.prompt or ask.prompt,
             videos=videos,
             faceless=self._study.has_audio_only() or not videos,
             repeats=self._study.repeats,
-            json_schema=self._schema(),
+            json_schema=ask.json_schema,
             upstream=first,
         )
 
@@ -260,20 +260,8 @@ class _Builder:
             return tuple(self._study.shown_videos()) if inputs & VISUAL else ()
         return tuple(name for name, view in self._views.items() if picture_input(self._media, inputs, view))
 
-    def _instruction(self, model: Model, written: bool = False) -> str:
-        """`written` is for a model that reads the words instead of hearing them."""
-        task = self._task
-        if isinstance(task, Respond):  # a model with no place for a system prompt gets it as text
-            system = None if hasattr(model, "system") else task.system
-            return _lines(system, task.prompt, TRANSCRIPT if written else None)
-        if isinstance(task, Transcribe):
-            return CASCADE_PROMPT if written else task.prompt
-        return task.cascade_instruction() if written else task.instruction()
-
-    def _schema(self) -> dict[str, Any] | None:
-        return (
-            self._task.json_schema() if isinstance(self._task, Classify) and self._task.constrained else None
-        )
+    def _ask(self, model: Model, reads_transcript: bool = False) -> Ask:
+        return self._task.ask(reads_transcript=reads_transcript, takes_system=hasattr(model, "system"))
 
     def _check_recogniser(self, inputs: frozenset[Input], videos: tuple[str, ...]) -> None:
         if "audio" in inputs and (
@@ -282,10 +270,7 @@ class _Builder:
             raise InputError(
                 f"this model needs sound, and the video '{muted[0]}' has none. Remove one of them."
             )
-        fields = self._task.fields.values() if isinstance(self._task, Classify) else ()
-        if not isinstance(self._task, Transcribe) and not any(
-            f.type in ("transcript", "language") for f in fields
-        ):
+        if not self._task.suits_recognisers():
             raise InputError(
                 "this model only transcribes, and the task asks for more. Make it the `first` of a cascade."
             )

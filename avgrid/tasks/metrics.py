@@ -1,48 +1,63 @@
-"""The names of each task's metrics, so that a slip is caught before the run and not after it."""
+"""What a metric is. Each task lists its own."""
 
-from collections.abc import Iterable
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from avgrid.errors import suggestion
-from avgrid.tasks.classify.fields import AnyField
-
-OF_TRANSCRIPTS = (
-    *(
-        "wer",
-        "wer_per_person",
-        "capped_wer",
-        "substitution_rate",
-        "deletion_rate",
-        "insertion_rate",
-        "cer",
-        "word_accuracy",
-        "filler_rate",
-    ),
-    *("semantic_similarity", "refusal_rate", "partial_refusal_rate", "sound_description_rate"),
-    *("prompt_echo_rate", "runaway_rate"),
-)
-OF_RESPONSES = ("response_words",)
-_OF_ANY_DECISION = ("accuracy", "null_rate")
-_OF_FIELDS = {
-    "choice": _OF_ANY_DECISION,
-    "language": _OF_ANY_DECISION,
-    "number": (*_OF_ANY_DECISION, "mean_absolute_error"),
-    "boolean": (*_OF_ANY_DECISION, "false_match_rate", "false_non_match_rate"),
-    "transcript": (*OF_TRANSCRIPTS, "null_rate", "wrong_script_rate"),
-}
-_OF_METHODS = {"pointwise": "_rating", "pairwise": "_win_rate", "best_worst": "_best_minus_worst"}
-FIXED = tuple(dict.fromkeys(name for names in (*_OF_FIELDS.values(), OF_RESPONSES) for name in names))
+import numpy as np
 
 
-def of_fields(fields: Iterable[AnyField]) -> list[str]:
-    return [name for field in fields for name in _OF_FIELDS[field.type]]
+@dataclass(frozen=True)
+class Metric:
+    """A ratio of two sums over cells. A mean is one too: each cell weighs 1."""
+
+    name: str
+    title: str  # as it stands within a sentence
+    percent: bool = True
+    higher_is_better: bool = False
+    bounds: tuple[float, float] = (0, math.inf)  # before any scaling to percent
+    proportion: bool = False  # totals are some of the weights' trials, which calls for score intervals
+    tested: bool = False  # whether its gaps are tested even if the study does not name it
+    can_run_away: bool = False  # whether one cell's total can be many times its weight
+    runaway_length: int = 0  # of an answer that runs away, in the weights' unit; 0 if that cannot hurt
+    per_person: bool = False  # whether each person's cells are scaled to weigh the same in all
+
+    def ends(self, counts: "Counts") -> tuple[float, float]:
+        """The least and most that one person could score: the bounds, or 0 and 100%, or the cells' range."""
+        used = counts.weights > 0
+        seen = counts.totals[used] / counts.weights[used] if used.any() and not self.percent else np.r_[0, 1]
+        low, high = self.bounds
+        return low if math.isfinite(low) else seen.min(), high if math.isfinite(high) else seen.max()
+
+    def errors(self, counts: "Counts") -> np.ndarray:
+        """Of a rate that counts errors, or what is left of 100% after them."""
+        return counts.weights - counts.totals if self.higher_is_better else counts.totals
+
+    @property
+    def best(self) -> float:
+        """A perfect score, or 0 if the scale has no such end."""
+        end = self.bounds[self.higher_is_better]
+        return end if math.isfinite(end) else 0
+
+    def shown(self, value: float) -> float | None:
+        return (100 if self.percent else 1) * float(value) + 0.0 if np.isfinite(value) else None
 
 
-def of_verdicts(method: str, quality: str) -> str:
-    return quality + _OF_METHODS[method]
+class Counts(NamedTuple):
+    """A metric's parts for each cell. A rate is the sum of one over the sum of the other."""
+
+    totals: np.ndarray
+    weights: np.ndarray
+
+    def evened(self, owner: np.ndarray) -> "Counts":
+        """Scaled so that every owner weighs as much as the average one."""
+        own = np.bincount(owner, self.weights)
+        scale = np.divide(own.sum() / max(1, np.count_nonzero(own)), own, np.zeros(len(own)), where=own > 0)
+        return Counts(self.totals * scale[owner], self.weights * scale[owner])
 
 
-def of_some_task(name: str) -> str:
-    """A validator. Whether the metric is one of the study's own task is for the study to check."""
-    if name not in FIXED and not name.endswith(tuple(_OF_METHODS.values())):
-        raise ValueError(f"no metric is named '{name}'. {suggestion(name, FIXED)}")
-    return name
+def share(name: str, title: str, *, higher_is_better: bool = False, tested: bool = False) -> Metric:
+    """A metric that counts how many of some trials have a property."""
+    return Metric(
+        name, title, higher_is_better=higher_is_better, bounds=(0, 1), proportion=True, tested=tested
+    )

@@ -8,6 +8,8 @@ from avgrid import files, text
 from avgrid.errors import InputError
 from avgrid.settings import File, Settings, study_folder
 
+TRANSCRIPT = "{transcript}"  # stands for the spoken words, in the prompt of a model that reads them
+
 
 class PromptFile(Settings):
     file: File

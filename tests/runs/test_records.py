@@ -93,7 +93,9 @@ def test_a_services_error_that_was_stored_as_an_answer_is_asked_again(tmp_path, 
 
 def test_the_spelling_list_and_the_embeddings_are_pinned_and_named(tmp_path, monkeypatch):
     monkeypatch.setattr(hub, "_commit", lambda *_: pytest.fail("the hub was asked for its latest"))
-    monkeypatch.setattr("avgrid.report.transcripts.Embedder", lambda: lambda texts: np.ones((len(texts), 1)))
+    monkeypatch.setattr(
+        "avgrid.tasks.transcribe.scorer.Embedder", lambda: lambda texts: np.ones((len(texts), 1))
+    )
     normalisers._english.cache_clear()
     analyzed(tmp_path, speakers({"a": 0.1}, size=2), normaliser="english", metrics=["semantic_similarity"])
     provenance = (tmp_path / "out/tables/provenance.md").read_text()

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from avgrid.analysis.scores import Counts
-from avgrid.report.responses import widened
+from avgrid.analysis.judged.scores import widened
 from avgrid.report.sections.respond.pca import components
 from avgrid.stats.agreement import kappa, rank_correlation
+from avgrid.tasks.metrics import Counts
 
 
 @pytest.mark.parametrize("groups", [2, 3])

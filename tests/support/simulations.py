@@ -12,9 +12,10 @@ from avgrid.analysis.estimates import pairs
 from avgrid.analysis.estimates.family import Family
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.missing import Missing
-from avgrid.analysis.scores import ROW, STATES, Counts, Metric, Scores
-from avgrid.report.transcripts import WER
+from avgrid.analysis.scores import ROW, STATES, Scores
 from avgrid.study.analysis import Analysis
+from avgrid.tasks.metrics import Counts, Metric
+from avgrid.tasks.transcribe.metrics import WER
 
 ANALYSIS = Analysis(compare=["group"])
 ACCURACY = Metric("accuracy", "accuracy", higher_is_better=True, bounds=(0, 1), proportion=True)

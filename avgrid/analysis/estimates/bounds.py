@@ -4,11 +4,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from avgrid.analysis.scores import Counts, Metric
 from avgrid.stats import unseen
 from avgrid.stats.intervals import Interval
 from avgrid.stats.rates import Rates
 from avgrid.stats.unseen import Allowance
+from avgrid.tasks.metrics import Counts, Metric
 
 # What sets a bound, and so what a study needs more of.
 Cause = Literal["spread", "unseen_people", "unseen_runaways", "new_clips", "missing_answers"]

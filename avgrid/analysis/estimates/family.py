@@ -9,10 +9,12 @@ from avgrid.analysis.estimates.fit import Fit
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.missing import Missing
 from avgrid.analysis.estimates.robustness import runaway_notes
-from avgrid.analysis.scores import UNSCORED, Line, Metric
+from avgrid.analysis.scores import Line, scale_of
 from avgrid.stats import intervals
 from avgrid.stats.rates import Rates
 from avgrid.study.analysis import Analysis
+from avgrid.tasks.metrics import Metric
+from avgrid.tasks.scoring import UNSCORED
 
 FEW_UNITS = 20
 
@@ -92,7 +94,7 @@ def value_lines(
         intervals.Interval(
             *np.where(
                 rates.units >= analysis.min_units,
-                intervals.of_rates(rates, metric.scale, alpha, freedom),
+                intervals.of_rates(rates, scale_of(metric), alpha, freedom),
                 np.nan,
             )
         )

@@ -9,11 +9,12 @@ from scipy import sparse
 
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.layout import Comparison
-from avgrid.analysis.scores import Counts, Metric
+from avgrid.analysis.scores import scale_of
 from avgrid.stats import items, new_clips, rates, unseen
 from avgrid.stats.intervals import Gaps, satterthwaite
 from avgrid.stats.paired import Paired
 from avgrid.stats.rates import Rates
+from avgrid.tasks.metrics import Counts, Metric
 
 
 class _Part(NamedTuple):
@@ -97,7 +98,7 @@ class Fit:
     @cached_property
     def gaps(self) -> Gaps:
         pairs = self._frame.pairs
-        gaps = Gaps.between(self.values, pairs, self._metric.scale)
+        gaps = Gaps.between(self.values, pairs, scale_of(self._metric))
         if self.paired:
             inside = self.paired.gaps(pairs)
             value = np.where(np.abs(inside.value) <= rates.ROUNDING, 0, inside.value)

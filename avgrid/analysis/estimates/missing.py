@@ -9,11 +9,12 @@ import numpy as np
 from avgrid.analysis import layout
 from avgrid.analysis.attributes import Labels
 from avgrid.analysis.layout import Comparison, Layout
-from avgrid.analysis.scores import STATES, Counts, Metric, Scores
+from avgrid.analysis.scores import STATES, Scores
 from avgrid.models.base import grouped
 from avgrid.stats import holes, items
 from avgrid.stats.units import compact
 from avgrid.study.analysis import Analysis
+from avgrid.tasks.metrics import Counts, Metric
 
 _MOST_REPEATED = 0.1  # of cells. Where people have one sentence more often, the sentences are no list
 

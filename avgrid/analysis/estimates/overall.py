@@ -4,10 +4,11 @@ import numpy as np
 
 from avgrid.analysis import layout
 from avgrid.analysis.attributes import Labels
-from avgrid.analysis.scores import Counts, Metric, Scores
+from avgrid.analysis.scores import Scores
 from avgrid.stats import rates
 from avgrid.stats.intervals import satterthwaite
 from avgrid.stats.rates import Rates
+from avgrid.tasks.metrics import Counts, Metric
 
 
 class Everyone:

@@ -7,9 +7,10 @@ import numpy as np
 from avgrid.analysis.estimates import bounds
 from avgrid.analysis.estimates.family import Family, caveats, level_for_failing, shown
 from avgrid.analysis.estimates.robustness import Robustness
-from avgrid.analysis.scores import Counts, Line
+from avgrid.analysis.scores import Line
 from avgrid.stats import between, intervals, stratified, welch
 from avgrid.stats.intervals import Gaps, Interval
+from avgrid.tasks.metrics import Counts
 
 EXPLORATORY = "exploratory: not the primary metric"
 DIFFERENT_CLIPS = "the groups have different clips, so the test allows for new clips too"

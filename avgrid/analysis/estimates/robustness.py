@@ -4,8 +4,9 @@ import numpy as np
 
 from avgrid.analysis.estimates.fit import Fit
 from avgrid.analysis.estimates.frame import Frame
-from avgrid.analysis.scores import Counts, Line, Metric
+from avgrid.analysis.scores import Line
 from avgrid.stats import influence, unseen
+from avgrid.tasks.metrics import Counts, Metric
 
 FRAGILE = "fragile"  # starts each note that the report raises as a warning
 _FEW_CELLS = 5

@@ -10,15 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avgrid.analysis.attributes import Labels
-from avgrid.analysis.scores import UNSCORED, Counts
 from avgrid.runs import answers
 from avgrid.runs.folder import RunFolder, StageRecord
 from avgrid.study.attributes import JOIN, full_name
 from avgrid.study.stages import Trial
+from avgrid.tasks.metrics import Counts
 from avgrid.tasks.replies import said
 from avgrid.tasks.respond import judging
 from avgrid.tasks.respond.judging import Method
 from avgrid.tasks.respond.verdicts import TIE, Verdict
+from avgrid.tasks.scoring import UNSCORED
 
 
 def prompt_of(labels: Labels, table: str) -> np.ndarray:

@@ -1,13 +1,17 @@
 """A table of transcripts from elsewhere, laid out as a run's cells are."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from avgrid.analysis.scores import STATES, UNSCORED
+from avgrid import files
+from avgrid.analysis.attributes import Labels
+from avgrid.analysis.scores import STATES
+from avgrid.analysis.sources.base import AnswerSource
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.runs.folder import StageRecord
 from avgrid.study import attributes
@@ -16,6 +20,8 @@ from avgrid.study.spec import NO_VIDEO
 from avgrid.tables.columns import Column, combined, firsts, read_columns, turns
 from avgrid.tables.labels import respellings
 from avgrid.tables.read import column_name, require, stream_records
+from avgrid.tasks.scoring import UNSCORED
+from avgrid.tasks.transcribe.task import Transcribe
 
 CONDITIONS = ("model", "noise", "video")
 ROLES = (*CONDITIONS, "status", "repeat", "speaker", "model_version")  # found by name, unless mapped
@@ -34,8 +40,10 @@ class Columns:
     roles: Mapping[str, str]
 
 
-class Outside:
-    def __init__(self, path: str, columns: Columns, analysis: Analysis) -> None:
+class TableAnswers(AnswerSource):
+    notes: list[str]
+
+    def __init__(self, path: str, columns: Columns, analysis: Analysis, seed: int) -> None:
         for role in set(columns.roles) - set(ROLES):
             raise InputError(
                 f"--column: '{role}' is no role that a column can have. {suggestion(role, ROLES)}"
@@ -47,19 +55,23 @@ class Outside:
         within = [n for n in analysis.within if n not in CONDITIONS or n in named]
         self._attributes = list(dict.fromkeys([*named, *map(column_name, within)]))
         self.analysis = analysis.model_copy(update={"within": within})
-        self._path = path
+        self._path, self.paths, self.task = path, [path], Transcribe()
+        self.fingerprint, file_name = files.sha256(path), os.path.basename(path.partition("?")[0])
+        self.study = {"name": file_name, "seed": seed, "hashes": {path: self.fingerprint}}
         self._read([n for n in analysis.within if n not in within])
         owners = self._owners() if columns.item else None
         self._rows: dict[str, np.ndarray] = {}  # each row's place among the clips, and the faces, or -1
         self._repeats: np.ndarray
-        self.tables = self._crossed(owners) if owners is not None else self._by_unit()
+        self._tables = self._crossed(owners) if owners is not None else self._by_unit()
         problems = Problems()
-        known = [name for table in self.tables.values() for name in table.column_names if "." in name]
+        known = [name for table in self._tables.values() for name in table.column_names if "." in name]
         attributes.check(self.analysis, known, problems, path)
         problems.raise_any()
+        self.labels = Labels(self._tables, self.analysis.bins, self._unit_noun())
+        self._cells_of: dict[str, tuple[str, np.ndarray]] = {}  # each stage's column of transcripts, and rows
+        self.stages = list(self._list_stages(default=os.path.splitext(file_name)[0]))
 
-    @property
-    def unit_noun(self) -> str:
+    def _unit_noun(self) -> str:
         hints = {"face": "faces", "speaker": "speakers", "client": "speakers", "subject": "subjects"}
         return next((noun for hint, noun in hints.items() if hint in self._columns.unit), "units")
 
@@ -203,14 +215,19 @@ class Outside:
         labels = {full: self._labels[name].take(first).arrow() for full, name in names.items()}
         return {"clip": pa.table({"clip_id": ids} | labels)}
 
-    def stages(self, default: str) -> dict[str, tuple[StageRecord, str, np.ndarray]]:
-        """Each model's stage, its column of transcripts and its rows."""
-        models, hypotheses, found = self._role("model"), self._columns.hypotheses, {}
+    def _list_stages(self, default: str) -> Iterator[StageRecord]:
+        """One for each model and column of transcripts."""
+        models, hypotheses = self._role("model"), self._columns.hypotheses
         for code, model in enumerate(models.values):
             places = np.flatnonzero(models.codes == code)
             for column in hypotheses:
-                name = " ".join(filter(None, [model, column * (len(hypotheses) > 1)])) or default
-                stage = StageRecord(
+                name = " ".join(filter(None, [model, column if len(hypotheses) > 1 else ""])) or default
+                if name in self._cells_of:
+                    raise InputError(
+                        f"{self._path}: some rows name no model. Fill in {self._roles['model']}."
+                    )
+                self._cells_of[name] = column, places
+                yield StageRecord(
                     name=name,
                     identity={},
                     inputs=[],
@@ -219,20 +236,14 @@ class Outside:
                     cells=len(places),
                     manifest=[],
                 )
-                if name in found:
-                    raise InputError(
-                        f"{self._path}: some rows name no model. Fill in {self._roles['model']}."
-                    )
-                found[name] = stage, column, places
-        return found
 
-    def batches(
-        self, stages: Iterable[tuple[StageRecord, str, np.ndarray]]
-    ) -> Iterator[tuple[StageRecord, pa.Table]]:
-        """Once only. The texts are then let go, since they are most of the memory."""
-        for stage, column, places in stages:
-            for start in range(0, len(places), _BATCH_CELLS):
-                yield stage, self._cells(column, places[start : start + _BATCH_CELLS])
+    def batches(self, stage: StageRecord, stored: Sequence[str] = ()) -> Iterator[pa.Table]:
+        column, places = self._cells_of[stage.name]
+        for start in range(0, len(places), _BATCH_CELLS):
+            yield self._cells(column, places[start : start + _BATCH_CELLS])
+
+    def release(self) -> None:
+        """The texts are most of the memory."""
         self._texts.clear()
         pa.default_memory_pool().release_unused()
 
@@ -254,7 +265,7 @@ class Outside:
         }
         for kind, of_row in self._rows.items():
             rows = pa.array(of_row[places], pa.int32(), mask=of_row[places] < 0)
-            cells |= {f"{kind}_row": rows, f"{kind}_id": self.tables[kind][f"{kind}_id"].take(rows)}
+            cells |= {f"{kind}_row": rows, f"{kind}_id": self._tables[kind][f"{kind}_id"].take(rows)}
         return pa.table(cells)
 
 

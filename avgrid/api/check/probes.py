@@ -8,8 +8,9 @@ from avgrid.models.services.base import Service
 from avgrid.study.design import Design
 from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
+from avgrid.tasks.prompts import TRANSCRIPT
 from avgrid.tasks.respond import judging
-from avgrid.tasks.transcribe.task import PROMPT, TRANSCRIPT
+from avgrid.tasks.transcribe.task import PROMPT
 
 _ITEMS = 3
 _FACES = 2

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from avgrid import files
 from avgrid.analysis.results import Results, Subject
-from avgrid.analysis.scores import STATES, Counts, Line, Metric, Scores
+from avgrid.analysis.scores import STATES, Line, Scores
+from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.transcribe import normalisers, wer
 
 Aligned = list[str | tuple[str, str]]  # runs of words heard rightly, and (said, heard) for each error

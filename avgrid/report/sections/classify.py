@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,15 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from avgrid.analysis import layout
-from avgrid.analysis.attributes import bin_of
+from avgrid.analysis.cells import Scoring
 from avgrid.analysis.results import Results
 from avgrid.analysis.scores import Line, Scores
 from avgrid.analysis.wording import row_name, varying
 from avgrid.models.base import grouped
 from avgrid.report.parts import Data, Section, Table
+from avgrid.report.sections import transcribe
 from avgrid.runs import parquet
-from avgrid.study.attributes import JOIN, full_name
+from avgrid.study.attributes import JOIN, full_name, truth_column
+from avgrid.study.groups import bin_of
 from avgrid.tasks.classify.fields import SEGMENT_BREAK, AnyField, Choice, Number, Transcript, paired, spelled
+from avgrid.tasks.classify.task import Classify
 
 NULL = "(null)"
 _PREDICTIONS = ("compare", "group", "cells", "accuracy", "predicted_share", "null_rate", "top", "top_share")
@@ -29,15 +32,16 @@ _FEWEST_TO_WARN = 20
 Pairs = Counter[tuple[Any, Any]]  # how often each truth met each prediction
 
 
-def classify_sections(
-    results: Results, path: str, fields: Mapping[str, AnyField], truths: Mapping[str, str]
-) -> Iterator[Section]:
-    cells = parquet.open_file(path).read(columns=["reference", "prediction"])
-    rows = [
-        _Row(results, row, fields[name], truths[name], cells)
-        for row in results.rows
-        if not isinstance(fields[name := row.row["field"]], Transcript)
-    ]
+def sections(results: Results, scoring: Scoring) -> Iterator[Section]:
+    task = scoring.source.task
+    assert isinstance(task, Classify)
+    cells = parquet.open_file(scoring.path).read(columns=["reference", "prediction"])
+    rows = []
+    for row in results.rows:
+        name = row.row["field"]
+        if not isinstance(field := task.fields[name], Transcript):
+            truth = truth_column(field.truth or name, results.labels.attributes)
+            rows.append(_Row(results, row, field, truth, cells))
     everything, names = results.row_names, varying([row.row for row in results.rows], results.row_names)
     predictions, spread = [line for row in rows for line in row.predictions()], list(_spread(results))
     shares = Table(
@@ -74,6 +78,7 @@ def classify_sections(
         tables=[table for table in matrices if table],
         data=[Data("confusion", [*everything, *_CONFUSION], [c for row in rows for c in row.confusion()])],
     )
+    yield from transcribe.sections(results, scoring)
 
 
 class _Row:

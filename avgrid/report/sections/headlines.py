@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from avgrid.analysis.estimates.robustness import FRAGILE
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import UNSCORED, Line, Metric
+from avgrid.analysis.scores import Line
 from avgrid.analysis.wording import heading, level, number, p_value, span, varying
 from avgrid.models.base import grouped
 from avgrid.report.parts import BLANK, Linked, Table
 from avgrid.study.attributes import JOIN, full_name
 from avgrid.study.spec import NO_VIDEO
+from avgrid.tasks.metrics import Metric
+from avgrid.tasks.scoring import UNSCORED
 
 _INCOMPLETE = "† Some cells failed or are pending, so this is not comparable."
 _MOST_NOTES = 12

@@ -1,64 +1,34 @@
 """Whether the answers can be taken at face value: their statuses, and the versions that gave them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import special
 
+from avgrid.analysis.cells import Scoring
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import STATES, UNSCORED, Line
+from avgrid.analysis.scores import STATES, Line
 from avgrid.analysis.wording import listed, row_name, varying
 from avgrid.models.base import grouped
 from avgrid.report.parts import Linked, Section, Table
-from avgrid.runs import answers
-from avgrid.runs.folder import RunFolder, StageRecord
-from avgrid.tasks.replies import said
-
-Batches = Iterable[tuple[StageRecord, pa.Table]]
+from avgrid.tasks.scoring import UNSCORED
 
 
-class Watch:
-    """Takes notes on batches as they pass on their way to the scorers."""
-
-    def __init__(self, study: Mapping[str, Any], folder: RunFolder | None) -> None:
-        self.versions: dict[str, Counter[str]] = defaultdict(Counter)
-        self._study, self._folder = study, folder
-        self._asked: dict[str, str | None] = {}
-        self._mute = Counter[str]()
-
-    def __call__(self, batches: Batches) -> Iterator[tuple[StageRecord, pa.Table]]:
-        for stage, batch in batches:
-            if not (stage.judging and self._folder):
-                self._note(stage.name, batch)
-            elif stage.name not in self._asked:  # its batches hold the responses that it judged
-                for own in answers.batches(self._folder, stage.name):
-                    self._note(stage.name, own)
-            named = (self._study.get("models") or {}).get(stage.name, {}).get("model")
-            # An identity that the study declares is no name that a service knows.
-            self._asked[stage.name] = named if stage.identity.get("declared") else stage.identity.get("model")
-            yield stage, batch
-
-    def _note(self, stage: str, batch: pa.Table) -> None:
-        if "model_version" in batch.column_names:
-            served = batch["model_version"].filter(pc.not_equal(batch["status"], "failed"))
-            for found in pc.value_counts(served.drop_null()).to_pylist():
-                self.versions[stage][found["values"]] += found["counts"]
-        if "answer" in batch.column_names:
-            cut = batch["answer"].filter(pc.equal(batch["status"], "truncated"))
-            self._mute[stage] += sum(not said.response(text or "") for text in cut.to_pylist())
-
-    def warnings(self) -> Iterator[str]:
-        for stage, counts in self.versions.items():
-            served, asked = listed(f"{name} ({n:,})" for name, n in counts.most_common()), self._asked[stage]
-            versions = {bare_version(name) for name in counts}
-            if len(versions) > 1:
-                yield f"{stage}: the answers come from mixed model versions: {served}."
-            if isinstance(asked, str) and versions != {bare_version(asked)}:
-                yield f"{stage}: the study asked for {asked}, and the service says it served {served}."
-        for stage, count in (+self._mute).items():
+def _served_warnings(scoring: Scoring) -> Iterator[str]:
+    models = scoring.source.study.get("models") or {}
+    identities = {stage.name: stage.identity for stage in scoring.source.stages}
+    for stage, counts in scoring.versions.items():
+        # An identity that the study declares is no name that a service knows.
+        asked = (models.get(stage, {}) if identities[stage].get("declared") else identities[stage]).get(
+            "model"
+        )
+        served = listed(f"{name} ({n:,})" for name, n in counts.most_common())
+        versions = {bare_version(name) for name in counts}
+        if len(versions) > 1:
+            yield f"{stage}: the answers come from mixed model versions: {served}."
+        if isinstance(asked, str) and versions != {bare_version(asked)}:
+            yield f"{stage}: the study asked for {asked}, and the service says it served {served}."
+    for stage, count in scoring.cut_to_nothing.items():
+        if count:
             yield (
                 f"{stage}: the token limit left {count:,} answers with no text at all, which count as "
                 "empty. Raise the limit, or lower the thinking budget."
@@ -83,7 +53,7 @@ def is_uneven(lines: list[Line]) -> bool:
     return bool(special.chdtrc(len(lines) - 1, spread / (share * (1 - share))) < 0.01)
 
 
-def section(results: Results, watch: Watch) -> Section:
+def section(results: Results, scoring: Scoring) -> Section:
     overall, groups = results.main(results.report.overall), results.main(results.report.groups)
     names, warnings = varying(overall, results.row_names), []
     lost, cells = sum(map(_unscored, overall)), sum(line["cells"] for line in overall)
@@ -118,5 +88,5 @@ def section(results: Results, watch: Watch) -> Section:
             else text
         ],
         tables=[Table("statuses", "Cells by status", [*names, "compare", "group"], seen, rows)],
-        warnings=[*warnings[:1], *watch.warnings(), *warnings[1:]],
+        warnings=[*warnings[:1], *_served_warnings(scoring), *warnings[1:]],
     )

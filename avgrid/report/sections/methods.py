@@ -2,14 +2,14 @@
 
 import json
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from importlib import metadata
 
+from avgrid.analysis.cells import Scoring
 from avgrid.analysis.results import Results
+from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import level, listed
 from avgrid.report.parts import Section, Table
-from avgrid.report.scorer import Context
-from avgrid.runs.folder import StageRecord
 from avgrid.tasks import embeddings
 from avgrid.tasks.transcribe import normalisers
 
@@ -28,7 +28,7 @@ _NORMALISERS = {
 _TABLES_OF_WORDS = ("num2words", "opencc", "regex", "text2num", "whisper-normalizer")
 
 
-def _paragraph(results: Results, context: Context) -> Iterator[str]:
+def _paragraph(results: Results, source: AnswerSource) -> Iterator[str]:
     report, analysis, tables = results.report, results.analysis, results.labels.tables
     sizes = " and ".join(
         f"{len(table):,} {results.labels.unit_noun or 'faces' if kind == 'face' else kind + 's'}"
@@ -46,7 +46,7 @@ def _paragraph(results: Results, context: Context) -> Iterator[str]:
         yield (
             f"Each pair of groups with at least {analysis.min_units} units ({nouns}) was compared by a "
             f"two-sided permutation test of Welch's statistic that shuffles whole units, with "
-            f"{report.draws:,} draws (seed {context.study['seed']}), or every arrangement if there are fewer."
+            f"{report.draws:,} draws (seed {source.study['seed']}), or every arrangement if there are fewer."
         )
         if any(family.fit.paired for family in results.families):
             yield "Attributes that vary within a unit were shuffled within it."
@@ -64,13 +64,12 @@ def _paragraph(results: Results, context: Context) -> Iterator[str]:
         yield ("p_within_clip shuffles labels within each clip, and so takes every cell as independent.")
 
 
-def section(
-    results: Results, context: Context, stages: Sequence[StageRecord], served: Mapping[str, Mapping[str, int]]
-) -> Section:
-    facts: list[tuple[str, str, object]] = [("seed", "permutations and order", context.study["seed"])]
-    hashes = context.study.get("hashes", {})
-    if context.folder:
-        record = context.folder.record
+def section(results: Results, scoring: Scoring) -> Section:
+    source, stages, served = scoring.source, scoring.source.stages, scoring.versions
+    facts: list[tuple[str, str, object]] = [("seed", "permutations and order", source.study["seed"])]
+    hashes = source.study.get("hashes", {})
+    if source.folder:
+        record = source.folder.record
         hashes = record.hashes
         facts += [("model", stage.name, json.dumps(stage.identity, ensure_ascii=False)) for stage in stages]
         facts += [("served as", stage, listed(versions)) for stage, versions in served.items()]
@@ -85,14 +84,14 @@ def section(
     facts += [("version, report", n, metadata.version(n)) for n in ("avgrid", "numpy", "scipy", "sacrebleu")]
     if "wer" in results.metrics and results.analysis.normaliser == "words":
         facts += [("version, report", name, metadata.version(name)) for name in _TABLES_OF_WORDS]
-    facts += _borrowed(results, context)
+    facts += _borrowed(results, source)
     table = Table("provenance", "Seeds, versions and hashes", ["what", "of", "value"], [], facts)
-    return Section("Methods", text=[" ".join(_paragraph(results, context))], tables=[table])
+    return Section("Methods", text=[" ".join(_paragraph(results, source))], tables=[table])
 
 
-def _borrowed(results: Results, context: Context) -> Iterator[tuple[str, str, object]]:
+def _borrowed(results: Results, source: AnswerSource) -> Iterator[tuple[str, str, object]]:
     """What the scores take from the hub."""
-    analysis, task = results.analysis, context.study.get("task") or {}
+    analysis, task = results.analysis, source.study.get("task") or {}
     spelled, embedded = (
         analysis.normaliser == "english",
         analysis.wants("semantic_similarity") or task.get("pca"),

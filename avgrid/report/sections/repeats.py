@@ -3,9 +3,10 @@
 import numpy as np
 
 from avgrid.analysis.results import Results, primary_of
-from avgrid.analysis.scores import Line, Metric, Scores
+from avgrid.analysis.scores import Line, Scores
 from avgrid.analysis.wording import varying
 from avgrid.report.parts import Data, Section, Table
+from avgrid.tasks.metrics import Metric
 
 COLUMNS = ("metric", "cells", "unstable", "cell_sd", "value_sd")
 

@@ -16,9 +16,9 @@ from avgrid.study.inputs.samples import picture_input
 from avgrid.study.materials import Materials
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
+from avgrid.tasks.prompts import TRANSCRIPT
 from avgrid.tasks.replies import said
 from avgrid.tasks.respond import judging
-from avgrid.tasks.transcribe.task import TRANSCRIPT
 
 # Raise one of these only if the stimuli were wrong: it makes every user's answers stale.
 SOUND_RECIPE = 1

@@ -10,7 +10,6 @@ from avgrid.study.inputs import items, samples
 from avgrid.study.inputs.items import Clip
 from avgrid.study.materials import Materials
 from avgrid.study.spec import ClipFilter, LipSyncVideo, StillVideo, Study
-from avgrid.study.truths import check_truths
 from avgrid.tables.labels import merge_labels
 from avgrid.tables.read import Row, Table
 
@@ -21,6 +20,14 @@ class Gathered:
     known: list[str] = field(default_factory=list)  # the attributes' full names
     media: frozenset[str] | None = None  # the samples' columns of files, if that table could be read
     notes: list[str] = field(default_factory=list)
+
+    def values(self, column: str) -> list[tuple[str, str]]:
+        """Each row's place and value, for a task's check of its right answers."""
+        name = attributes.truth_column(column, self.known)
+        if name == attributes.REFERENCE:
+            return [(item.place, item.text) for item in self.materials.items.values()]
+        owners = self.materials.faces if name.startswith("face.") else self.materials.items
+        return [(owner.place, owner.attributes[name]) for owner in owners.values()]
 
 
 def gather(
@@ -51,7 +58,7 @@ def gather(
     if not unread:  # otherwise every attribute would look unknown
         attributes.check(study.analysis, found.known, problems, path)
         groups.check_materials(study.analysis, found.materials, problems, path)
-        found.notes += check_truths(study, found.materials, found.known, problems, path)
+        found.notes += study.task.check_truths(found, problems, path)
     return found
 
 

@@ -1,16 +1,22 @@
 """The classification task: its settings, and the prompt and JSON schema that its fields make."""
 
-from typing import Any, Literal
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from avgrid.settings import Name, Settings
-from avgrid.tasks.classify.fields import AnyField, Boolean
-from avgrid.tasks.prompts import Prompt
-from avgrid.tasks.transcribe.task import TRANSCRIPT
+from avgrid.errors import InputError, Problems
+from avgrid.settings import Name
+from avgrid.tasks.base import Ask, Task, Truths
+from avgrid.tasks.classify.fields import AnyField, Boolean, Choice, Number, true_values
+from avgrid.tasks.classify.metrics import OF_TRANSCRIPTS, RULES, metrics_of
+from avgrid.tasks.metrics import Metric
+from avgrid.tasks.prompts import TRANSCRIPT, Prompt
+from avgrid.tasks.scoring import Scorer, ScoringOptions
 
 
-class Classify(Settings):
+class Classify(Task):
     type: Literal["classify"]
     fields: dict[Name, AnyField] = Field(min_length=1)
     """One call answers them all."""
@@ -18,6 +24,14 @@ class Classify(Settings):
     """Replaces the prompt that the fields generate."""
     constrained: bool = False
     """Force replies into the JSON schema. That hides the null answers which a model would give."""
+
+    scores_recognisers: ClassVar[bool] = True
+
+    def ask(self, *, reads_transcript: bool, takes_system: bool) -> Ask:
+        prompt = self.instruction()
+        if reads_transcript:
+            prompt = f'The speaker says: "{TRANSCRIPT}"\n{prompt}'
+        return Ask(prompt, self.json_schema() if self.constrained else None)
 
     # The generated words are in the cells' keys. Rewording them would bill every user again.
     def instruction(self) -> str:
@@ -29,11 +43,58 @@ class Classify(Settings):
         )
         return "\n".join([head, *lines])
 
-    def cascade_instruction(self) -> str:
-        return f'The speaker says: "{TRANSCRIPT}"\n{self.instruction()}'
-
     def json_schema(self) -> dict[str, Any]:
         return _object({name: _schema(field) for name, field in self.fields.items()})
+
+    def custom_prompt(self) -> str | None:
+        return self.prompt
+
+    def reply_keys(self) -> Sequence[str]:
+        return list(self.fields)
+
+    def suits_recognisers(self) -> bool:
+        return any(field.type in ("transcript", "language") for field in self.fields.values())
+
+    def check_truths(self, truths: Truths, problems: Problems, place: str) -> list[str]:
+        notes = []
+        for name, field in self.fields.items():
+            with problems.at(f"{place}: task.fields.{name}"):
+                notes += _check_field(name, field, truths.values(field.truth or name))
+        return notes
+
+    @classmethod
+    def possible_metrics(cls) -> Sequence[Metric]:
+        return [*RULES, *OF_TRANSCRIPTS]
+
+    def metrics(self) -> Sequence[Metric]:
+        return [metric for field in self.fields.values() for metric in metrics_of(field)]
+
+    def scorer(self, options: ScoringOptions) -> Scorer:
+        from avgrid.tasks.classify.scorer import ClassifyScorer
+
+        return ClassifyScorer(self.fields, options)
+
+
+def _check_field(name: str, field: AnyField, rows: list[tuple[str, str]]) -> list[str]:
+    counts = Counter(text for _, text in rows)
+    truths = {text: true_values(field, text) for text in counts}
+    if unknown := [text for text, values in truths.items() if values and None in values]:
+        first_place = {text: place for place, text in reversed(rows)}
+        remedy = "Write true or false, or add it to `unscored`."
+        if isinstance(field, Choice | Number):
+            remedy = f"Add it to `{'labels' if isinstance(field, Choice) else 'values'}` or to `unscored`."
+        raise InputError(
+            *(
+                f"'{text}' ({first_place[text]}; {counts[text]} in all) is no value of it. {remedy}"
+                for text in unknown
+            )
+        )
+    unscored = sum(counts[text] for text, values in truths.items() if values is None)
+    if not unscored:
+        return []
+    if unscored == len(rows):
+        raise InputError(f"no row has a true value in '{field.truth or name}'. Fill it in, or set `truth`.")
+    return [f"{unscored} of {len(rows)} rows have no true value for '{name}', and are not scored on it."]
 
 
 def _extras(field: AnyField) -> dict[str, tuple[str, int]]:

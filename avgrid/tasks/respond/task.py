@@ -1,15 +1,19 @@
 """The task of answering a spoken request. There is no right answer, so judges score it."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import ClassVar, Literal
 
-from avgrid.settings import Settings
-from avgrid.tasks.prompts import Prompt
+from avgrid.tasks.base import Ask, Task
+from avgrid.tasks.metrics import Metric
+from avgrid.tasks.prompts import TRANSCRIPT, Prompt
+from avgrid.tasks.respond.metrics import LENGTH
+from avgrid.tasks.scoring import Scorer, ScoringOptions
 
 # In the cells' keys. Rewording it would bill every user again.
 SYSTEM = "You are a helpful assistant. Answer the person as well as you can."
 
 
-class Respond(Settings):
+class Respond(Task):
     type: Literal["respond"]
     system: Prompt | None = SYSTEM
     """For each model that has none of its own. It is kept short, so that only the voice steers the answer."""
@@ -19,3 +23,27 @@ class Respond(Settings):
     """Also give each model the written words alone, in a stage `<model>.text`."""
     pca: bool = True
     """Map the responses in the report. That downloads and runs a small embedding model."""
+
+    judged: ClassVar[bool] = True
+
+    def ask(self, *, reads_transcript: bool, takes_system: bool) -> Ask:
+        lines = (None if takes_system else self.system, self.prompt, TRANSCRIPT if reads_transcript else None)
+        return Ask("\n".join(filter(None, lines)))
+
+    def system_prompt(self) -> str | None:
+        return self.system
+
+    def custom_prompt(self) -> str | None:
+        return self.prompt
+
+    def has_text_control(self) -> bool:
+        return self.text_control
+
+    @classmethod
+    def possible_metrics(cls) -> Sequence[Metric]:
+        return [LENGTH]
+
+    def scorer(self, options: ScoringOptions) -> Scorer:
+        from avgrid.tasks.respond.scorer import ResponseScorer
+
+        return ResponseScorer()

@@ -12,9 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avgrid.tasks.transcribe.metrics import ODDITIES
 from avgrid.tasks.transcribe.vocabulary import Sequences
-
-ODDITIES: tuple[str, ...] = ("refusal", "partial_refusal", "sound_description", "prompt_echo", "runaway")
 
 _WORD = re.compile(r"\w+(?:'\w+)*")
 _REMARK = re.compile(

@@ -7,13 +7,14 @@ from itertools import combinations
 import numpy as np
 
 from avgrid.analysis.judged.verdicts import Responses, Verdicts
-from avgrid.analysis.scores import UNSCORED, Line
+from avgrid.analysis.scores import Line
 from avgrid.analysis.wording import listed
 from avgrid.report.parts import Data, Section, Table
 from avgrid.stats.agreement import kappa, rank_correlation
 from avgrid.study.analysis import Analysis
 from avgrid.tasks.respond.judging import LETTERS
 from avgrid.tasks.respond.verdicts import TIE, Verdict
+from avgrid.tasks.scoring import UNSCORED
 
 _CHECKS = (
     *("stage", "quality", "trials", "answered", "parsed", "unparsed", "truncated"),

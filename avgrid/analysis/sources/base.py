@@ -1,0 +1,32 @@
+"""What a report is made from."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from avgrid.analysis.attributes import Labels
+from avgrid.runs.folder import RunFolder, StageRecord
+from avgrid.study.analysis import Analysis
+from avgrid.tasks.base import Task
+
+
+class AnswerSource:
+    """The answers of a run, or of a user's table."""
+
+    study: dict[str, Any]  # as run.json holds it
+    task: Task
+    analysis: Analysis
+    labels: Labels
+    stages: Sequence[StageRecord]
+    notes: Sequence[str]  # on how the input was read
+    paths: Sequence[str]  # of the user's tables, which the notes may name
+    fingerprint: str  # changes when the answers do
+    folder: RunFolder | None = None  # if they are a run's
+
+    def batches(self, stage: StageRecord, stored: Sequence[str] = ()) -> Iterator[pa.Table]:
+        """The manifest's columns, each cell's answer so far, and any further `stored` columns of it."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Let go of what only `batches` needs."""

@@ -1,0 +1,21 @@
+"""The metrics of responses: their length, and one for each quality under each method of judging."""
+
+from avgrid.tasks.metrics import Metric
+
+LENGTH = Metric("response_words", "words in a response", percent=False, higher_is_better=True)
+# Each method's metric: the end of its title, whether it is in percent, and its bounds.
+_OF_METHODS = {
+    "pointwise": ("rating", False, (1, 5)),
+    "pairwise": ("win rate", True, (0, 1)),
+    "best_worst": ("best minus worst", True, (-1, 1)),
+}
+
+
+def of_verdicts(method: str, quality: str) -> Metric:
+    ending, percent, bounds = _OF_METHODS[method]
+    name, title = f"{quality}_{ending.replace(' ', '_')}", f"{quality.replace('_', ' ')}, {ending}"
+    return Metric(name, title, percent, higher_is_better=True, bounds=bounds, tested=True)
+
+
+def is_of_verdicts(name: str) -> bool:
+    return any(name.endswith(of_verdicts(method, "").name) for method in _OF_METHODS)
