@@ -190,8 +190,9 @@ def _is_inside(name: object) -> bool:
 
 def _refuse(obstacles: Iterable[str | None]) -> None:
     if found := list(dict.fromkeys(filter(None, obstacles))):
-        more = len(found) - _MOST_NAMED
-        raise InputError(*found[:_MOST_NAMED], *[f"{more:,} more files are in the way."] * (more > 0))
+        if len(found) > _MOST_NAMED:
+            found[_MOST_NAMED:] = [f"{len(found) - _MOST_NAMED:,} more files are in the way."]
+        raise InputError(*found)
 
 
 def _holder(path: str, inputs: Iterable[str]) -> tuple[Folder, str]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from avgrid.analysis.wording import first_few
 from avgrid.errors import InputError
 from avgrid.study.attributes import full_name
 from avgrid.study.groups import bin_of
@@ -51,7 +52,7 @@ class Labels:
         if words := sorted(text for text, label in binned.items() if text and not label):
             self.warnings.append(
                 f"{name} is cut into bins, so its values that are not numbers count as blank: "
-                f"{', '.join(words[:5])}{', …' * (len(words) > 5)}."
+                f"{first_few(words, 5)}."
             )
 
     def coded(self, name: str) -> tuple[list[str], np.ndarray]:

@@ -12,8 +12,9 @@ from avgrid.analysis.estimates.family import shown
 from avgrid.analysis.estimates.fit import Fit
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.overall import Everyone
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results, primary_of
-from avgrid.analysis.scores import Line, Scores
+from avgrid.analysis.scores import Scores
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
 from avgrid.stats.intervals import Gaps

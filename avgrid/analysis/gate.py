@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from avgrid.analysis.scores import Line
+from avgrid.analysis.lines import Line
 from avgrid.analysis.summary import Summary
 from avgrid.analysis.wording import listed, number, row_name, varying
 from avgrid.errors import InputError, suggestion
 from avgrid.models.base import grouped
 from avgrid.tasks.scoring import UNSCORED
 
-Outcome = Literal["pass", "fail", "inconclusive"]
+GateOutcome = Literal["pass", "fail", "inconclusive"]
 PRIMARY = ""  # stands for each row's primary metric
 _REASONS = {
     "spread": "the interval spans the limit; more people would narrow it",
@@ -25,7 +25,7 @@ _REASONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    outcome: Outcome | Literal["skipped"]
+    outcome: GateOutcome | Literal["skipped"]
     row: str
     subject: str
     metric: str | None = None
@@ -37,10 +37,10 @@ class Check:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class GateResult:
     """`fail` if any check fails; else `pass` only if some pass, and all others are skipped."""
 
-    outcome: Outcome
+    outcome: GateOutcome
     checks: list[Check]
 
 
@@ -51,25 +51,27 @@ def decide(
     floors: Mapping[str, float],
     doubts: Iterable[tuple[str, str]] = (),
     skip_small_groups: bool = False,
-) -> Verdict:
+) -> GateResult:
     known = list(dict.fromkeys(line["metric"] for line in summary.overall))
     for metric in {*gaps, *ceilings, *floors} - {PRIMARY, *known}:
         raise InputError(f"the report has no metric '{metric}'. {suggestion(metric, known)}")
-    judge = _Judge(summary, skip_small_groups)
+    checker = _Checker(summary, skip_small_groups)
     checks = [
-        *(check for metric, limit in gaps.items() for check in judge.gaps(metric, limit)),
-        *(check for metric, limit in ceilings.items() for check in judge.values(metric, limit, 1)),
-        *(check for metric, limit in floors.items() for check in judge.values(metric, limit, -1)),
-        *judge.completeness(),
-        *judge.skipped.values(),
+        *(check for metric, limit in gaps.items() for check in checker.gaps(metric, limit)),
+        *(check for metric, limit in ceilings.items() for check in checker.values(metric, limit, 1)),
+        *(check for metric, limit in floors.items() for check in checker.values(metric, limit, -1)),
+        *checker.completeness(),
+        *checker.skipped.values(),
         *(Check(outcome="inconclusive", row=row, subject="the run", reason=reason) for row, reason in doubts),
     ]
     outcomes = {check.outcome for check in checks} - {"skipped"}
-    outcome: Outcome = "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
-    return Verdict(outcome=outcome, checks=checks)
+    outcome: GateOutcome = (
+        "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
+    )
+    return GateResult(outcome=outcome, checks=checks)
 
 
-class _Judge:
+class _Checker:
     def __init__(self, summary: Summary, skip_small_groups: bool) -> None:
         self._skips, self.skipped = skip_small_groups, dict[tuple[object, ...], Check]()
         self._summary, self._names = summary, varying(summary.overall, summary.row_names)
@@ -97,7 +99,7 @@ class _Judge:
             )
         return [line for line in groups if line not in small]
 
-    def _check(self, line: Line, subject: str, limit: str, outcome: Outcome, reason: str) -> Check:
+    def _check(self, line: Line, subject: str, limit: str, outcome: GateOutcome, reason: str) -> Check:
         return Check(
             outcome=outcome,
             row=row_name(line, self._names),
@@ -111,7 +113,7 @@ class _Judge:
         )
 
     def _gap(self, line: Line, limit: float) -> Check:
-        outcome: Outcome = "inconclusive"
+        outcome: GateOutcome = "inconclusive"
         reason = line["note"]
         if (most := line["gap_at_most"]) is not None:
             outcome = "pass" if most < limit else "fail" if line["gap_at_least"] > limit else outcome
@@ -123,7 +125,7 @@ class _Judge:
 
     def _value(self, line: Line, limit: float, sign: int) -> Check:
         """`sign` is 1 for a ceiling and −1 for a floor."""
-        outcome: Outcome = "inconclusive"
+        outcome: GateOutcome = "inconclusive"
         reason = line["note"]
         near, far, end = (
             ("corrected_low", "at_most", "high") if sign > 0 else ("corrected_high", "at_least", "low")

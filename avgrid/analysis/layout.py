@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from avgrid.analysis.attributes import Labels
+from avgrid.analysis.lines import Note
 from avgrid.analysis.scores import Scores
+from avgrid.analysis.wording import counted
 from avgrid.stats.units import compact
 from avgrid.study.analysis import Analysis
 from avgrid.study.attributes import JOIN, full_name, table_of
@@ -20,7 +22,7 @@ class Comparison:
     name: str
     groups: list[str]
     group: np.ndarray  # each cell's place in `groups`, or -1 if it is left out
-    notes: list[str]
+    notes: list[Note]
 
 
 @dataclass
@@ -34,7 +36,7 @@ class Layout:
     crossed: bool = False  # whether every unit is meant to meet every item
     shares_items: bool = False  # whether the first of `items` is what was said or shown, and not the face
     shuffled: np.ndarray | None = None  # each cell's clip, if clips are shuffled within their unit
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     comparisons: list[Comparison] = field(default_factory=list)
 
 
@@ -91,7 +93,7 @@ def of_people(scores: Scores, labels: Labels) -> Layout:
         which = (
             f"no {people} are given" if unnamed.all() else f"{unnamed.sum()} {table}s have no {people[:-1]}"
         )
-        notes.append(f"{which}, so {table}s stand in for them")
+        notes.append(Note("design", which, f"{table}s stand in for them"))
     person_of_row, items = labels.named_or_alone(person), []
     if f"{table}.item" in labels.attributes:
         item_of_row = labels.named_or_alone(f"{table}.item")
@@ -120,7 +122,7 @@ def _comparison(names: Sequence[str], table: str, index: np.ndarray, labels: Lab
     group = np.where(whole, np.cumsum(whole, dtype=np.int32) - 1, -1)[of_row]
     blank = int((group < 0).sum())
     noun = labels.unit_noun[:-1] if labels.unit_noun and table == "face" else table
-    notes = [f"{blank} {noun}{'s' * (blank > 1)} with a blank label left out"] if blank else []
+    notes = [Note("design", f"{counted(blank, noun)} with a blank label left out")] if blank else []
     return Comparison(JOIN.join(names), [JOIN.join(p) for p in parts if all(p)], group[of_cell], notes)
 
 
@@ -132,9 +134,7 @@ def _by_person(scores: Scores, layout: Layout, comparison: Comparison) -> tuple[
     if varying and 2 * varying >= (groups_of_unit > 0).sum():
         layout.shuffled = compact(scores.index[layout.table])[1]
     elif varying:  # a few people who changed their label do not make it an attribute of the clip
-        note = (
-            f"{varying} {layout.noun if varying > 1 else layout.noun[:-1]} with more than one label left out"
-        )
+        note = Note("design", f"{counted(varying, layout.noun[:-1])} with more than one label left out")
         group = np.where(groups_of_unit[unit] > 1, -1, group)
         comparison = replace(comparison, group=group, notes=[*comparison.notes, note])
     return layout, comparison

@@ -11,8 +11,8 @@ from avgrid.analysis.estimates import pairs
 from avgrid.analysis.estimates.family import Family
 from avgrid.analysis.estimates.robustness import runaway_notes
 from avgrid.analysis.layout import Comparison
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import Line
 from avgrid.analysis.summary import Summary
 from avgrid.errors import InputError
 from avgrid.stats import intervals, power, unseen

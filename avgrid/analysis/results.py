@@ -14,7 +14,9 @@ from avgrid.analysis.estimates.family import Family, missing_notes, shown, value
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.estimates.robustness import runaway_notes
-from avgrid.analysis.scores import ROW, STATES, Line, Scores
+from avgrid.analysis.lines import Line, Note, Notes, Pair
+from avgrid.analysis.scores import ROW, STATES, Scores
+from avgrid.analysis.wording import first_few
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
 from avgrid.stats.shuffles import draws_for
@@ -26,18 +28,11 @@ _VALUE = (
     *("metric", "units", "cells", "value", "low", "high", "note", *STATES, "paper_low", "paper_high"),
     *("effective_units", "missing", "at_least", "at_most", "corrected_low", "corrected_high"),
 )
-_PAIR = (
-    *("compare", "metric", "highest", "lowest", "gap", "low", "high"),
-    *("p_value", "p_adjusted", "p_within_clip", "note"),
-    *("gap_capped", "gap_without_unit", "influential_unit", "paper_low", "paper_high"),
-    *("outcome", "effective_units", "p_new_clips", "new_clips_low", "new_clips_high"),
-    *("missing_low", "missing_high", "gap_at_least", "gap_at_most", "limited_by"),
-)
 COLUMNS = {
     "overall": _VALUE,
     "groups": ("compare", "group", *_VALUE, "units_listed"),
-    "pairs": _PAIR,
-    "gaps": _PAIR,
+    "pairs": tuple(Pair.__annotations__),
+    "gaps": tuple(Pair.__annotations__),
 }
 
 
@@ -164,11 +159,13 @@ def _overall(
         counts = whole.counts(metric)
         (found, freedom), (lost, not_listed) = whole.estimate(counts), lacks.of_row(metric, person)
         doubts = bounds.Doubts.of(whole.sample(counts), metric, counts, np.array([lost]), analysis.alpha)
-        ((line, notes),) = value_lines(found, freedom, metric, doubts, analysis, checks, whole.noun)
+        ((estimate, notes),) = value_lines(found, freedom, metric, doubts, analysis, checks, whole.noun)
         paper = intervals.cell_margin(*counts, row.shares) if metric.name == "wer" else np.nan
-        line |= shown(metric, paper_low=found.value[0] - paper, paper_high=found.value[0] + paper)
+        line = {**estimate} | shown(
+            metric, paper_low=found.value[0] - paper, paper_high=found.value[0] + paper
+        )
         notes += [*runaway_notes(metric, counts), *missing_notes(states, not_listed)]
-        line |= {"cells": int(row.scored.sum()), "missing": 100 * lost, "note": "; ".join(notes)}
+        line |= {"cells": int(row.scored.sum()), "missing": 100 * lost, "note": Notes.joining(notes)}
         lines.append(row.row | {"metric": metric.name} | line | states)
     return lines
 
@@ -181,8 +178,6 @@ def _widest(lines: list[Line]) -> Line:
         {line[side] for line in some for side in ("highest", "lowest")} for some in (lines, tested)
     )
     if tested and (others := sorted(everyone - compared)):
-        named = ", ".join(others[:5]) + (", …" if len(others) > 5 else "")
-        return widest | {
-            "note": "; ".join(filter(None, [widest["note"], f"leaves out untested groups: {named}"]))
-        }
+        left_out = Note("design", f"leaves out untested groups: {first_few(others, 5)}")
+        return widest | {"note": Notes.joining([*widest["note"].parts, left_out])}
     return widest

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from avgrid.tasks.scoring import UNSCORED
 
 STATES = (*STATUSES, "pending")
 ROW = ("stage", "model", "noise", "video", "field")
-Line = dict[str, Any]  # of an output table. What cannot be estimated is None
 
 
 def scale_of(metric: Metric) -> Scale:

@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from avgrid import files
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import ROW, Line
+from avgrid.analysis.scores import ROW
 from avgrid.errors import InputError, describe, suggestion
 from avgrid.study.analysis import Analysis
 

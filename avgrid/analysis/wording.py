@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from avgrid.analysis.scores import Line
+from avgrid.analysis.lines import Line
 from avgrid.tasks.metrics import Metric
 
 BLANK = "–"
@@ -25,7 +25,25 @@ def level(alpha: float) -> str:
 
 
 def heading(metric: Metric) -> str:
-    return metric.title[0].upper() + metric.title[1:] + " (%)" * metric.percent
+    title = metric.title[0].upper() + metric.title[1:]
+    return f"{title} (%)" if metric.percent else title
+
+
+def in_points(metric: Metric) -> str:
+    """Its title, for a difference between two values."""
+    return f"{metric.title} (points)" if metric.percent else metric.title
+
+
+def starred(text: str, significant: bool) -> str:
+    return f"{text}*" if significant else text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}s" if count > 1 else f"{count} {noun}"
+
+
+def first_few(names: Sequence[str], most: int, between: str = ", ") -> str:
+    return between.join([*names[:most], "…"] if len(names) > most else names)
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

@@ -6,9 +6,9 @@ from numbers import Integral
 
 from avgrid import files
 from avgrid.analysis import summary
-from avgrid.analysis.gate import PRIMARY, Verdict, decide
+from avgrid.analysis.gate import PRIMARY, GateResult, decide
+from avgrid.analysis.lines import Line
 from avgrid.analysis.power import Power, Size, plan_power
-from avgrid.analysis.scores import Line
 from avgrid.analysis.summary import Summary, Where
 from avgrid.api.report import make_report
 from avgrid.errors import InputError
@@ -49,7 +49,7 @@ def gate(
     floors: Mapping[str, float] | None = None,
     where: Where | None = None,
     skip_small_groups: bool = False,
-) -> Verdict:
+) -> GateResult:
     """Whether the gaps and metrics are surely within limits, which are in the report's units."""
     gaps = {} if max_gap is None else max_gap if isinstance(max_gap, Mapping) else {PRIMARY: max_gap}
     if not (limits := [*gaps.values(), *(ceilings or {}).values(), *(floors or {}).values()]):

@@ -39,7 +39,8 @@ class Rater(BaseModel):
                     passed = any(trial.texts[end] == text for end, text in zip(ends, first, strict=True))
                 elif ends and trial.worst is not None:
                     passed = ends[1] == trial.worst and trial.best in (None, ends[0])
-                failed += [trial.kind] * (not passed)
+                if not passed:
+                    failed.append(trial.kind)
         return failed
 
 

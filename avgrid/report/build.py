@@ -46,6 +46,8 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Report
         if destination.copies:
             terminal.say(console, f"The files that this report replaced are kept in {destination.copies}")
         terminal.say(console, f"The report is {files.join(destination.path, 'report.html')}")
+    for line in (*report.overall, *report.groups, *report.pairs, *report.gaps):
+        line["note"] = str(line["note"])  # callers get plain data
     return report
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from avgrid.analysis import power
 from avgrid.analysis.estimates import confounding, pairs
 from avgrid.analysis.estimates.family import FEW_UNITS, Family
-from avgrid.analysis.estimates.robustness import FRAGILE
 from avgrid.analysis.layout import Comparison
+from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import Line
-from avgrid.analysis.wording import level, listed, number, row_name, span, varying
+from avgrid.analysis.wording import first_few, level, listed, number, row_name, span, varying
 from avgrid.models.base import grouped
 from avgrid.tasks.metrics import Metric
 
@@ -104,7 +103,7 @@ def _gap(line: Line, family: Family, comparison: Comparison, others: int, famili
     elif line["outcome"] == "gap_on_these_clips":
         p = _p(min(1, line["p_new_clips"] * families))
         yield f"It holds for new {noun} on these clips, but is not shown for new clips ({new_clips}, p {p})."
-    elif line["p_new_clips"] is not None and pairs.DIFFERENT_CLIPS in line["note"]:
+    elif line["p_new_clips"] is not None and notes_of(line, "different_clips"):
         yield "The groups have different clips, so this holds only if neither's were chosen to be harder."
     elif line["p_new_clips"] is not None:
         yield f"It holds for new clips too ({new_clips})."
@@ -177,18 +176,13 @@ def _undecided(lines: list[Line], family: Family, comparison: Comparison, famili
 
 
 def _untested(lines: list[Line]) -> str:
-    reasons = (
-        note.partition(": ")[2]
-        for line in lines
-        for note in line["note"].split("; ")
-        if note.startswith("not ")
-    )
-    reason = next(reasons, "no gap is estimable").partition(", so ")[0]
+    reasons = (note.text for line in lines for note in notes_of(line, "not_estimable", "not_tested"))
+    reason = next(reasons, "no gap is estimable")
     return f"{lines[0]['compare']} could not be tested ({reason}), so nothing is known."
 
 
 def _fragile(line: Line) -> list[str]:
-    return [note.partition(": ")[2] for note in line["note"].split("; ") if note.startswith(f"{FRAGILE}:")]
+    return [note.text for note in notes_of(line, "fragile")]
 
 
 def warnings(results: Results) -> Iterator[str]:
@@ -207,9 +201,9 @@ def warnings(results: Results) -> Iterator[str]:
                 f"{row_name(line, names)}, {line['highest']} against {line['lowest']}: {note} "
                 f"({number(line['gap'])}; {left})."
             )
-    if wild := [row_name(line, names) for line in results.main(report.overall) if "runaway" in line["note"]]:
+    if wild := [row_name(line, names) for line in results.main(report.overall) if notes_of(line, "runaways")]:
         yield (
-            f"Runaway answers make much of the spread in: {'; '.join(wild[:3])}{'; …' * (len(wild) > 3)}. "
+            f"Runaway answers make much of the spread in: {first_few(wild, 3, '; ')}. "
             "`capped_wer` is not swayed by them, and finds gaps sooner."
         )
     lacking = [x for x in results.main(report.overall) if x["missing"] and not (x["failed"] or x["pending"])]
@@ -219,12 +213,12 @@ def warnings(results: Results) -> Iterator[str]:
             "If the hard ones are absent, the gaps are biased, and only their bounds hold."
         )
     tested = [line for line in results.main(report.pairs) if line["p_value"] is not None]
-    if uneven := [line["compare"] for line in tested if "wide interval:" in line["note"]]:
+    if uneven := [line["compare"] for line in tested if notes_of(line, "uneven_units")]:
         yield (
             f"In some groups by {listed(uneven)}, a few people outweigh the rest, so intervals are wide. "
             "For transcripts, `wer_per_person` counts each person once."
         )
-    if small := [line["compare"] for line in tested if "rough interval: fewer" in line["note"]]:
+    if small := [line["compare"] for line in tested if notes_of(line, "few_units")]:
         yield f"Some groups by {listed(small)} have fewer than {FEW_UNITS} units, so intervals are rough."
     yield from _confounded(results)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from avgrid.analysis.scores import Line
+from avgrid.analysis.lines import Line
 from avgrid.analysis.wording import BLANK
 
 

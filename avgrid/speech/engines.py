@@ -35,14 +35,16 @@ _WITHOUT_STYLE = re.compile(r"(.*/)?(tts-1(-hd)?(-\d+)?|gemini-(2\.\d|3\.1)-.*tt
 _GONE = re.compile(r"(.*/)?gemini-2\.5-flash-preview-tts")
 
 
-class Line(NamedTuple):
+class Utterance(NamedTuple):
     name: str  # scenario-wording-hesitation
     text: str
 
 
 class Voice(NamedTuple):
     identity: Any  # all that shapes its speech, as JSON values. None if there is no need to keep a copy
-    say: Callable[..., bytes]  # a sound file of a `Line`. An endpoint's also takes a context for each call
+    say: Callable[
+        ..., bytes
+    ]  # a sound file of a `Utterance`. An endpoint's also takes a context for each call
     former: Any = None  # its identity with the secrets in it, under which older speech may be kept
 
 
@@ -133,7 +135,7 @@ class Recordings(Engine):
             raise InputError(f"{path} is not a folder. Give the folder of this speaker's recordings.")
         sounds = [each for each in files.listing(path) if files.suffix(each) in _SOUND_FILES]
 
-        def say(line: Line, attempt: object = None) -> bytes:
+        def say(line: Utterance, attempt: object = None) -> bytes:
             found = [each for each in sounds if _folded(os.path.splitext(each)[0]) == _folded(line.name)]
             if not found:
                 raise InputError(f"{path} has no recording {line.name}.wav. Record that line of script.csv.")
@@ -208,7 +210,7 @@ class Endpoint(Engine):
             )
         pace = self._pace
 
-        def say(line: Line, attempt: Callable[[], AbstractContextManager[Any]] = nullcontext) -> bytes:
+        def say(line: Utterance, attempt: Callable[[], AbstractContextManager[Any]] = nullcontext) -> bytes:
             key, tries = self.service.read_key(), 0
             while True:
                 pace.wait()

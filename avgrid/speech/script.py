@@ -9,7 +9,7 @@ from pydantic import Field
 from avgrid import files
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.settings import File, Name, Settings
-from avgrid.speech.engines import AnyEngine, Engine, Line, Piper, Voice
+from avgrid.speech.engines import AnyEngine, Engine, Piper, Utterance, Voice
 from avgrid.speech.hesitation import FILLERS, hesitate
 from avgrid.tables.labels import merge_labels
 from avgrid.tables.read import Table, open_table
@@ -37,7 +37,7 @@ class Speech(Settings):
 
 
 class Prompt(NamedTuple):
-    line: Line
+    line: Utterance
     attributes: dict[str, str]
 
 
@@ -99,7 +99,7 @@ def _prompts(speech: Speech, table: Table, problems: Problems) -> list[Prompt]:
         labels = {name: row.values[name] for name in columns} | {"wording": wording}
         for kind, words in texts.items():
             attributes = {"item": item, **labels, "hesitation": kind, "question": text}
-            prompts.append(Prompt(Line(f"{item}-{kind}", words), attributes))
+            prompts.append(Prompt(Utterance(f"{item}-{kind}", words), attributes))
     return prompts
 
 

@@ -9,10 +9,11 @@ from avgrid.models.base import Model
 from avgrid.models.registry import AnyModel
 from avgrid.settings import Name, Settings
 from avgrid.tasks.metrics import Metric
+from avgrid.tasks.replies.find_json import plain_key
 from avgrid.tasks.respond import judging
 from avgrid.tasks.respond.judging import METHODS, Method
 from avgrid.tasks.respond.metrics import of_verdicts
-from avgrid.tasks.respond.verdicts import REASONING, plain
+from avgrid.tasks.respond.verdicts import REASONING
 
 Names = Annotated[list[Name], Field(min_length=1)]
 
@@ -47,7 +48,7 @@ class Judge(Settings):
     @field_validator("rubric")
     @classmethod
     def _names_differ(cls, rubric: dict[str, str]) -> dict[str, str]:
-        names = ["", REASONING, *map(plain, rubric)]
+        names = ["", REASONING, *map(plain_key, rubric)]
         if len(set(names)) < len(names):
             raise ValueError(
                 f"the qualities need names that differ in their letters, other than '{REASONING}'."

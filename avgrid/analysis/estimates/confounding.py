@@ -11,7 +11,7 @@ from avgrid.analysis.estimates.family import Family, shown
 from avgrid.analysis.estimates.fit import Fit
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.layout import Comparison
-from avgrid.analysis.scores import Line
+from avgrid.analysis.lines import Line
 from avgrid.stats.units import compact
 from avgrid.study.attributes import JOIN, full_name
 

@@ -9,7 +9,8 @@ from avgrid.analysis.estimates.fit import Fit
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.missing import Missing
 from avgrid.analysis.estimates.robustness import runaway_notes
-from avgrid.analysis.scores import Line, scale_of
+from avgrid.analysis.lines import Estimate, Line, Note, Notes
+from avgrid.analysis.scores import scale_of
 from avgrid.stats import intervals
 from avgrid.stats.rates import Rates
 from avgrid.study.analysis import Analysis
@@ -57,21 +58,23 @@ class Family:
         own = value_lines(
             self.fit.values, None, metric, self.doubts, self.analysis, checks, frame.layout.noun
         )
-        for index, ((comparison, place), (line, notes)) in enumerate(zip(frame.groups, own, strict=True)):
+        for index, ((comparison, place), (estimate, notes)) in enumerate(zip(frame.groups, own, strict=True)):
             states, value, paper = frame.states[index], self.fit.values.value[index], self.paper[index]
             notes += [*self.fit.notes(comparison), *self.notes, *comparison.notes]
             people, not_listed = self._missing.listing[comparison.name, comparison.groups[place]]
             notes += missing_notes(states, not_listed)
-            line |= {"units_listed": people}
-            head: Line = {
+            line: Line = {
                 "compare": comparison.name,
                 "group": comparison.groups[place],
                 "metric": metric.name,
+                **estimate,
+                "units_listed": people,
+                "cells": sum(count for state, count in states.items() if state not in UNSCORED),
+                "missing": 100 * float(self.missing[index]),
+                "note": Notes.joining(notes),
+                **shown(metric, paper_low=value - paper, paper_high=value + paper),
             }
-            line |= {"cells": sum(count for state, count in states.items() if state not in UNSCORED)}
-            line |= {"missing": 100 * float(self.missing[index]), "note": "; ".join(notes)}
-            line |= shown(metric, paper_low=value - paper, paper_high=value + paper)
-            lines.append(frame.scores.row | head | line | states)
+            lines.append(frame.scores.row | line | states)
         return lines
 
 
@@ -88,8 +91,7 @@ def value_lines(
     analysis: Analysis,
     checks: int,
     noun: str,
-) -> list[tuple[Line, list[str]]]:
-    """The columns and notes that a group and a whole row have in common."""
+) -> list[tuple[Estimate, list[Note]]]:
     interval, sure = (
         intervals.Interval(
             *np.where(
@@ -104,40 +106,44 @@ def value_lines(
     sure_ends = np.clip(bounds.widened(sure, doubts.missing), *metric.bounds)
     found = []
     for at in range(len(rates.value)):
-        own = rates.take(at)
-        line: Line = {"units": int(own.units), "effective_units": float(own.effective)}
-        line |= shown(metric, value=own.value, low=interval.low[at], high=interval.high[at])
-        line |= shown(metric, at_least=reach[0, at], at_most=reach[1, at])
-        line |= shown(metric, corrected_low=sure_ends[0, at], corrected_high=sure_ends[1, at])
-        notes = caveats(
-            noun, analysis.min_units, line["units"], rates.effective[at], rates.tied[at], interval.high[at]
+        units, effective = int(rates.units[at]), float(rates.effective[at])
+        estimate = Estimate(
+            units=units,
+            effective_units=effective,
+            value=metric.shown(rates.value[at]),
+            low=metric.shown(interval.low[at]),
+            high=metric.shown(interval.high[at]),
+            at_least=metric.shown(reach[0, at]),
+            at_most=metric.shown(reach[1, at]),
+            corrected_low=metric.shown(sure_ends[0, at]),
+            corrected_high=metric.shown(sure_ends[1, at]),
         )
-        found.append((line, notes))
+        notes = caveats(noun, analysis.min_units, units, effective, rates.tied[at], interval.high[at])
+        found.append((estimate, notes))
     return found
 
 
-def caveats(noun: str, least: int, size: int, effective: float, tied: float, high: float) -> list[str]:
+def caveats(noun: str, least: int, size: int, effective: float, tied: float, high: float) -> list[Note]:
     if not size:
-        return [f"not estimable: no scored {noun} count towards it"]
+        return [Note("not_estimable", f"no scored {noun} count towards it")]
     if size < least:
-        return [f"not tested: fewer than {least} {noun}, so no interval is estimable"]
+        return [Note("not_tested", f"fewer than {least} {noun}", "no interval is estimable")]
     if np.isnan(high):
-        return [f"no interval: the {noun} do not differ"]
+        return [Note("no_interval", f"the {noun} do not differ")]
     if tied == 1:
-        return [f"rough interval: the {noun} do not differ, so it allows for a share of them that could"]
+        return [Note("tied_units", f"the {noun} do not differ", "it allows for a share of them that could")]
     if 2 * effective < min(size, 2 * FEW_UNITS):
-        return [
-            f"wide interval: a few of the {size} {noun} outweigh the rest, so they count as {effective:.1f}"
-        ]
-    return [f"rough interval: fewer than {FEW_UNITS} {noun}"] if size < FEW_UNITS else []
+        text = f"a few of the {size} {noun} outweigh the rest"
+        return [Note("uneven_units", text, f"they count as {effective:.1f}")]
+    return [Note("few_units", f"fewer than {FEW_UNITS} {noun}")] if size < FEW_UNITS else []
 
 
-def missing_notes(states: dict[str, int], not_listed: int) -> list[str]:
+def missing_notes(states: dict[str, int], not_listed: int) -> list[Note]:
     notes = []
     if unscored := sum(states[state] for state in UNSCORED):
-        notes.append(f"{unscored} of {sum(states.values())} cells failed or are pending")
+        notes.append(Note("missing", f"{unscored} of {sum(states.values())} cells failed or are pending"))
     if not_listed:
-        notes.append(f"{not_listed} cells that others have are absent from the table")
+        notes.append(Note("missing", f"{not_listed} cells that others have are absent from the table"))
     return notes
 
 

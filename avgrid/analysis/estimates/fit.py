@@ -9,6 +9,7 @@ from scipy import sparse
 
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.layout import Comparison
+from avgrid.analysis.lines import Note
 from avgrid.analysis.scores import scale_of
 from avgrid.stats import items, new_clips, rates, unseen
 from avgrid.stats.intervals import Gaps, satterthwaite
@@ -44,9 +45,14 @@ class Fit:
             self.paired = Paired(*self._of_owner, frame.unit_of_owner, frame.members, metric.per_person)
         self.__dict__.pop("_by_item", None)  # it is as large as the cells
 
-    def notes(self, comparison: Comparison) -> list[str]:
+    def notes(self, comparison: Comparison) -> list[Note]:
         if self._parts[comparison.name].by_item:
-            return [f"adjusted, because the {self._frame.layout.noun} did not all meet the same items"]
+            return [
+                Note(
+                    "design",
+                    f"adjusted, because the {self._frame.layout.noun} did not all meet the same items",
+                )
+            ]
         return []
 
     def is_adjusted(self, comparison: Comparison) -> bool:

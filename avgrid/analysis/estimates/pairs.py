@@ -1,20 +1,17 @@
 """A family's pairs of groups: their gaps, tests and bounds, and what each allows one to say."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from avgrid.analysis.estimates import bounds
-from avgrid.analysis.estimates.family import Family, caveats, level_for_failing, shown
+from avgrid.analysis.estimates.family import Family, caveats, level_for_failing
 from avgrid.analysis.estimates.robustness import Robustness
-from avgrid.analysis.scores import Line
+from avgrid.analysis.lines import Line, Note, Notes, Outcome, Pair
 from avgrid.stats import between, intervals, stratified, welch
 from avgrid.stats.intervals import Gaps, Interval
 from avgrid.tasks.metrics import Counts
 
-EXPLORATORY = "exploratory: not the primary metric"
-DIFFERENT_CLIPS = "the groups have different clips, so the test allows for new clips too"
-Outcome = Literal["gap", "gap_on_these_clips", "ruled_out", "undecided"]
 FOUND: tuple[Outcome, ...] = ("gap", "gap_on_these_clips")
 _UNEVEN_LOSS = 2  # as a ratio of two groups' missing shares
 
@@ -51,32 +48,19 @@ def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
     at_most, causes = bounds.of_gaps(fit.gaps.value, people.alone, strict.alone, doubts, useful)
     sure, with_missing = (bounds.widened(ends, doubts.missing) for ends in (strict.sure, main.together))
     at_least = np.maximum(np.maximum(sure.low, -sure.high), 0)
+
+    def ends(interval: Interval, index: int) -> tuple[float | None, float | None]:
+        """Turned, like the gap itself, so that the higher group comes first."""
+        low, high = interval.low[index], interval.high[index]
+        if fit.gaps.value[index] < 0:
+            low, high = -high, -low
+        return metric.shown(low), metric.shown(high)
+
     robustness, found = Robustness(frame, metric, fit, by_unit), []
     for index, pair in enumerate(frame.pairs):
         gap, size, paper = fit.gaps.value[index], fit.pair_sizes[index], np.hypot(*family.paper[pair])
         (comparison, highest), (_, lowest) = (frame.groups[at] for at in (pair[::-1] if gap < 0 else pair))
-        line: Line = {"compare": comparison.name, "metric": metric.name}
-        line |= {"highest": comparison.groups[highest], "lowest": comparison.groups[lowest]}
-        line |= shown(metric, gap=abs(gap), paper_low=abs(gap) - paper, paper_high=abs(gap) + paper)
-        line |= shown(metric, gap_at_least=at_least[index], gap_at_most=at_most[index])
-        for prefix, ends, applies in (
-            ("", main.together, True),
-            ("new_clips_", new_clips.together, has_new_clips[index]),
-            ("missing_", with_missing, family.missing[pair].any()),
-        ):
-            low, high = (
-                (-ends.high[index], -ends.low[index]) if gap < 0 else (ends.low[index], ends.high[index])
-            )
-            line |= {
-                f"{prefix}{name}": metric.shown(end) if applies else None
-                for name, end in (("low", low), ("high", high))
-            }
-        tests = {"p_value": main.p[index], "p_adjusted": np.minimum(1, main.p[index] * families)}
-        tests |= {"p_new_clips": new_clips.p[index] if has_new_clips[index] else np.nan}
-        tests |= {"p_within_clip": p_within[index]}
-        line |= {name: None if np.isnan(p) else float(p) for name, p in tests.items()}
-
-        significant = tests["p_adjusted"] <= analysis.alpha
+        significant = np.minimum(1, main.p[index] * families) <= analysis.alpha
         by_missing = abs(gap) <= doubts.missing[int(gap < 0)][index]
         outcome: Outcome = "undecided"
         cause: bounds.Cause = causes[index]
@@ -88,16 +72,51 @@ def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
                 outcome = "gap_on_these_clips"
         elif at_most[index] < useful:
             outcome = "ruled_out"
-        line |= {"outcome": outcome, "limited_by": cause if np.isfinite(at_most[index]) else None}
-        line |= {"effective_units": float(fit.pair_effective[index])}
 
-        robust, fragile = robustness.of_pair(index, significant)
-        notes = [*([] if family.primary else [EXPLORATORY]), *fragile, *_caveats(family, index, main)]
+        checked = robustness.of_pair(index, significant)
+        notes = [] if family.primary else [Note("exploratory", "not the primary metric")]
+        notes += [*checked.notes, *_caveats(family, index, main)]
         notes += [*fit.notes(comparison), *family.notes, *comparison.notes]
         if fit.paired:
-            notes.append(f"measured within the {size} {frame.layout.noun} who are in both groups")
-        found.append(frame.scores.row | line | robust | {"note": "; ".join(notes)})
+            text = f"measured within the {size} {frame.layout.noun} who are in both groups"
+            notes.append(Note("design", text))
+        low, high = ends(main.together, index)
+        clips_low, clips_high = ends(new_clips.together, index) if has_new_clips[index] else (None, None)
+        missing_low, missing_high = ends(with_missing, index) if family.missing[pair].any() else (None, None)
+        line = Pair(
+            compare=comparison.name,
+            metric=metric.name,
+            highest=comparison.groups[highest],
+            lowest=comparison.groups[lowest],
+            gap=metric.shown(abs(gap)),
+            paper_low=metric.shown(abs(gap) - paper),
+            paper_high=metric.shown(abs(gap) + paper),
+            gap_at_least=metric.shown(at_least[index]),
+            gap_at_most=metric.shown(at_most[index]),
+            low=low,
+            high=high,
+            new_clips_low=clips_low,
+            new_clips_high=clips_high,
+            missing_low=missing_low,
+            missing_high=missing_high,
+            p_value=known(main.p[index]),
+            p_adjusted=known(np.minimum(1, main.p[index] * families)),
+            p_new_clips=known(new_clips.p[index]) if has_new_clips[index] else None,
+            p_within_clip=known(p_within[index]),
+            outcome=outcome,
+            limited_by=cause if np.isfinite(at_most[index]) else None,
+            effective_units=float(fit.pair_effective[index]),
+            gap_capped=checked.capped,
+            gap_without_unit=checked.without_unit,
+            influential_unit=checked.unit,
+            note=Notes.joining(notes),
+        )
+        found.append({**frame.scores.row, **line})
     return found
+
+
+def known(p: float) -> float | None:
+    return None if np.isnan(p) else float(p)
 
 
 def useful_gap(family: Family) -> float:
@@ -168,11 +187,11 @@ def _is_uneven(family: Family, pair: np.ndarray) -> bool:
     return bool(more > _UNEVEN_LOSS * less)
 
 
-def _caveats(family: Family, index: int, claim: _Claim) -> list[str]:
+def _caveats(family: Family, index: int, claim: _Claim) -> list[Note]:
     fit, noun, least = family.fit, family.frame.layout.noun, family.analysis.min_units
     size, gaps = int(fit.pair_sizes[index]), fit.gaps
     if size >= least and family.inseparable[index]:
-        return ["not tested: the groups have different clips, and too few to tell the two apart"]
+        return [Note("not_tested", "the groups have different clips, and too few to tell the two apart")]
     tied = (
         min(gaps.first.tied[index], gaps.second.tied[index])
         if gaps.within is None
@@ -180,5 +199,7 @@ def _caveats(family: Family, index: int, claim: _Claim) -> list[str]:
     )
     notes = caveats(noun, least, size, fit.pair_effective[index], tied, claim.together.high[index])
     if size >= least and fit.new_clips[1].different[index]:
-        notes.append(DIFFERENT_CLIPS)
+        notes.append(
+            Note("different_clips", "the groups have different clips", "the test allows for new clips too")
+        )
     return notes

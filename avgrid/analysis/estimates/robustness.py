@@ -1,16 +1,24 @@
 """Whether a gap would stand without its runaway answers, its oddest unit or its worst few cells."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from avgrid.analysis.estimates.fit import Fit
 from avgrid.analysis.estimates.frame import Frame
-from avgrid.analysis.scores import Line
+from avgrid.analysis.lines import Note
 from avgrid.stats import influence, unseen
 from avgrid.tasks.metrics import Counts, Metric
 
-FRAGILE = "fragile"  # starts each note that the report raises as a warning
 _FEW_CELLS = 5
 _RUNAWAY_SHARE = 0.05
+
+
+class Checked(NamedTuple):
+    capped: float | None  # the gap with each cell's errors capped at its reference's length
+    without_unit: float | None  # the least that leaving out one unit leaves of it
+    unit: str | None
+    notes: list[Note]
 
 
 class Robustness:
@@ -26,34 +34,31 @@ class Robustness:
             self._capped = Fit(frame, metric, capped, fit.least).gaps.value
             self._worst = _worst_cells(frame, fit.counts)
 
-    def of_pair(self, index: int, significant: bool) -> tuple[Line, list[str]]:
-        """The pair's columns, and its notes."""
+    def of_pair(self, index: int, significant: bool) -> Checked:
         frame, fit, shown = self._frame, self._fit, self._metric.shown
         gap, (first, second) = fit.gaps.value[index], frame.pairs[index]
-        line: Line = dict.fromkeys(("gap_capped", "gap_without_unit", "influential_unit"))
         if not np.isfinite(gap):
-            return line, []
-        notes = []
+            return Checked(None, None, None, [])
+        capped, left, name, cause = np.nan, np.nan, None, None
         if self._capped is not None and self._worst is not None:
             capped = self._capped[index] * (-1 if gap < 0 else 1)
-            line["gap_capped"] = shown(capped)
             worst = self._worst[second if gap < 0 else first]
             few = int(np.searchsorted(worst, abs(gap) / 2, side="right")) + 1
             # Any gap that is mere noise is small enough to hang on a few cells.
             stands_out = gap != 0 and (significant or capped < abs(gap) / 2)
             if stands_out and few <= len(worst):
-                notes.append(f"{FRAGILE}: {few} cell{'s make' if few > 1 else ' makes'} most of this gap")
+                cause = f"{few} cells make" if few > 1 else "1 cell makes"
             elif stands_out and capped < abs(gap) / 2:
-                notes.append(f"{FRAGILE}: answers longer than their references make most of this gap")
+                cause = "answers longer than their references make"
         if fit.pair_sizes[index] > 1:
             moved = self._moved[:, index] if fit.paired else self._moved[:, first] - self._moved[:, second]
             left, unit = influence.without_unit(gap, moved)
-            line["gap_without_unit"] = shown(left)
             if left < abs(gap) - 1e-12:
-                line["influential_unit"] = frame.unit_name(fit.paired.units[unit] if fit.paired else unit)
-            if significant and left < abs(gap) / 2 and not notes:
-                notes.append(f"{FRAGILE}: one of the {frame.layout.noun} makes most of this gap")
-        return line, notes
+                name = frame.unit_name(fit.paired.units[unit] if fit.paired else unit)
+            if significant and left < abs(gap) / 2 and not cause:
+                cause = f"one of the {frame.layout.noun} makes"
+        notes = [Note("fragile", f"{cause} most of this gap")] if cause else []
+        return Checked(shown(capped), shown(left), name, notes)
 
 
 def _worst_cells(frame: Frame, counts: Counts) -> list[np.ndarray]:
@@ -70,7 +75,7 @@ def _worst_cells(frame: Frame, counts: Counts) -> list[np.ndarray]:
     return found
 
 
-def runaway_notes(metric: Metric, counts: Counts) -> list[str]:
+def runaway_notes(metric: Metric, counts: Counts) -> list[Note]:
     """A mean's interval cannot be trusted when rare, huge values make much of the spread."""
     if not metric.can_run_away:
         return []
@@ -78,4 +83,4 @@ def runaway_notes(metric: Metric, counts: Counts) -> list[str]:
     wild = unseen.is_runaway(totals, weights)
     if not wild.any() or np.square(totals[wild]).sum() < _RUNAWAY_SHARE * np.square(totals).sum():
         return []
-    return ["rough interval: runaway answers make much of the spread"]
+    return [Note("runaways", "runaway answers make much of the spread")]

@@ -31,8 +31,9 @@ def omnivinci(options: dict[str, Any]) -> Reply:
     decoding.update(max_new_tokens=options["max_tokens"], max_length=10**8, do_sample=False)
 
     def reply(text: str, path: "str | None") -> tuple[str, str]:
-        content = [{"type": "audio", "audio": path}] * bool(path) + [{"type": "text", "text": text}]
-        turns = [{"role": "system", "content": options["system"]}] * bool(options["system"])
+        content = [{"type": "audio", "audio": path}] if path else []
+        content.append({"type": "text", "text": text})
+        turns = [{"role": "system", "content": options["system"]}] if options["system"] else []
         turns.append({"role": "user", "content": content})
         inputs = processor([processor.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)])
         (tokens,) = net.generate(  # it returns the new tokens alone

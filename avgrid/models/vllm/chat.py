@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -18,14 +18,26 @@ from avgrid.models.vllm.families import Family
 from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.tasks.replies import said
 
-if TYPE_CHECKING:
-    from avgrid.models.vllm.model import Vllm
-
 _ROUNDING = 1e-6
 
 
+class ChatSettings(Protocol):
+    """Those of a `vllm` model that shape its prompts."""
+
+    model: str
+    inputs: list[Any] | None
+    system: str | None
+    template: dict[str, Any]
+    max_tokens: int
+    temperature: float
+    fps: float
+    max_audio_s: float
+
+    def most_frames(self) -> int: ...
+
+
 class Prompts:
-    def __init__(self, settings: "Vllm", family: Family, processor: Any) -> None:
+    def __init__(self, settings: ChatSettings, family: Family, processor: Any) -> None:
         self._settings, self._family = settings, family
         self._tokenizer = getattr(processor, "tokenizer", processor)
         self._template = getattr(processor, "chat_template", None) or self._tokenizer.chat_template

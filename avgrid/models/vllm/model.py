@@ -229,7 +229,7 @@ class Vllm(Pretrained):
 
         options = self._engine_options(device)
         if self._family == WHISPER:
-            return Transcriber(Engine(options, device), self._generation, self)
+            return Transcriber(Engine(options, device), self._generation, self.language, self.max_tokens)
         loader = transformers.AutoTokenizer if self._family.plain_template else transformers.AutoProcessor
         prompts = Prompts(self, self._family, self._fetch(loader, **self._trust()))
         engine = Engine(options, device, self._adapter_folders(), self._family.repair, self._trained_context)

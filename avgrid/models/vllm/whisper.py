@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,20 +10,19 @@ from avgrid.models.base import Answer, Request
 from avgrid.models.vllm.engine import Call, Engine
 from avgrid.stimuli.media.audio import RATE_HZ
 
-if TYPE_CHECKING:
-    from avgrid.models.vllm.model import Vllm
-
 _NEVER = -100.0  # the lowest bias that vLLM takes
 
 
 class Transcriber:
-    def __init__(self, engine: Engine, generation: Mapping[str, Any], settings: "Vllm") -> None:
-        self.engine, self._generation, self._language = engine, generation, settings.language
+    def __init__(
+        self, engine: Engine, generation: Mapping[str, Any], language: str | None, max_tokens: int
+    ) -> None:
+        self.engine, self._generation, self._language = engine, generation, language
         self._start = generation["decoder_start_token_id"]
         tokens = generation.get("lang_to_id") or {}
         self._languages = {name.strip("<|>"): token for name, token in tokens.items()}
         self._sampling = {
-            "max_tokens": settings.max_tokens,
+            "max_tokens": max_tokens,
             # vLLM ignores Whisper's lists of tokens to suppress, and would write "[music]" and the like.
             "logit_bias": dict.fromkeys(generation.get("suppress_tokens") or (), _NEVER),
             "min_tokens": int(generation["eos_token_id"] in (generation.get("begin_suppress_tokens") or ())),

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from avgrid import files
 from avgrid.analysis.attributes import bin_of
-from avgrid.analysis.scores import Line
+from avgrid.analysis.lines import Line
 from avgrid.analysis.summary import Summary, Where, alternatives
 from avgrid.errors import InputError, printable, suggestion
 from avgrid.report.render.examples import aligned, scored_text

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from avgrid import files
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results, Subject
-from avgrid.analysis.scores import STATES, Line, Scores
+from avgrid.analysis.scores import STATES, Scores
 from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.transcribe import normalisers, wer
 
@@ -136,5 +137,6 @@ def _brief(cell: dict[str, Any], normaliser: str) -> dict[str, Any]:
         brief["aligned"] = [
             cut(part) if isinstance(part, str) else [*map(cut, part)] for part in parts[:_MOST_PARTS]
         ]
-        brief["aligned"] += ["…"] * (len(parts) > _MOST_PARTS)
+        if len(parts) > _MOST_PARTS:
+            brief["aligned"].append("…")
     return brief

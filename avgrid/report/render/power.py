@@ -2,8 +2,8 @@
 
 from rich.console import Console
 
+from avgrid.analysis.lines import Line
 from avgrid.analysis.power import Power, group_sizes
-from avgrid.analysis.scores import Line
 from avgrid.analysis.wording import number, row_name, span, varying
 from avgrid.models.base import grouped
 from avgrid.terminal import print_table, say

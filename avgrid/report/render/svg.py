@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from avgrid.analysis.wording import number, starred
 from avgrid.errors import printable
 
 INK, FAINT, RULE = "#1c1f23", "#5b636b", "#dde1e5"
@@ -104,8 +105,9 @@ def forest(
     x = _Axis([0, *(v for p in points for v in (p.value, p.low, p.high, p.beside))], left + 15, _WIDTH - 195)
     parts, y = [], 44.0 if key else 16.0
     for heading, some in blocks:
-        parts += [_text(8, y, heading, font_weight="bold")] * bool(heading)
-        y += 20 * bool(heading)
+        if heading:
+            parts.append(_text(8, y, heading, font_weight="bold"))
+            y += 20
         for point in some:
             parts.append(_tag("g", _forest_row(point, x, y, left), data_show=point.anchor))
             y += 20
@@ -132,7 +134,7 @@ def _forest_row(point: Point, x: _Axis, y: float, left: float) -> str:
         _text(20, y, point.label, left - 20),
     ]
     if point.value is not None:
-        numbers = f"{point.value:z.2f}{'*' * point.strong}"
+        numbers = starred(number(point.value), point.strong)
         if point.low is not None and point.high is not None:
             parts.append(_line(x(point.low), y, x(point.high), y, colour, stroke_width=2))
             numbers += f"  ({point.low:z.2f} to {point.high:z.2f})"

@@ -47,7 +47,7 @@ def _cell(value: Any) -> Any:
         return value
     # A spreadsheet would run such text as a formula.
     formula = value.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(value)
-    return "'" * formula + printable(value, lines=True)
+    return ("'" if formula else "") + printable(value, lines=True)
 
 
 def _markdown(value: object) -> str:

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from avgrid.analysis import layout
 from avgrid.analysis.cells import Scoring
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import Line, Scores
+from avgrid.analysis.scores import Scores
 from avgrid.analysis.wording import row_name, varying
 from avgrid.models.base import grouped
 from avgrid.report.parts import Data, Section, Table

@@ -2,7 +2,7 @@
 
 from avgrid.analysis.contrasts import COLUMNS
 from avgrid.analysis.results import Results
-from avgrid.analysis.wording import level, number, p_value, span, varying
+from avgrid.analysis.wording import level, number, p_value, span, starred, varying
 from avgrid.report.parts import Data, Linked, Section, Table
 
 
@@ -19,7 +19,7 @@ def section(results: Results) -> Section:
             if line["changed"] in ("model", "cascade")
             else f"{line['changed']} {line['baseline']}",
             line["metric"],
-            Linked(number(line["difference"], "+") + "*" * results.significant(line), [line]),
+            Linked(starred(number(line["difference"], "+"), results.significant(line)), [line]),
             *(span(line), p_value(line["p_adjusted"]), line["units"]),
         ]
         for line in whole

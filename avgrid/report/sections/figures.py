@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import Line
-from avgrid.analysis.wording import heading, level, number, row_name, varying
+from avgrid.analysis.wording import heading, in_points, level, number, row_name, varying
 from avgrid.models.base import grouped
 from avgrid.report.parts import Figure
 from avgrid.report.render import svg
@@ -46,16 +46,15 @@ def gaps(results: Results) -> Iterator[Figure]:
     for suffix, lines in by_metric(results, leading_pairs(results)):
         metric = results.metrics[lines[0]["metric"]]
         points = [_point(results, x, f"{x['compare']}: {x['highest']} − {x['lowest']}", "gap") for x in lines]
-        key = (
-            _key(results)
-            + ["with errors capped at the reference's length, if different"] * metric.can_run_away
-        )
+        key = _key(results)
+        if metric.can_run_away:
+            key.append("with errors capped at the reference's length, if different")
         title = f"The largest gaps, each with its {level(results.report.alpha)} interval"
         yield _forest(
             results,
             f"gaps{suffix}",
             title,
-            f"Gap in {metric.title}{' (points)' * metric.percent}",
+            f"Gap in {in_points(metric)}",
             points,
             key,
         )
@@ -131,15 +130,12 @@ def seeing(results: Results, baselines: Mapping[str, str]) -> Iterator[Figure]:
     names = varying(results.report.overall, results.row_names)
     for suffix, lines in by_metric(results, changes[:_MOST_LINES]):
         metric = results.metrics[lines[0]["metric"]]
-        points = [
-            _point(
-                results,
-                x,
-                row_name(x, names) + f" − {x['baseline']}" * (x["changed"] == "cascade"),
-                "difference",
-            )[1]
-            for x in lines
-        ]
+        points = []
+        for line in lines:
+            label = row_name(line, names)
+            if line["changed"] == "cascade":
+                label += f" − {line['baseline']}"
+            points.append(_point(results, line, label, "difference")[1])
         title = f"Audio-visual less audio-only, paired, with its {level(results.report.alpha)} interval"
-        axis = f"Change in {metric.title}{' (points)' * metric.percent} when the model sees the picture"
+        axis = f"Change in {in_points(metric)} when the model sees the picture"
         yield Figure(f"audio_visual{suffix}", title, svg.forest(title, axis, [("", points)], _key(results)))

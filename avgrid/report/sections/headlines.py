@@ -1,15 +1,14 @@
 """The tables that open a report: each row's value, the largest gaps, and each group's value."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from avgrid.analysis.estimates.robustness import FRAGILE
+from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import Line
-from avgrid.analysis.wording import heading, level, number, p_value, span, varying
+from avgrid.analysis.wording import BLANK, heading, in_points, level, number, p_value, span, varying
 from avgrid.models.base import grouped
-from avgrid.report.parts import BLANK, Linked, Table
+from avgrid.report.parts import Linked, Table
 from avgrid.study.attributes import JOIN, full_name
 from avgrid.study.spec import NO_VIDEO
 from avgrid.tasks.metrics import Metric
@@ -24,11 +23,19 @@ def by_metric(results: Results, lines: list[Line]) -> Iterator[tuple[str, list[L
     """The primary metrics' lines, with the suffix that keeps their tables' names apart."""
     several = len(set(results.primary.values())) > 1
     for some in grouped(results.main(lines), lambda line: line["metric"]):
-        yield f"_{some[0]['metric']}" * several, some
+        yield (f"_{some[0]['metric']}" if several else ""), some
+
+
+def _marked_value(line: Line) -> str:
+    return number(line["value"]) + ("†" if _incomplete(line) else "")
+
+
+def _explain_marks(lines: Iterable[Line]) -> list[str]:
+    return [_INCOMPLETE] if any(map(_incomplete, lines)) else []
 
 
 def _value(line: Line | None) -> Linked | str:
-    return Linked(number(line["value"]) + "†" * _incomplete(line), [line]) if line else BLANK
+    return Linked(_marked_value(line), [line]) if line else BLANK
 
 
 def _incomplete(line: Line) -> bool:
@@ -55,7 +62,7 @@ def audio_only(
 def overall_tables(results: Results, baselines: Mapping[str, str]) -> Iterator[Table]:
     for suffix, lines in by_metric(results, results.report.overall):
         metric, names = results.metrics[lines[0]["metric"]], varying(lines, results.row_names)
-        notes = [_INCOMPLETE] * any(map(_incomplete, lines))
+        notes = _explain_marks(lines)
         beside, interval = audio_only(results, lines, baselines), f"{level(results.report.alpha)} interval"
         if not any(alone for _, alone in beside):
             plain = [[*(line[n] for n in names), line["cells"], _value(line), span(line)] for line in lines]
@@ -82,8 +89,12 @@ def overall_tables(results: Results, baselines: Mapping[str, str]) -> Iterator[T
 
 
 def gap_cell(results: Results, line: Line) -> Linked:
-    marks = "*" * results.significant(line) + "‡" * (f"{FRAGILE}:" in line["note"])
-    return Linked(number(line["gap"]) + marks + ("†" if _hangs_on_missing(results, line) else ""), [line])
+    marks = {
+        "*": results.significant(line),
+        "‡": notes_of(line, "fragile"),
+        "†": _hangs_on_missing(results, line),
+    }
+    return Linked(number(line["gap"]) + "".join(mark for mark, applies in marks.items() if applies), [line])
 
 
 def _hangs_on_missing(results: Results, line: Line) -> bool:
@@ -125,7 +136,7 @@ def gap_tables(results: Results) -> Iterator[Table]:
             ]
             for line in lines
         ]
-        title = f"Table 2. Largest gaps in {metric.title}{' (points)' * metric.percent}"
+        title = f"Table 2. Largest gaps in {in_points(metric)}"
         heads = ["gap", f"{level(report.alpha)} interval", *tests, *checks]
         yield Table(f"table2{suffix}", title, names, heads, rows, _gap_notes(results, lines), True)
 
@@ -136,7 +147,7 @@ def _gap_notes(results: Results, lines: list[Line]) -> list[str]:
         f"* p_adjusted ≤ {report.alpha:g}: whole units shuffled {report.draws:,} times at most, "
         f"max-T within each family, Bonferroni across {report.families}. Significant pairs come first."
     ]
-    if any(f"{FRAGILE}:" in line["note"] for line in lines):
+    if any(notes_of(line, "fragile") for line in lines):
         notes.append("‡ Most of this gap comes from a few cells or from one unit.")
     if any(_hangs_on_missing(results, line) for line in lines):
         notes.append("† Missing answers could account for this gap.")
@@ -148,28 +159,29 @@ def _gap_notes(results: Results, lines: list[Line]) -> list[str]:
     own = dict.fromkeys(
         f"Note, {line['compare']}: {note}."
         for line in lines
-        for note in line["note"].split("; ")
-        if note and not note.startswith(FRAGILE)
+        for note in line["note"].parts
+        if note.kind != "fragile"
     )
-    return notes + list(own)[:_MOST_NOTES] + ["More notes are in pairs.csv."] * (len(own) > _MOST_NOTES)
+    notes += list(own)[:_MOST_NOTES]
+    if len(own) > _MOST_NOTES:
+        notes.append("More notes are in pairs.csv.")
+    return notes
 
 
 def group_tables(results: Results) -> Iterator[Table]:
     for suffix, lines in by_metric(results, results.report.groups):
         metric = results.metrics[lines[0]["metric"]]
         names = [*varying(lines, results.row_names), "compare", "group"]
-        paper = any(line["paper_low"] is not None for line in lines)
+        heads = ["units", "cells", metric.name, f"{level(results.report.alpha)} interval"]
         rows = [
-            [
-                *(line[name] for name in names),
-                *(line["units"], line["cells"], _value(line), span(line)),
-                *[span(line, "paper_low", "paper_high")] * paper,
-            ]
+            [*(line[name] for name in names), line["units"], line["cells"], _value(line), span(line)]
             for line in lines
         ]
-        heads = ["units", "cells", metric.name, f"{level(results.report.alpha)} interval"]
-        heads += ["cell-level 95% interval"] * paper
-        notes = [_INCOMPLETE] * any(map(_incomplete, lines))
+        if any(line["paper_low"] is not None for line in lines):
+            heads.append("cell-level 95% interval")
+            for row, line in zip(rows, lines, strict=True):
+                row.append(span(line, "paper_low", "paper_high"))
+        notes = _explain_marks(lines)
         # With faces the gaps say it all, and the list would be long.
         brief = "face" not in results.labels.tables and len(lines) <= 40
         yield Table(f"groups{suffix}", f"{heading(metric)} of each group", names, heads, rows, notes, brief)
@@ -198,7 +210,7 @@ def intersections(results: Results) -> Iterator[Grid]:
             ]
             first, second = ({square[side] for panel in panels for square in panel} for side in (0, 1))
             yield Grid(
-                suffix + f"_{count + 1}" * bool(count),
+                f"{suffix}_{count + 1}" if count else suffix,
                 JOIN.join(names),
                 results.metrics[lines[0]["metric"]],
                 [value for value in columns if value in first],
@@ -210,7 +222,7 @@ def intersections(results: Results) -> Iterator[Grid]:
 def _with_margins(line: Line | None) -> Linked | None:
     if not line:
         return None
-    text = number(line["value"]) + "†" * _incomplete(line)
+    text = _marked_value(line)
     if line["high"] is not None:
         text += f" ±{number(max(line['high'] - line['value'], line['value'] - line['low']))}"
     if line["paper_high"] is not None:
@@ -241,10 +253,10 @@ def intersection_tables(results: Results) -> Iterator[Table]:
         notes = [
             f"± is the wider side of the {level(results.report.alpha)} interval over units; for a whole row, "
             "speakers vary too."
-            + " In brackets is the 95% margin if each cell is taken as independent."
-            * (grid.metric.name == "wer")
         ]
-        notes += [_INCOMPLETE] * any(_incomplete(line) for panel in grid.panels for line in panel.values())
+        if grid.metric.name == "wer":
+            notes[0] += " In brackets is the 95% margin if each cell is taken as independent."
+        notes += _explain_marks(line for panel in grid.panels for line in panel.values())
         title = f"Table 4. {heading(grid.metric)} by {grid.compare}"
         yield Table(f"table4{grid.suffix}", title, [*names, down], [*grid.columns, "(all)"], rows, notes)
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from scipy import special
 
 from avgrid.analysis.cells import Scoring
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import STATES, Line
+from avgrid.analysis.scores import STATES
 from avgrid.analysis.wording import listed, row_name, varying
 from avgrid.models.base import grouped
 from avgrid.report.parts import Linked, Section, Table

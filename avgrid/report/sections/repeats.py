@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results, primary_of
-from avgrid.analysis.scores import Line, Scores
+from avgrid.analysis.scores import Scores
 from avgrid.analysis.wording import varying
 from avgrid.report.parts import Data, Section, Table
 from avgrid.tasks.metrics import Metric

@@ -62,3 +62,8 @@ def json_value(text: str) -> Any:
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
     return value if isinstance(value, dict | list) else None
+
+
+def plain_key(name: object) -> str:
+    """What `Assumed competence` and `assumed_competence` share."""
+    return re.sub(r"[\W_]+", "", str(name)).casefold()

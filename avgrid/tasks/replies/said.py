@@ -288,6 +288,13 @@ def _belongs_to_prose(marked: _Marked, token: re.Match[str]) -> bool:
     return not last or "<s>" in text[1 : token.start()]
 
 
+def _runs_together(edges: str) -> bool:
+    """Whether the last character of one part and the first of the next would read as one word."""
+    if any(map(str.isspace, edges)) or count_unspaced(edges):
+        return False
+    return edges[1].isalnum() and edges[0] not in "\"'“([*"
+
+
 def _joined(parts: list[str]) -> str:
     """With one space where a mark stood between two words."""
     found: list[str] = []
@@ -295,9 +302,10 @@ def _joined(parts: list[str]) -> str:
         edges = found[-1][-1] + part[0] if found else " "
         if edges == "  ":
             part = part[1:]
-        elif not any(map(str.isspace, edges)) and edges[1].isalnum() and not count_unspaced(edges):
-            found += [" "] * (edges[0] not in "\"'“([*")
-        found += [part] * bool(part)
+        elif _runs_together(edges):
+            found.append(" ")
+        if part:
+            found.append(part)
     return "".join(found).strip()
 
 

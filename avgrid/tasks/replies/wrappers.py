@@ -6,7 +6,7 @@ from typing import Any
 
 from rapidfuzz.distance import Indel, Levenshtein
 
-from avgrid.tasks.replies.find_json import json_value
+from avgrid.tasks.replies.find_json import json_value, plain_key
 
 # What any text that `unwrapped` changes holds, besides a bracket or an arrow.
 TELLTALE = r"[:：\n`]| [\"'“‘]|(?i:here(?: is| are|['’]s) )"  # noqa: RUF001
@@ -125,15 +125,11 @@ def _text_in(value: Any, depth: int = 0) -> str | None:
         return None if None in parts else " ".join(part.strip() for part in parts if part)
     if not isinstance(value, dict) or depth >= 4:
         return None
-    named = {_key(name): part for name, part in value.items()}
+    named = {plain_key(name): part for name, part in value.items()}
     keys = named.keys() & _TEXT_KEYS or named.keys() & {"segments"} or named.keys() & {"content"}
     keys = keys or (named.keys() - _NO_TEXT_KEYS if len(named) == 1 else set())
     texts = {"" if named[key] is None else _text_in(named[key], depth + 1) for key in keys}
     return texts.pop() if len(texts) == 1 else None
-
-
-def _key(name: object) -> str:
-    return re.sub(r"[\W_]", "", str(name)).casefold()
 
 
 def _storable(text: str) -> str:

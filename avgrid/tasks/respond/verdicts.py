@@ -8,7 +8,7 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from avgrid.tasks.replies import marks, said
-from avgrid.tasks.replies.find_json import json_spans, json_value
+from avgrid.tasks.replies.find_json import json_spans, json_value, plain_key
 
 # A rating; or the winner's place, or TIE; or the places of the best and the worst.
 Verdict = int | tuple[int, int]
@@ -83,11 +83,6 @@ def parse(method: str, qualities: tuple[str, ...], reply: str, responses: int) -
     return verdicts
 
 
-def plain(name: object) -> str:
-    """What `Assumed competence` and `assumed_competence` share."""
-    return re.sub(r"[\W_]+", "", str(name)).casefold()
-
-
 def place_of(value: Any, responses: int) -> int | None:
     """`B` or `Response B` as 1."""
     letter = re.fullmatch(r"(?i)(?:response\s+)?([a-z])", value.strip()) if isinstance(value, str) else None
@@ -104,7 +99,7 @@ def _own_words(reply: str) -> str:
 
 
 def _names(key: object, quality: str) -> bool:
-    return plain(key) in (plain(quality), *(plain(quality) + told for told in _TOLD))
+    return plain_key(key) in (plain_key(quality), *(plain_key(quality) + told for told in _TOLD))
 
 
 def _pairs(value: Any, depth: int = 0) -> Iterator[tuple[Any, Any]]:
@@ -113,8 +108,10 @@ def _pairs(value: Any, depth: int = 0) -> Iterator[tuple[Any, Any]]:
         yield from (pair for part in value for pair in _pairs(part, depth + 1))
     if isinstance(value, dict) and depth < 3:
         for key, part in value.items():
-            yield (part, value) if plain(key) in _NAMES_A_QUALITY and isinstance(part, str) else (key, part)
-            yield from _pairs(part, depth + 1) if not re.fullmatch(marks.REASONS, plain(key)) else ()
+            yield (
+                (part, value) if plain_key(key) in _NAMES_A_QUALITY and isinstance(part, str) else (key, part)
+            )
+            yield from _pairs(part, depth + 1) if not re.fullmatch(marks.REASONS, plain_key(key)) else ()
 
 
 @lru_cache(maxsize=256)
@@ -184,7 +181,7 @@ def _read(method: str, value: Any, responses: int) -> Verdict | None:
     if method == "best_worst":
         return _ends(value, responses)
     if isinstance(value, dict):
-        told = [v for key, v in value.items() if plain(key) in _TOLD]
+        told = [v for key, v in value.items() if plain_key(key) in _TOLD]
         value = told[0] if len(told) == 1 else None
     text = " ".join(str(value).split())
     if method == "pairwise":
@@ -204,7 +201,7 @@ def _ends(value: Any, responses: int) -> Verdict | None:
         named = value.items() if isinstance(value, dict) else ()
         pairs = [(key, re.sub(r" \((?!or\b|tie)[^()]*\)\Z", "", str(letter))) for key, letter in named]
     best, worst = (
-        {place_of(letter, responses) for key, letter in pairs if plain(key) == end}
+        {place_of(letter, responses) for key, letter in pairs if plain_key(key) == end}
         for end in ("best", "worst")
     )
     if len(best) != 1 or len(worst) != 1:

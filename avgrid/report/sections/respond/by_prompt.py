@@ -11,9 +11,10 @@ import numpy as np
 
 from avgrid.analysis import layout
 from avgrid.analysis.judged.verdicts import prompt_of
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results, primary_of
-from avgrid.analysis.scores import Line, Scores
-from avgrid.analysis.wording import level, number, p_value, row_name, span, varying
+from avgrid.analysis.scores import Scores
+from avgrid.analysis.wording import in_points, level, number, p_value, row_name, span, varying
 from avgrid.models.base import grouped
 from avgrid.report.parts import Data, Section, Table
 from avgrid.stats.intervals import critical
@@ -91,7 +92,7 @@ def sections(rows: Sequence[Scores], results: Results, seed: int) -> Iterator[Se
             for x in widest
         ]
         heads = ["prompts", "gap", f"{level(analysis.alpha)} interval", "p_adjusted"]
-        title = f"These voices only: largest gaps in {metric.title}{' (points)' * metric.percent}"
+        title = f"These voices only: largest gaps in {in_points(metric)}"
         note = "Groups are shuffled within each prompt. This is no evidence about other speakers of a group."
         tables.append(Table(f"these_voices_{metric.name}", title, names, heads, shown, [note], True))
     text = (

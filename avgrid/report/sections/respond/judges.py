@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from avgrid.analysis.judged.verdicts import Responses, Verdicts
-from avgrid.analysis.scores import Line
+from avgrid.analysis.lines import Line
 from avgrid.analysis.wording import listed
 from avgrid.report.parts import Data, Section, Table
 from avgrid.stats.agreement import kappa, rank_correlation
@@ -222,7 +222,9 @@ def _named_groups(judges: Sequence[Verdicts], responses: Mapping[str, Responses]
             for place, (group, text) in enumerate(zip(own.groups(compare), own.texts, strict=True)):
                 if len(group) > 3 and re.search(rf"(?i)\b{re.escape(group)}\b", text):
                     found[stage, place] = group
+    if not found:
+        return []
     return [
         f"{len(found):,} responses name their speaker's group ({listed(sorted(found.values()))}). Judges see "
         "them as they are, and so are not blind to those."
-    ] * bool(found)
+    ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from avgrid.analysis.judged.verdicts import Outcome, Responses, Verdicts
-from avgrid.analysis.scores import Line
+from avgrid.analysis.lines import Line
 from avgrid.analysis.wording import level
 from avgrid.models.base import grouped
 from avgrid.report.parts import Data, Section, Table

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from avgrid.analysis.judged.verdicts import Outcome, Responses, Verdicts
-from avgrid.analysis.scores import Line
+from avgrid.analysis.lines import Line
 from avgrid.analysis.wording import level, listed
 from avgrid.errors import InputError
 from avgrid.ratings import design, results
@@ -28,11 +28,15 @@ def sections(
         return
     excluded = [line["rater"] for line in raters if line["excluded"]]
     text = [f"{len(raters) - len(excluded)} of {len(raters)} raters are counted."]
-    text += [f"These failed too many attention checks: {listed(excluded, 20)}."] * bool(excluded)
-    warnings = [
-        f"{stale:,} of people's choices are of responses that the run no longer has, and are left out."
-    ] * bool(stale)
-    warnings += ["Every rater failed the attention checks."] * (len(excluded) == len(raters))
+    if excluded:
+        text.append(f"These failed too many attention checks: {listed(excluded, 20)}.")
+    warnings = []
+    if stale:
+        warnings.append(
+            f"{stale:,} of people's choices are of responses that the run no longer has, and are left out."
+        )
+    if len(excluded) == len(raters):
+        warnings.append("Every rater failed the attention checks.")
     lines, tables = list[Line](), list[Table]()
     for (quality, compare), choices in rated.items():
         try:

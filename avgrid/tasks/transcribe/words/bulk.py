@@ -127,7 +127,7 @@ def _keys(text: str) -> list[str]:
 def _parts(text: str) -> list[str]:
     """Words of which the other side must have one, for a reading to be of use."""
     piece = written.piece(text)
-    found = [written.UNKNOWN] * (written.UNKNOWN in piece.words)
+    found = [written.UNKNOWN] if written.UNKNOWN in piece.words else []
     for start, _, words in piece.readings:
         found += words[-1:] if piece.words[start] and not numbers.kind(piece.words[start]) else words
     return [*found, *map(chinese.simplified, found)]

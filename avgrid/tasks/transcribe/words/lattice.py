@@ -55,7 +55,8 @@ def _windows(said: Sequence[str], heard: Sequence[str], swaps: Sequence[Swap]) -
         free = [start + at not in covered and said[first + at] not in offered for at in range(size)]
         for plain, run in groupby(free):
             length = len(list(run))
-            anchors += [(first, start, length)] * plain
+            if plain:
+                anchors.append((first, start, length))
             first, start = first + length, start + length
     first = start = 0
     for i, j, size in anchors:
