@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -21,19 +21,18 @@ from avgrid.tasks.replies import said
 _ROUNDING = 1e-6
 
 
-class ChatSettings(Protocol):
+class ChatSettings(NamedTuple):
     """Those of a `vllm` model that shape its prompts."""
 
     model: str
-    inputs: list[Any] | None
+    inputs: Sequence[str] | None
     system: str | None
     template: dict[str, Any]
     max_tokens: int
     temperature: float
     fps: float
     max_audio_s: float
-
-    def most_frames(self) -> int: ...
+    most_frames: int
 
 
 class Prompts:
@@ -56,7 +55,7 @@ class Prompts:
         media: dict[str, list[Any]] = {"image": [*map(Image.fromarray, self._images(request))]}
         options: dict[str, Any] = {}
         if request.frames is not None and self._family.video:
-            video, fps = thinned(request.frames, request.fps, settings.fps, settings.most_frames())
+            video, fps = thinned(request.frames, request.fps, settings.fps, settings.most_frames)
             media["video"] = [video]
             # Qwen places frames in time by this `fps` alone, and otherwise assumes one of its own.
             options = {"fps": fps, "use_audio_in_video": request.audio is not None}
@@ -87,7 +86,7 @@ class Prompts:
 
     def _images(self, request: Request) -> list[np.ndarray]:
         if not (self._family.video and request.frames is not None):
-            return pictures(request, self._settings.most_frames())
+            return pictures(request, self._settings.most_frames)
         # The frames go as a video. That is the fullest form, and so the only one unless `inputs` names more.
         return pictures(request, 0) if self._settings.inputs else []
 

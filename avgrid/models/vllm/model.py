@@ -223,7 +223,7 @@ class Vllm(Pretrained):
         _require_vllm()
         import transformers
 
-        from avgrid.models.vllm.chat import Chat, Prompts
+        from avgrid.models.vllm.chat import Chat, ChatSettings, Prompts
         from avgrid.models.vllm.engine import Engine
         from avgrid.models.vllm.whisper import Transcriber
 
@@ -231,7 +231,9 @@ class Vllm(Pretrained):
         if self._family == WHISPER:
             return Transcriber(Engine(options, device), self._generation, self.language, self.max_tokens)
         loader = transformers.AutoTokenizer if self._family.plain_template else transformers.AutoProcessor
-        prompts = Prompts(self, self._family, self._fetch(loader, **self._trust()))
+        given = {name: getattr(self, name) for name in ChatSettings._fields}
+        settings = ChatSettings(**given | {"most_frames": self.most_frames()})
+        prompts = Prompts(settings, self._family, self._fetch(loader, **self._trust()))
         engine = Engine(options, device, self._adapter_folders(), self._family.repair, self._trained_context)
         return Chat(engine, prompts)
 

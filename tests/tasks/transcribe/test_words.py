@@ -290,7 +290,7 @@ def test_characters_and_fillers_are_those_of_the_words():
 def test_plain_english_loads_no_tables_of_numbers_or_of_chinese():
     code = """
 import sys, pyarrow as pa
-from avgrid.tasks.counting import TranscriptCounter
+from avgrid.tasks.transcribe.counting import TranscriptCounter
 texts = pa.table({"reference": ["A well-known colour."], "answer": ["one wellknown color"], "status": ["ok"]})
 assert TranscriptCounter("words", ["uh"]).count(texts, None)["errors"] == 1
 assert not {"opencc", "num2words", "text_to_num", "whisper_normalizer"} & set(sys.modules)
