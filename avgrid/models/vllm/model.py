@@ -231,8 +231,17 @@ class Vllm(Pretrained):
         if self._family == WHISPER:
             return Transcriber(Engine(options, device), self._generation, self.language, self.max_tokens)
         loader = transformers.AutoTokenizer if self._family.plain_template else transformers.AutoProcessor
-        given = {name: getattr(self, name) for name in ChatSettings._fields}
-        settings = ChatSettings(**given | {"most_frames": self.most_frames()})
+        settings = ChatSettings(
+            model=self.model,
+            inputs=self.inputs,
+            system=self.system,
+            template=self.template,
+            max_tokens=self.max_tokens,
+            temperature=self.temperature,
+            fps=self.fps,
+            max_audio_s=self.max_audio_s,
+            most_frames=self.most_frames(),
+        )
         prompts = Prompts(settings, self._family, self._fetch(loader, **self._trust()))
         engine = Engine(options, device, self._adapter_folders(), self._family.repair, self._trained_context)
         return Chat(engine, prompts)
