@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from avgrid.analysis.contrasts import contrasts
+from avgrid.analysis.contrasts import paired_differences
 from avgrid.analysis.estimates import pairs
 from avgrid.analysis.power import plan_power, spreads
 from avgrid.analysis.results import analyse
@@ -155,7 +155,7 @@ def test_equal_models_seldom_differ_where_one_speaker_has_most_clips(runs):
             for m, x in zip("ab", both, strict=True)
         ]
         results = analyse(rows, both[0].labels, ANALYSIS.model_copy(update={"compare": []}), 0)
-        alarms += contrasts(results, {})[0]["p_value"] <= 0.05
+        alarms += paired_differences(results, {})[0]["p_value"] <= 0.05
     print(f"\nequal models differ in {100 * alarms / runs:.1f}%")
     assert alarms / runs <= 0.075 + (0 if runs >= 500 else margin(0.05, runs))
 
