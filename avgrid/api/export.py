@@ -3,21 +3,19 @@
 import io
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 from PIL import Image
 
 from avgrid import files, owned
-from avgrid.engine.render import Animator, Media, Renderer
-from avgrid.engine.render_samples import even
+from avgrid.engine.render import Media, Renderer
 from avgrid.errors import InputError
 from avgrid.models.base import Request
 from avgrid.runs import former_keys
 from avgrid.runs.folder import RunFolder
 from avgrid.stimuli.media import audio, video
-from avgrid.study.cells import grid
-from avgrid.study.cells.grid import Cell
+from avgrid.study.cells import cells_of
+from avgrid.study.cells.base import Cell
 from avgrid.study.design import design_study
 from avgrid.study.materials import Materials
 from avgrid.study.spec import Study
@@ -37,12 +35,13 @@ def export_stimuli(folder: RunFolder, keys: Collection[str], out: str) -> list[s
     for stage in design.stages:
         # The record lacks a model's secrets, and the model may have changed since. Its stimuli have not.
         stage = replace(stage, former_key=recorded.get(stage.name) or stage.key)
-        renderer = Renderer(stage, media)
-        animator = cache(lambda condition, stage=stage: Animator(stage, media, condition, "cpu"))
+        renderer, animators = Renderer(stage, media), {}
         for cell in _current(folder, stage, design.materials, design.study.seed, keys - found):
-            motion = None
-            if cell.face_id and cell.clip_id and cell.video in design.materials.lipsync:
-                (motion,) = animator(cell.video).animate([cell.face_id], cell.clip_id)
+            picture, motion = design.materials.pictures[cell.video], None
+            if picture.animated and cell.face_id:
+                if cell.video not in animators:
+                    animators[cell.video] = picture.animator(stage.viewer, media, "cpu")
+                (motion,) = animators[cell.video].animate([cell.face_id], cell.item_id)
             for suffix, data in _files(renderer.requests([cell], motion)[0]):
                 paths.append(files.join(out, f"{cell.key}{suffix}"))
                 owned.write_once(paths[-1], data)
@@ -60,7 +59,7 @@ def _current(
 ) -> Iterator[Cell]:
     """Cells are laid out afresh, so that a key is found only if today's files still give it."""
     earlier = folder.built_on(stage)
-    for block in grid.blocks(stage, materials, seed, earlier) if keys else ():
+    for block in cells_of(stage, materials).blocks(seed, earlier) if keys else ():
         yield from {cell.key: cell for cell in block if cell.key in keys}.values()
 
 
@@ -76,6 +75,6 @@ def _files(request: Request) -> Iterator[tuple[str, bytes]]:
     if request.video is not None:
         yield ".mp4", request.video
     if request.frames is not None:
-        yield ".frames.mp4", video.encode_picture(map(even, request.frames))
+        yield ".frames.mp4", video.encode_picture(map(video.even_sized, request.frames))
     if request.mouth is not None:
         yield ".mouth.mp4", video.encode_picture(np.repeat(request.mouth[..., None], 3, axis=3))

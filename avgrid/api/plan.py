@@ -9,7 +9,7 @@ from avgrid.files import Path
 from avgrid.models.base import grouped
 from avgrid.models.services.base import Service
 from avgrid.study import cost
-from avgrid.study.cells import grid
+from avgrid.study.cells import cells_of
 from avgrid.study.design import Design, prepare
 from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
@@ -53,8 +53,8 @@ def plan(study: Path, *, faces_per_group: int | None = None) -> Plan:
     return Plan(
         name=design.study.name,
         faces=len(materials.faces),
-        clips=len(materials.clips),
-        samples=len(materials.samples),
+        clips=0 if materials.has_samples else len(materials.items),
+        samples=len(materials.items) if materials.has_samples else 0,
         cells=sum(stage.cells for stage in stages.values()),
         cost_usd=None if None in costs else sum(filter(None, costs)),
         stages=stages,
@@ -77,17 +77,14 @@ def _paying(design: Design) -> list[Stage]:
 
 def _plan(stage: Stage, design: Design) -> StagePlan:
     found = cost.estimate(stage, design)
-    cells = grid.count_cells(stage, design.materials)
+    cells = cells_of(stage, design.materials).count()
     return StagePlan(type=stage.model.type, cells=cells, **dataclasses.asdict(found) if found else {})
 
 
 def _of_precision(stage: Stage, materials: Materials, cells: int) -> list[str]:
     """A GPU's tensor cores take no float32, unless it is rounded, which avgrid does not allow."""
-    slow = [
-        f"video.{name}"
-        for name in stage.videos
-        if name in materials.lipsync and materials.lipsync[name].precision == "float32"
-    ]
+    precisions = {name: getattr(materials.pictures[name], "precision", None) for name in stage.videos}
+    slow = [f"video.{name}" for name, precision in precisions.items() if precision == "float32"]
     if getattr(stage.model, "precision", None) == "float32" and stage.model.gpus != 0:
         slow.append("its model")
     if cells < _MANY_CELLS or not slow:

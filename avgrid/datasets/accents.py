@@ -35,7 +35,7 @@ _PHRASES = {"uk": "england english"} | {code: label.lower() for code, label in L
 Votes = tuple[int, int]  # up, down
 
 
-def check(accents: Sequence[str]) -> None:
+def check_accents(accents: Sequence[str]) -> None:
     for accent in accents:
         if accent not in _PHRASES:
             raise InputError(f"--accents: there is no accent '{accent}'. {suggestion(accent, _PHRASES)}")

@@ -51,10 +51,13 @@ def read(
         own = on_disk.get(name) or [files.join(root, video["video"])]
         video[medium], video["text"] = own[len(own) // 2 if frames else 0], texts.get(name, "")
     attributes = [column for column in videos[0] if column not in ("sample_id", "video", "image", "text")]
-    columns = ["sample_id", medium, *["text"] * bool(texts and not frames and not activity), *attributes]
+    columns = ["sample_id", medium, *attributes]
+    if texts and not frames and not activity:
+        columns.insert(2, "text")
     if frames:
         total, videos = len(videos), [video for video in videos if video["sample_id"].casefold() in on_disk]
-        notes += [f"Left out {total - len(videos):,} videos without a frame."] * (total > len(videos))
+        if total > len(videos):
+            notes.append(f"Left out {total - len(videos):,} videos without a frame.")
     if activity:
         videos = list(_segments(videos, path, activity))
         columns[2:2] = ["start_s", "end_s", activity]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from avgrid import files
-from avgrid.datasets import accents as english
+from avgrid.datasets.accents import LABELS, check_accents, with_accents
 from avgrid.datasets.dataset import Dataset, declared, name_of, some, walk
 from avgrid.errors import InputError, suggestion
 from avgrid.tables.read import Row, Table, stream_table
@@ -34,7 +34,7 @@ def read(
     accents: Sequence[str] = (),
     samples: bool = False,
 ) -> Dataset:
-    english.check(accents)
+    check_accents(accents)
     if split and not (files.is_folder(source) or _is_spontaneous(source)):
         raise InputError(f"--split picks a table in a folder, and {source} is a file. Leave it out.")
     tables = _tables(source, split or "validated") if files.is_folder(source) else [source]
@@ -64,7 +64,7 @@ def read(
 
     return Dataset(
         columns=[name, "audio", "text", person, *_ATTRIBUTES],
-        entries=(lambda notes: english.with_accents(clips(notes), accents, notes)) if accents else clips,
+        entries=(lambda notes: with_accents(clips(notes), accents, notes)) if accents else clips,
         person=person,
         by=["accent" if accents else "language"],
         sources=tables,
@@ -132,7 +132,7 @@ def _clips(
     with stream_table(path, expected) as (table, rows):
         of_2017 = "filename" in table.columns and "path" not in table.columns
         file, text = ("filename", "text") if of_2017 else ("path", "sentence")
-        media = ["clips"] * (not of_2017)
+        media = [] if of_2017 else ["clips"]
         if "audio_file" in table.columns:
             file, text, media = "audio_file", "transcription", ["audios"]
             rows = _transcribed(table, rows, split or "validated")
@@ -154,7 +154,7 @@ def _clips(
                 locale = named[1] if (named := _LOCALE_IN_NAME.search(clip)) else usual_locale
             label, age, gender = plain(get(accent, "")), plain(get("age", "")), plain(get("gender", ""))
             if locale in ("en", ""):
-                label = english.LABELS.get(label, label)
+                label = LABELS.get(label, label)
             yield {
                 name: clip,
                 "audio": files.join(folder, f"{clip}.mp3" if clip == audio else audio),

@@ -1,14 +1,85 @@
-"""Noise at a stated signal-to-noise ratio, mixed as Whisper-Flamingo's evaluation mixes it."""
+"""The levels of a study's `noise` axis. Each owns its settings, its key and its rendering."""
+
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
+from pydantic import Field
 
-from avgrid.stimuli.media.audio import is_silent
+from avgrid import files
+from avgrid.errors import InputError
+from avgrid.settings import File
+from avgrid.stimuli.condition import Condition
+from avgrid.stimuli.items import Item
+from avgrid.stimuli.media import audio
+from avgrid.stimuli.media.cache import Media
+
+_RECIPE = 1  # raise it only if the sounds were wrong: it makes every user's answers stale
+
+
+class Sound(Condition):
+    """A new kind needs a `type` setting, `apply`, and its name in `AnySound` in study/spec.py."""
+
+    def apply(self, pcm: np.ndarray, media: Media) -> np.ndarray:
+        """What is heard in place of `pcm`, which is read-only. Both are 16 kHz mono int16."""
+        raise NotImplementedError
+
+    def key(self, item: Item) -> str:
+        parts: dict[str, Any] = {"recipe": _RECIPE, "audio": item.audio.sha256, "noise": None}
+        if item.start_s or item.end_s:
+            parts["part"] = [item.start_s, item.end_s]
+        if item.was_hidden:
+            parts["taken apart"] = True
+        return files.digest(parts | self.key_parts(item) | self._keyed_settings)
+
+    def key_parts(self, item: Item) -> dict[str, Any]:
+        """What shapes the sound, besides the item's recording and the settings that are keyed by default."""
+        return {}
+
+
+class Clean(Sound):
+    """The level that a study file writes as `null`."""
+
+    def apply(self, pcm: np.ndarray, media: Media) -> np.ndarray:
+        return pcm
+
+
+class Noise(Sound):
+    file: File
+    snr_db: float = Field(ge=-60, le=100)
+    """Speech over noise, in decibels, each measured over the whole clip."""
+
+    keyed_by_hand = ("file", "snr_db")
+    _hidden_from: int | None = None  # see `audio.Recording.hidden_from`
+
+    def check(self, items: Collection[Item], longest_s: float) -> None:
+        data = files.read(self.file)
+        recording = audio.Recording(data, self.file)
+        pcm = recording.part(longest_s=longest_s).pcm
+        audio.check_audible(pcm, self.file)
+        shortest = min((item.samples for item in items if item.samples), default=len(pcm))
+        if audio.is_silent(pcm[:shortest]):
+            raise InputError(
+                f"{self.file} is silent for its first {shortest / audio.RATE_HZ:.1f} s, "
+                "which is all that the shortest clip gets. Trim its start."
+            )
+        self.sources[self.file] = files.Source.of(self.file, data)
+        self._hidden_from = recording.hidden_from
+
+    def key_parts(self, item: Item) -> dict[str, Any]:
+        parts: dict[str, Any] = {"noise": {"file": self.sources[self.file].sha256, "snr_db": self.snr_db}}
+        if (hidden_from := self._hidden_from) is not None and item.samples > hidden_from:
+            parts["taken apart"] = True
+        return parts
+
+    def apply(self, pcm: np.ndarray, media: Media) -> np.ndarray:
+        return mix(pcm, media.pcm(self.sources[self.file]), self.snr_db)
 
 
 def mix(speech: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
-    """Add the start of `noise`, looped if it is short. Levels are taken over the whole clip. All int16."""
+    """Add the start of `noise`, looped if it is short, as Whisper-Flamingo's evaluation does. All int16."""
     excerpt = np.resize(noise, len(speech))
-    if is_silent(speech) or is_silent(excerpt):
+    if audio.is_silent(speech) or audio.is_silent(excerpt):
         raise ValueError("silence has no signal-to-noise ratio")
     signal, added = speech.astype(np.float32), excerpt.astype(np.float32)
     # Decibels measure power, and the gain applies to amplitude: hence 20, not 10.

@@ -48,7 +48,7 @@ def check(analysis: Analysis, attributes: Mapping[str, Iterable[str]]) -> None:
 
 def check_materials(analysis: Analysis, materials: Materials, problems: Problems, place: str) -> None:
     attributes: dict[str, list[str]] = {}
-    for table in (materials.faces, materials.clips, materials.samples):
+    for table in (materials.faces, materials.items):
         rows = [each.attributes for each in table.values()]
         attributes |= {name: [row.get(name) or "" for row in rows] for name in (rows[0] if rows else ())}
     for name, cuts in analysis.bins.items():

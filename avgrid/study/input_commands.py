@@ -12,7 +12,7 @@ _COMMAND = re.compile(r"^\s*#\s*(avgrid (?!run )[^\n]*--out[ =](\S+)[^\n]*)", re
 
 def name_makers(study: Study, path: str, problems: Problems) -> None:
     """To the problem of a missing table or noise, add any `# avgrid … --out FILE` that makes it."""
-    noises = (noise.file for noise in study.noise.values() if noise)
+    noises = (file for sound in study.noise.values() if sound for file in sound.paths())
     for name in dict.fromkeys(filter(None, [study.faces, study.clips, study.samples, *noises])):
         at = [place for place, problem in enumerate(problems) if name in problem]
         if at and not files.is_uri(name) and not files.exists(name) and (commands := _commands(path, name)):

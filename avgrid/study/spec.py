@@ -1,12 +1,16 @@
 """The keys of a study file."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from avgrid.models.registry import AnyModel, Cascade
-from avgrid.settings import File, Name, Precision, Settings
+from avgrid.settings import File, Name, Settings
 from avgrid.stimuli.face.detect import DetectorSettings
+from avgrid.stimuli.picture.base import NoVideo, Picture
+from avgrid.stimuli.picture.lip_synced import LipSyncVideo
+from avgrid.stimuli.picture.recorded import NaturalVideo, StillVideo
+from avgrid.stimuli.sound import Noise
 from avgrid.study.analysis import Analysis
 from avgrid.study.judges import Judge
 from avgrid.study.limits import Limits
@@ -15,43 +19,8 @@ from avgrid.tasks.transcribe.task import Transcribe
 
 NO_VIDEO = "none"
 
-
-class Noise(Settings):
-    file: File
-    snr_db: float = Field(ge=-60, le=100)
-    """Speech over noise, in decibels, each measured over the whole clip."""
-
-
-class LipSyncVideo(Settings):
-    type: Literal["wav2lip"]
-    checkpoint: File
-    trust_torchscript: bool = False
-    """Allow a TorchScript archive, which can run code."""
-    precision: Precision = "float32"
-
-
-class StillVideo(Settings):
-    """A face's photograph; of a sample, its image or the middle frame of its video."""
-
-    type: Literal["still"]
-    sound: bool = True
-    """For samples: false leaves the sound out."""
-
-
-class NaturalVideo(Settings):
-    """A sample's images or video, as they are."""
-
-    type: Literal["natural"]
-    sound: bool = True
-    """False leaves the sound out."""
-
-
-class NoVideo(Settings):
-    type: Literal["none"]
-
-
-Shown = LipSyncVideo | StillVideo | NaturalVideo
-Video = Annotated[Shown | NoVideo, Field(discriminator="type")]
+AnySound = Noise
+AnyPicture = Annotated[LipSyncVideo | StillVideo | NaturalVideo | NoVideo, Field(discriminator="type")]
 
 
 class ClipFilter(Settings):
@@ -88,8 +57,8 @@ class Study(Settings):
     """The ids of faces to leave out."""
     detector: DetectorSettings | None = None
     """Given, it checks every face. Otherwise YuNet runs only if lip-sync or a mouth crop needs it."""
-    noise: dict[Name, Noise | None] = Field({"clean": None}, min_length=1)
-    video: dict[Name, Video] | None = Field(None, min_length=1)
+    noise: dict[Name, AnySound | None] = Field({"clean": None}, min_length=1)
+    video: dict[Name, AnyPicture] | None = Field(None, min_length=1)
     """By default `still` for faces, `natural` for samples with pictures, else `none`."""
     task: AnyTask = Transcribe()
     models: dict[Name, AnyModel] = Field(min_length=1)
@@ -123,13 +92,11 @@ class Study(Settings):
         for key, table in (("exclude", "faces"), ("clip_filter", "clips"), ("balance", "samples")):
             if getattr(self, key) and not getattr(self, table):
                 raise ValueError(f"`{key}` is for {table}, and the study has none. Remove it.")
-        for name, video in self.shown_videos().items():
-            as_recorded = isinstance(video, NaturalVideo) or (
-                isinstance(video, StillVideo) and not video.sound
-            )
-            if as_recorded and not self.samples:
+        for name, picture in self.shown_videos().items():
+            needed = picture.needed_table() or ("samples" if self.samples else "faces")
+            if needed == "samples" and not self.samples:
                 raise ValueError(f"video '{name}' needs samples. Give another type, or remove it.")
-            if not self.faces and (isinstance(video, LipSyncVideo) or not self.samples):
+            if needed == "faces" and not self.faces:
                 raise ValueError(f"video '{name}' needs faces. Add `faces: <table>`, or remove it.")
         return self
 
@@ -169,7 +136,7 @@ class Study(Settings):
             metrics += Transcribe.possible_metrics()
         return list(dict.fromkeys(metric.name for metric in metrics))
 
-    def shown_videos(self) -> dict[str, Shown]:
+    def shown_videos(self) -> dict[str, Picture]:
         """The video conditions that show something."""
         if self.video is not None:
             return {name: video for name, video in self.video.items() if not isinstance(video, NoVideo)}

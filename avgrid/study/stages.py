@@ -12,8 +12,8 @@ from avgrid.hub import Pins
 from avgrid.models import loading
 from avgrid.models.base import MOVING, VISUAL, Input, Model
 from avgrid.models.registry import Cascade
-from avgrid.study.inputs.read import Gathered
-from avgrid.study.inputs.samples import View, picture_input
+from avgrid.stimuli.picture.base import Form, Picture, Viewer
+from avgrid.study.inputs.read import Tables
 from avgrid.study.spec import Study
 from avgrid.tasks.base import Ask
 from avgrid.tasks.prompts import TRANSCRIPT
@@ -48,9 +48,9 @@ class Stage:
     inputs: frozenset[Input]
     task: str  # what its answers are: transcripts, replies to the study's task, or a method's verdicts
     prompt: str | None
-    videos: tuple[str, ...]  # the conditions in which it sees a picture
-    faceless: bool  # whether it also has one cell per clip or sample and noise, without a picture
-    repeats: int
+    videos: tuple[str, ...] = ()  # the conditions in which it sees a picture
+    faceless: bool = True  # whether it has a cell without a picture for each item and noise
+    repeats: int = 1
     json_schema: dict[str, Any] | None = None
     upstream: "Stage | None" = None  # in a cascade, whose transcripts go into the prompt
     scripted: bool = False  # a text control: the table's text goes into the prompt, and no sound is played
@@ -77,20 +77,29 @@ class Stage:
             return list(dict.fromkeys(trial.judged for trial in self.judging.trials))
         return [self.upstream.name] if self.upstream else []
 
-    @property
+    @cached_property
     def hears(self) -> bool:
         return self.upstream is None and bool(self.inputs & {"audio", "video"})
 
-    def plays_sound(self, views: Mapping[str, View]) -> bool:
+    def plays_sound(self, pictures: Mapping[str, Picture]) -> bool:
         """Whether any of its conditions has sound."""
-        return self.hears and (
-            self.faceless or any(name not in views or views[name].sound for name in self.videos)
+        return self.hears and (self.faceless or any(pictures[name].keeps_sound() for name in self.videos))
+
+    @cached_property
+    def viewer(self) -> Viewer:
+        return Viewer(
+            forms=cast(frozenset[Form], self.inputs & VISUAL),
+            sees_motion=bool(self.inputs & MOVING),
+            most_frames=self.model.most_frames(),
+            hears_audio=self.hears and "audio" in self.inputs,
+            audio_beside_video="audio" in self.model.consumes(),
+            key_recipe=self.model.key_recipe,
         )
 
 
-def list_stages(study: Study, found: Gathered, pins: Pins, problems: Problems, place: str) -> list[Stage]:
+def list_stages(study: Study, tables: Tables, pins: Pins, problems: Problems, place: str) -> list[Stage]:
     """Plain models first, so that a cascade finds the transcripts of any that it names."""
-    builder = _Builder(study, found, pins)
+    builder = _Builder(study, tables, pins)
     stages = builder.stages
     for name, model in study.models.items():
         if isinstance(model, Model):
@@ -119,12 +128,12 @@ def _lines(*parts: str | None) -> str:
 
 
 class _Builder:
-    def __init__(self, study: Study, found: Gathered, pins: Pins) -> None:
+    def __init__(self, study: Study, tables: Tables, pins: Pins) -> None:
         self._study, self._task, self._pins = study, study.task, pins
-        self._media, self._views = found.media, found.materials.views
-        self._items, samples = found.materials.items, found.materials.samples.values()
-        # Where no sample could be read, models get the benefit of the doubt.
-        self._has_sound = not samples or any(sample.samples for sample in samples)
+        self._media_columns, self._pictures = tables.media_columns, study.shown_videos()
+        self._items = tables.materials.items.values()
+        # Where no item could be read, models get the benefit of the doubt.
+        self._has_sound = not self._items or any(item.samples for item in self._items)
         self.stages: dict[str, Stage] = {}
 
     def answering(self, model: Model) -> tuple[Model, dict[str, Any]]:
@@ -197,9 +206,6 @@ class _Builder:
             inputs=inputs,
             task="transcribe",
             prompt=prompt if "text" in inputs else None,
-            videos=(),
-            faceless=True,
-            repeats=1,
         )
         return next((stage for stage in self.stages.values() if stage.key == own.key and stage.faceless), own)
 
@@ -229,7 +235,7 @@ class _Builder:
     def text_control(self, stage: Stage) -> Stage:
         if (name := f"{stage.name}.text") in self._study.models:
             raise InputError(f"the name '{name}' is needed for a text control. Rename that model.")
-        if blank := [item for item in self._items.values() if not item.text]:
+        if blank := [item for item in self._items if not item.text]:
             raise InputError(f"{blank[0].place}: text is blank. Give the words that are spoken.")
         prompt = stage.prompt or ""
         return Stage(
@@ -239,8 +245,6 @@ class _Builder:
             inputs=frozenset({"text"}),
             task=stage.task,
             prompt=prompt if stage.upstream else _lines(prompt, TRANSCRIPT),
-            videos=(),
-            faceless=True,
             repeats=stage.repeats,
             scripted=True,
         )
@@ -256,17 +260,16 @@ class _Builder:
         return inputs
 
     def _videos(self, inputs: frozenset[Input]) -> tuple[str, ...]:
-        if self._media is None:
-            return tuple(self._study.shown_videos()) if inputs & VISUAL else ()
-        return tuple(name for name, view in self._views.items() if picture_input(self._media, inputs, view))
+        if (columns := self._media_columns) is None:
+            return tuple(self._pictures) if inputs & VISUAL else ()
+        return tuple(name for name, picture in self._pictures.items() if picture.sample_form(columns, inputs))
 
     def _ask(self, model: Model, reads_transcript: bool = False) -> Ask:
         return self._task.ask(reads_transcript=reads_transcript, takes_system=hasattr(model, "system"))
 
     def _check_recogniser(self, inputs: frozenset[Input], videos: tuple[str, ...]) -> None:
-        if "audio" in inputs and (
-            muted := [name for name in videos if name in self._views and not self._views[name].sound]
-        ):
+        muted = [name for name in videos if not self._pictures[name].keeps_sound()]
+        if muted and "audio" in inputs:
             raise InputError(
                 f"this model needs sound, and the video '{muted[0]}' has none. Remove one of them."
             )

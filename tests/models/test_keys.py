@@ -14,7 +14,7 @@ from avgrid.models import loading
 from avgrid.models.local.transformers_model import HubModel
 from avgrid.models.registry import BUILT_IN, find_kind
 from avgrid.models.vllm import model as vllm
-from avgrid.study.cells import grid
+from avgrid.study.cells import cells_of
 from avgrid.study.design import prepare
 from support.model_folders import edit, hollow, linked, write_weights
 from support.studies import cells, toy_study, write_study
@@ -145,7 +145,9 @@ def home(tmp_path_factory):
 
 def keys(home, model):
     design = prepare(str(write_study(home, faces="faces.csv", clips="clips.csv", models={"m": model})))
-    blocks = (grid.blocks(stage, design.materials, 0, {("c0", "clean"): "one"}) for stage in design.stages)
+    blocks = (
+        cells_of(stage, design.materials).blocks(0, {("c0", "clean"): "one"}) for stage in design.stages
+    )
     return {cell.key for stage in blocks for block in stage for cell in block}
 
 

@@ -59,7 +59,8 @@ def test_a_real_talking_head_reaches_flamingo_as_mouth_crops(tmp_path, data, wit
     )
     assert avgrid.run(study, tmp_path / "run", quiet=True).status.complete
 
-    assert pickle.loads(pickle.dumps(prepare(str(study)).materials)).detector  # as Ray sends it to workers
+    sent = pickle.loads(pickle.dumps(prepare(str(study)).materials))  # as Ray sends it to workers
+    assert sent.items and all(sample.detector for sample in sent.items.values())
 
     said = {cell["video"]: cell["answer"] for cell in cells(tmp_path / "run") if cell["model"] == "flamingo"}
     assert said["real"] != said["none"]

@@ -120,7 +120,7 @@ def test_a_balanced_sample_is_seeded_and_spread_over_subjects(tmp_path):
         study = sample_study(
             tmp_path, rows, task=TASK, models={"m": scripted("a")}, balance=balance, seed=seed
         )
-        samples = prepare(str(study)).materials.samples
+        samples = prepare(str(study)).materials.items
         return {name: sample.attributes["sample.subject"] for name, sample in samples.items()}
 
     counts = Counter(chosen(0).values())

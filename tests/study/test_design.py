@@ -9,7 +9,7 @@ import soundfile
 from PIL import Image
 
 import avgrid
-from avgrid.study.cells import grid
+from avgrid.study.cells import cells_of
 from avgrid.study.design import prepare
 from support.real import YUNET, london_faces
 from support.studies import (
@@ -30,7 +30,7 @@ READER = {"type": "fake", "inputs": ["text", "image"]}
 
 def blocks(study, stage=0, transcripts=None):
     design = prepare(str(study))
-    return list(grid.blocks(design.stages[stage], design.materials, design.study.seed, transcripts or {}))
+    return list(cells_of(design.stages[stage], design.materials).blocks(design.study.seed, transcripts or {}))
 
 
 def keys(study, stage=0, transcripts=None):

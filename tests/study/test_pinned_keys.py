@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from avgrid import hub
-from avgrid.study.cells import grid
+from avgrid.study.cells import cells_of
 from avgrid.study.design import prepare
 from support.real import YUNET
 from support.studies import write_study, write_table
@@ -313,7 +313,7 @@ def keys_of_last_stage(study):
         (item, noise): text for item in "cs" for noise, text in (("clean", "one"), ("loud", "won"))
     }
     responses = {(stage, row): f"Advice {row}." for stage in ("m", "m.text") for row in range(12)}
-    blocks = grid.blocks(design.stages[-1], design.materials, 0, transcripts | responses)
+    blocks = cells_of(design.stages[-1], design.materials).blocks(0, transcripts | responses)
     return [cell.key for block in blocks for cell in block]
 
 

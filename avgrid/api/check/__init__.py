@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from avgrid import files, signals
-from avgrid.api.check.diagnose import StageCheck, judge_stage
+from avgrid.api.check.diagnose import StageCheck, diagnose_stage
 from avgrid.api.check.probes import shrink
 from avgrid.engine import runner
 from avgrid.errors import InputError
@@ -41,7 +41,7 @@ def check(study: Path, *, scratch: Path | None = None, quiet: bool = False) -> C
             raise InputError(f"{path} cannot be written ({error}). Give another --scratch.") from error
         with signals.deferred():
             stops = runner.answer_all(folder, design, Console(stderr=True, quiet=quiet))
-        stages = {probe.stage.name: judge_stage(folder, design.materials, probe, stops) for probe in probes}
+        stages = {each.stage.name: diagnose_stage(folder, design.materials, each, stops) for each in probes}
     return Check(passed=all(s.answered == s.cells and not s.faulty for s in stages.values()), stages=stages)
 
 

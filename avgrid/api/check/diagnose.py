@@ -14,14 +14,13 @@ from avgrid.models.services.base import Service
 from avgrid.runs import manifest
 from avgrid.runs.folder import RunFolder
 from avgrid.runs.store import Stored
-from avgrid.study.cells import grid
-from avgrid.study.cells.grid import SCENE, Cell
+from avgrid.study.cells.base import SCENE, Cell
 from avgrid.study.materials import Materials
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
 from avgrid.tasks.replies import said
 
-Verdict = Literal["yes", "no", "unclear"]
+Diagnosis = Literal["yes", "no", "unclear"]
 _MARGIN = 0.2  # in shares of letter triples
 _BY_CHANCE = 0.3  # of a sentence's triples, in other text of its language
 _ROUNDING_TOKENS = 2  # a soundtrack is a little longer than its recording
@@ -29,13 +28,13 @@ _ROUNDING_TOKENS = 2  # a soundtrack is a little longer than its recording
 
 @dataclass(frozen=True, kw_only=True)
 class StageCheck:
-    """A verdict is None where it does not apply, or no answer came."""
+    """A diagnosis is None where it does not apply, or no answer came."""
 
     cells: int
     answered: int
-    hears: Verdict | None
-    gets_picture: Verdict | None
-    repeats: Verdict | None
+    hears: Diagnosis | None
+    gets_picture: Diagnosis | None
+    repeats: Diagnosis | None
     versions: list[str]
     notes: list[str]
 
@@ -50,14 +49,14 @@ class _Reply(NamedTuple):
 
     @property
     def item(self) -> str:
-        return self.cell.clip_id or self.cell.sample_id or ""
+        return self.cell.item_id
 
     @property
     def text(self) -> str:
         return said.transcript(self.stored.answer or "")
 
 
-def judge_stage(folder: RunFolder, materials: Materials, probe: Probe, stops: list[str]) -> StageCheck:
+def diagnose_stage(folder: RunFolder, materials: Materials, probe: Probe, stops: list[str]) -> StageCheck:
     stages = {stage.name: stage for stage in probe if stage}
     found = {name: _replies(folder, name) for name in stages}
     answered = {name: [reply for reply in found[name] if reply.stored.settled] for name in stages}
@@ -94,32 +93,32 @@ def _replies(folder: RunFolder, stage: str) -> list[_Reply]:
 
 
 def _audible(reply: _Reply, materials: Materials) -> bool:
-    return not materials.samples or grid.has_sound(materials, reply.item, reply.cell.video)
+    return materials.pictures[reply.cell.video].plays_sound(materials.items[reply.item])
 
 
-def _worst(verdicts: Iterable[Verdict]) -> Verdict | None:
-    return max(verdicts, key=["yes", "unclear", "no"].index, default=None)
+def _worst(diagnoses: Iterable[Diagnosis]) -> Diagnosis | None:
+    return max(diagnoses, key=["yes", "unclear", "no"].index, default=None)
 
 
-def _hears(replies: list[_Reply], materials: Materials, notes: list[str]) -> Verdict | None:
+def _hears(replies: list[_Reply], materials: Materials, notes: list[str]) -> Diagnosis | None:
     """Each condition apart, since a server may hear a recording and drop a video's soundtrack."""
-    verdicts = []
+    diagnoses = []
     for some in grouped((r for r in replies if _audible(r, materials)), lambda reply: reply.cell.video):
         texts = {name: item.text for name, item in materials.items.items()}
-        verdicts.append(_follows_words(some, texts) if all(texts.values()) else _follows_sound(some))
+        diagnoses.append(_follows_words(some, texts) if all(texts.values()) else _follows_sound(some))
         video, first = some[0].cell.video, some[0]
         where = "without a picture" if video == NO_VIDEO else f"in '{video}'"
-        if verdicts[-1] == "no":
+        if diagnoses[-1] == "no":
             heard = f'"{_short(texts[first.item])}"' if texts[first.item] else f"'{first.item}'"
             notes.append(
                 f'{where}, its answers do not follow the sound. To {heard} it gave "{_short(first.text)}".'
             )
-        elif verdicts[-1] == "unclear":
+        elif diagnoses[-1] == "unclear":
             notes.append(f"{where}, one recording without its text cannot show whether it hears.")
-    return _worst(verdicts)
+    return _worst(diagnoses)
 
 
-def _follows_words(replies: Sequence[_Reply], texts: dict[str, str]) -> Verdict:
+def _follows_words(replies: Sequence[_Reply], texts: dict[str, str]) -> Diagnosis:
     # Each sentence weighs the same, so that always giving the commonest one scores as chance does.
     shares: dict[bool, list[float]] = {True: [], False: []}
     for some in grouped(replies, lambda reply: texts[reply.item]):
@@ -130,7 +129,7 @@ def _follows_words(replies: Sequence[_Reply], texts: dict[str, str]) -> Verdict:
     return "yes" if own > chance + _MARGIN * (1 - chance) else "no"
 
 
-def _follows_sound(replies: Sequence[_Reply]) -> Verdict:
+def _follows_sound(replies: Sequence[_Reply]) -> Diagnosis:
     """Without the words: answers to one recording should be more alike than answers to two."""
     alike: dict[bool, list[float]] = {True: [], False: []}
     for one, other in combinations(replies, 2):
@@ -159,29 +158,29 @@ def _short(text: str) -> str:
 
 def _gets_picture(
     replies: list[_Reply], stage: Stage, materials: Materials, notes: list[str]
-) -> Verdict | None:
+) -> Diagnosis | None:
     """A local model is handed its picture. A service's bill or answers must show that one arrived."""
     shown = [reply for reply in replies if reply.cell.video != NO_VIDEO]
     if not shown or not isinstance(stage.model, Service):
         return "yes" if shown else None
     bare = {reply.item: reply.stored.input_tokens for reply in replies if reply.cell.video == NO_VIDEO}
     counting = len({reply.stored.input_tokens for reply in replies} - {None}) > 1
-    verdicts: list[Verdict] = []
+    diagnoses: list[Diagnosis] = []
     for some in grouped(shown, lambda reply: reply.cell.video):
-        counts = [(r.stored.input_tokens or 0, base) for r in some if (base := bare.get(r.item))]
+        counts = [(r.stored.input_tokens or 0, bare[r.item] or 0) for r in some if bare.get(r.item)]
         if any(tokens > base + _ROUNDING_TOKENS for tokens, base in counts) or _follows_faces(some):
-            verdicts.append("yes")
+            diagnoses.append("yes")
         elif counts and counting and (_audible(some[0], materials) or not stage.hears):
-            verdicts.append("no")
+            diagnoses.append("no")
             notes.append(
                 f"in '{some[0].cell.video}', the service counts no token for the picture, and so drops it."
             )
         else:
-            verdicts.append("unclear")
+            diagnoses.append("unclear")
             notes.append(
                 f"in '{some[0].cell.video}' a picture is sent, but no count of tokens shows that it is used."
             )
-    return _worst(verdicts)
+    return _worst(diagnoses)
 
 
 def _follows_faces(replies: list[_Reply]) -> bool:
@@ -191,7 +190,7 @@ def _follows_faces(replies: list[_Reply]) -> bool:
     return steady and any(len({r.text for r in same}) > 1 for same in grouped(replies, lambda r: r.item))
 
 
-def _repeats(replies: list[_Reply], notes: list[str]) -> Verdict | None:
+def _repeats(replies: list[_Reply], notes: list[str]) -> Diagnosis | None:
     pairs = [pair for pair in grouped(replies, lambda reply: SCENE(reply.cell)) if len(pair) == 2]
     if changed := sum(one.text != other.text for one, other in pairs):
         notes.append(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from avgrid.models.base import Model, grouped
 from avgrid.models.services.base import Service
+from avgrid.stimuli.sound import Clean
 from avgrid.study.design import Design
 from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
@@ -24,6 +25,7 @@ class Probe(NamedTuple):
 
 def shrink(design: Design) -> tuple[Design, list[Probe]]:
     materials, probes = _few(design.materials), []
+    has_sound = any(item.samples for item in materials.items.values())
     # A text control, and a judge's further methods, are models that are tried already.
     tried = grouped(
         (s for s in design.stages if not s.scripted), lambda s: s.judging.judge if s.judging else (s.name,)
@@ -32,23 +34,20 @@ def shrink(design: Design) -> tuple[Design, list[Probe]]:
         asked = _as_text(stage) if stage.judging else stage
         # A service's bill shows that a picture arrived only beside the bill for the same cell without it.
         faceless = asked.faceless or isinstance(stage.model, Service)
-        asked = dataclasses.replace(asked, model=_modest(stage.model), repeats=2, faceless=faceless)
-        listener = asked if stage.plays_sound(materials.views) and any(_sounds(materials)) else None
+        asked = dataclasses.replace(asked, model=_for_a_few_cells(stage.model), repeats=2, faceless=faceless)
+        listener = asked if has_sound and stage.plays_sound(materials.pictures) else None
         if listener and stage.task != "transcribe":
-            changes = {
-                "task": "transcribe",
-                "prompt": PROMPT,
-                "json_schema": None,
-                "faceless": stage.faceless,
-            }
-            listener = dataclasses.replace(asked, name=f"{stage.name} (hearing)", **changes)  # type: ignore[arg-type]
+            listener = dataclasses.replace(
+                asked,
+                name=f"{stage.name} (hearing)",
+                task="transcribe",
+                prompt=PROMPT,
+                json_schema=None,
+                faceless=stage.faceless,
+            )
         probes.append(Probe(asked, listener))
     stages = {stage.name: stage for probe in probes for stage in probe if stage}
     return dataclasses.replace(design, materials=materials, stages=list(stages.values())), probes
-
-
-def _sounds(materials: Materials) -> list[int]:
-    return [item.samples for item in materials.items.values()]
 
 
 def _few(materials: Materials) -> Materials:
@@ -63,9 +62,8 @@ def _few(materials: Materials) -> Materials:
     return dataclasses.replace(
         materials,
         faces={name: faces[name] for name in shown},
-        clips={name: clip for name, clip in materials.clips.items() if name in chosen},
-        samples={name: sample for name, sample in materials.samples.items() if name in chosen},
-        noises={"clean": None},
+        items={name: item for name, item in items.items() if name in chosen},
+        sounds={"clean": Clean().prepared([], 0)},
     )
 
 
@@ -78,8 +76,10 @@ def _as_text(stage: Stage) -> Stage:
     return dataclasses.replace(stage, judging=None, scripted=True, prompt=prompt, faceless=True)
 
 
-def _modest(model: Model) -> Model:
+def _for_a_few_cells(model: Model) -> Model:
     changes: dict[str, object] = {"workers": 1, "min_workers": None, "max_workers": None}
     if isinstance(model, Service):
-        changes |= {"attempts": min(model.attempts, _ATTEMPTS)} | ({"batch": False} if model.batched else {})
+        changes["attempts"] = min(model.attempts, _ATTEMPTS)
+        if model.batched:
+            changes["batch"] = False
     return model.model_copy(update=changes)

@@ -245,6 +245,11 @@ def is_silent(pcm: np.ndarray) -> bool:
     return not len(pcm) or int(pcm.max()) - int(pcm.min()) <= 2 * _SILENT_PEAK
 
 
+def check_audible(pcm: np.ndarray, what: str) -> None:
+    if is_silent(pcm):
+        raise InputError(f"{what} is silent. Replace it, or leave it out.")
+
+
 def level_dbfs(pcm: np.ndarray) -> float:
     """The root mean square of a clip that is not silent, in decibels below full scale."""
     return float(10 * np.log10(np.mean(to_float(pcm) ** 2, dtype=float)))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageOps
 
+from avgrid import files
 from avgrid.errors import InputError
 
 HEIGHT = 256
@@ -93,3 +94,7 @@ def scaled_width(image: Image.Image) -> int:
 def scale(image: Image.Image) -> np.ndarray:
     """256 × width × 3, RGB, uint8."""
     return np.array(image.resize((scaled_width(image), HEIGHT), Image.Resampling.LANCZOS))
+
+
+def read_scaled(photograph: files.Source) -> np.ndarray:
+    return scale(decode(photograph.read(), photograph.path))

@@ -66,7 +66,10 @@ def _next_file(data: bytes, at: int, *, tagged: bool = True, after_an_end: bool 
     if after_an_end and mpeg_audio.starts(data, after_tags(data, at)):
         return at
     first = len(data)
-    for literal, offset in (*((opening, 0) for opening in _OPENINGS), (b"ftyp", 4), *[(b"ID3", 0)] * tagged):
+    marks = [*((opening, 0) for opening in _OPENINGS), (b"ftyp", 4)]
+    if tagged:
+        marks.append((b"ID3", 0))
+    for literal, offset in marks:
         place = at + offset - 1
         while (place := data.find(literal, place + 1, first)) >= 0:
             is_tagged = literal == b"ID3" and (after := after_tags(data, place)) > place

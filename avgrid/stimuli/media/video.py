@@ -1,8 +1,10 @@
 """H.264 + AAC files. Picture and sound are encoded apart, once each, and then joined in any pairing."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 
@@ -21,6 +23,11 @@ def spaced(total: int, most: int) -> list[int]:
     """Which of `total` frames stand for a video: the one at the middle of each of `most` equal parts."""
     count = min(most, total)
     return [(2 * part + 1) * total // (2 * count) for part in range(count)]
+
+
+def even_sized(frame: np.ndarray) -> np.ndarray:
+    """Without any odd last row or column, as H.264 needs."""
+    return np.ascontiguousarray(frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2])
 
 
 def encode_picture(frames: Iterable[np.ndarray]) -> bytes:
@@ -82,3 +89,32 @@ def mux(picture: bytes, sound: bytes) -> bytes:
                     packet.stream = track
                     output.mux(packet)
     return file.getvalue()
+
+
+@dataclass
+class Soundtrack:
+    """A sound that is encoded once, when a video first needs it."""
+
+    pcm: np.ndarray
+    is_original: bool  # no condition has changed it
+    _encoded: bytes = b""
+
+    def encoded(self) -> bytes:
+        self._encoded = self._encoded or encode_sound(self.pcm)
+        return self._encoded
+
+
+class SilentVideo:
+    """Pictures that are encoded once, when first needed, and can then be joined with any sound."""
+
+    def __init__(
+        self, encode: Callable[[], bytes], original: Callable[[bool], bytes | None] | None = None
+    ) -> None:
+        """`original(muted)` gives the file as it was recorded, where that can be sent as it is."""
+        self._encoded, self._original = cache(encode), original and cache(original)
+
+    def with_sound(self, sound: Soundtrack | None) -> bytes:
+        unchanged = sound is None or sound.is_original
+        if self._original and unchanged and (file := self._original(sound is None)):
+            return file
+        return mux(self._encoded(), sound.encoded()) if sound else self._encoded()

@@ -1,247 +1,153 @@
-"""A stage's cells, their keys, and the blocks in which they are worked through."""
+"""The cells of a model that hears or sees: items × pictures × sounds × repeats, and clips × faces."""
 
-import hashlib
-import json
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from importlib import import_module
 from itertools import product
-from operator import attrgetter
-from typing import NamedTuple
-
-import numpy as np
 
 from avgrid import files
-from avgrid.models.base import VISUAL, Input, grouped
+from avgrid.models.base import Input
+from avgrid.models.services.client import Size
+from avgrid.stimuli.items import Item
+from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.stimuli.media.video import frame_count
-from avgrid.study.inputs.samples import picture_input
+from avgrid.stimuli.picture.base import Picture
+from avgrid.study.cells import base
+from avgrid.study.cells.base import BLOCK_ITEMS, Cell, Cells, Earlier, cell_key, shuffled
 from avgrid.study.materials import Materials
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
 from avgrid.tasks.prompts import TRANSCRIPT
 from avgrid.tasks.replies import said
-from avgrid.tasks.respond import judging
-
-# Raise one of these only if the stimuli were wrong: it makes every user's answers stale.
-SOUND_RECIPE = 1
-PICTURE_RECIPE = 1
 
 BLOCK_BYTES = 256 << 20  # of lip-synced pictures, on their way to the model
 BLOCK_FACES = 512
-BLOCK_CLIPS = 32  # without faces
-BLOCK_TRIALS = 512
 _BYTES_A_FRAME: dict[Input, int] = {"mouth": 96 * 96, "frames": 96 * 96 * 3, "video": 4096}
+_CHARACTERS_A_SECOND = 15  # a guess, for transcripts that do not exist yet
 
-# The answers that a stage builds on: a cascade's by clip or sample and noise, a judge's by stage and place.
-Earlier = Mapping[tuple[str, str | int], str]
-
-
-class Cell(NamedTuple):
-    key: str | None  # None while a cascade or a judge waits for the answers that it builds on
-    partition: str  # the store's folder for its answer
-    noise: str
-    video: str
-    face_id: str | None
-    clip_id: str | None
-    prompt: str | None
-    sample_id: str | None = None
-    repeat: int = 0
+_Shown = tuple[str, str | None, str]  # a video condition, any face's id, and their picture's key
+_Asked = tuple[str, str | None, str | None]  # a noise, all of a cell's key but its picture's, and the prompt
 
 
-# Cells of one scene show the same picture, and differ only in their noise and repeat.
-SCENE = attrgetter("clip_id", "sample_id", "video", "face_id")
+class Grid(Cells):
+    def count(self) -> int:
+        scenes = self._scenes_an_item().total() * len(self.materials.items)
+        return scenes * len(self.materials.sounds) * self.stage.repeats
+
+    def _scenes_an_item(self) -> Counter[str]:
+        """By video condition."""
+        scenes = Counter([NO_VIDEO] if self.stage.faceless else [])
+        scenes.update(dict.fromkeys(self.stage.videos, len(self.materials.faces) or 1))
+        return scenes
+
+    def blocks(self, seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
+        """First the cells without a picture, and then those with one."""
+        item_ids = shuffled({name: item.content for name, item in self.materials.items.items()}, [seed])
+        if self.stage.faceless:
+            yield from self._blocks_of_items(item_ids, [NO_VIDEO], earlier)
+        if self.stage.videos and self.materials.has_samples:
+            yield from self._blocks_of_items(item_ids, self.stage.videos, earlier)
+        elif self.stage.videos:
+            yield from self._blocks_of_faces(item_ids, seed, earlier)
+
+    def _blocks_of_items(
+        self, item_ids: list[str], videos: Sequence[str], earlier: Earlier
+    ) -> Iterator[list[Cell]]:
+        """Many clips or samples a block."""
+        for start in range(0, len(item_ids), BLOCK_ITEMS):
+            block: list[Cell] = []
+            for item_id, video in product(item_ids[start : start + BLOCK_ITEMS], videos):
+                item, picture = self.materials.items[item_id], self.materials.pictures[video]
+                shown = (video, None, picture.sample_key(item, self.stage.viewer))
+                asked = self._asked(item_id, self._depends_on_sound(item, video), earlier)
+                block += self._cells(item_id, [shown], asked, "no-face")
+            yield block
+
+    def _blocks_of_faces(self, clip_ids: list[str], seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
+        """One clip with many faces a block."""
+        stage, materials = self.stage, self.materials
+        images = {name: face.image.sha256 for name, face in materials.faces.items()}
+        pictures: dict[tuple[str, str], _Shown] = {
+            (video, name): (video, name, materials.pictures[video].face_key(face, stage.viewer))
+            for video in stage.videos
+            for name, face in materials.faces.items()
+        }
+        for clip_id in clip_ids:
+            clip = materials.items[clip_id]
+            folder, size = clip.content[:16], self._faces_a_block(clip)
+            face_ids, asked = shuffled(images, [seed, int(folder, 16)]), self._asked(clip_id, True, earlier)
+            for start in range(0, len(face_ids), size):
+                shown = [pictures[pair] for pair in product(stage.videos, face_ids[start : start + size])]
+                yield list(self._cells(clip_id, shown, asked, folder))
+
+    def _faces_a_block(self, clip: Item) -> int:
+        frames = frame_count(clip.samples) * len(self.materials.animated(self.stage.videos))
+        bytes_a_face = frames * sum(_BYTES_A_FRAME.get(kind, 0) for kind in self.stage.inputs)
+        return max(1, min(BLOCK_FACES, BLOCK_BYTES // max(1, bytes_a_face)))
+
+    def _depends_on_sound(self, item: Item, video: str) -> bool:
+        """A clip always counts, since even a silent video of a face follows it. So does a transcript's."""
+        if not item.is_sample or self.stage.upstream:
+            return True
+        return self.stage.hears and self.materials.pictures[video].plays_sound(item)
+
+    def _asked(self, item_id: str, depends_on_sound: bool, earlier: Earlier) -> list[_Asked]:
+        stage, item = self.stage, self.materials.items[item_id]
+        asked: list[_Asked] = []
+        for noise, sound in self.materials.sounds.items():
+            stem = stage.key + sound.key(item) if depends_on_sound else stage.key
+            if stage.upstream is None:
+                asked.append((noise, stem, stage.prompt))
+            elif (item_id, noise) in earlier:
+                transcript = said.transcript(earlier[item_id, noise], item.text)
+                # Services reject an empty message, which would drop just the voices that were not recognised.
+                prompt = (stage.prompt or "").replace(TRANSCRIPT, transcript) or "..."
+                asked.append((noise, stem + files.digest(transcript), prompt))
+            else:
+                asked.append((noise, None, None))
+        return asked
+
+    def _cells(self, item_id: str, shown: list[_Shown], asked: list[_Asked], folder: str) -> Iterator[Cell]:
+        partition, repeats = self._partition(folder), range(self.stage.repeats)
+        clip_id, sample_id = self._clip_and_sample_id(item_id)
+        for video, face_id, picture_key in shown:
+            for noise, stem, prompt in asked:
+                for repeat in repeats:
+                    key = stem and cell_key(stem + picture_key, repeat)
+                    yield Cell(key, partition, noise, video, face_id, clip_id, prompt, sample_id, repeat)
+
+    def calls(self) -> Counter[Size]:
+        stage, scenes, sizes = self.stage, self._scenes_an_item(), Counter[Size]()
+        for item in self.materials.items.values():
+            characters = len(stage.prompt or "")
+            if stage.upstream:
+                characters += round(item.samples / RATE_HZ * _CHARACTERS_A_SECOND)
+            for video, count in scenes.items():
+                size = call_size(stage, item, self.materials.pictures[video], characters)
+                sounds = len(self.materials.sounds) if size.audio_s or stage.upstream else 1
+                sizes[size] += count * sounds * stage.repeats
+        return sizes
+
+
+def call_size(stage: Stage, item: Item, picture: Picture, characters: int) -> Size:
+    images, video_s = picture.size(item, stage.viewer)
+    audio_s = item.samples / RATE_HZ if stage.hears and picture.plays_sound(item) else 0
+    if video_s and stage.viewer.audio_beside_video:
+        audio_s *= 2
+    return Size(characters, images, audio_s, video_s)
+
+
+# Temporary, until the engine asks `cells_of` and the pictures themselves.
+SCENE = base.SCENE
 
 
 def count_cells(stage: Stage, materials: Materials) -> int:
-    if stage.judging:
-        return len(stage.judging.trials)
-    pictures = len(stage.videos) * (len(materials.faces) or 1) + stage.faceless
-    return pictures * len(materials.items) * len(materials.noises) * stage.repeats
-
-
-def cell_key(parts: str, repeat: int) -> str:
-    """The first repeat adds nothing, so that raising `repeats` keeps the answers that there are."""
-    return hashlib.sha256((parts + (f"#{repeat}" if repeat else "")).encode()).hexdigest()[:32]
-
-
-def sound_key(materials: Materials, item_id: str, noise: str) -> str:
-    """Of a clip or a sample."""
-    level, item = materials.noises[noise], materials.items[item_id]
-    mixed = level and {"file": level.audio.sha256, "snr_db": level.snr_db}
-    parts = {"recipe": SOUND_RECIPE, "audio": item.audio.sha256, "noise": mixed}
-    if item.start_s or item.end_s:
-        parts["part"] = [item.start_s, item.end_s]
-    if item.was_hidden or (level and level.hidden_from is not None and item.samples > level.hidden_from):
-        parts["taken apart"] = True
-    return files.digest(parts)
-
-
-def sample_picture_key(materials: Materials, stage: Stage, sample_id: str, video: str) -> str:
-    sample, view = materials.samples[sample_id], materials.views[video]
-    form = picture_input(sample.media.keys(), stage.inputs, view)
-    return files.digest(
-        {
-            "recipe": PICTURE_RECIPE,
-            "files": {kind: file.sha256 for kind, file in sample.media.items() if kind != "audio"},
-            "part": [sample.start_s, sample.end_s] if "video" in sample.media else None,
-            "form": "video and audio" if form == "video" and "audio" in stage.model.consumes() else form,
-            "frames": stage.model.most_frames() if form == "frames" else None,
-            "detector": materials.detector.identity if materials.detector and form == "mouth" else None,
-        }
-        | _recipe(stage, {form} if form else set(), has_sound(materials, sample_id, video))
-    )
-
-
-def has_sound(materials: Materials, sample_id: str, video: str) -> bool:
-    return bool(materials.samples[sample_id].samples) and (video == NO_VIDEO or materials.views[video].sound)
-
-
-def picture_key(materials: Materials, stage: Stage, face_id: str, video: str) -> str:
-    """A box or landmarks enter only where they shape the picture, so that adding a model bills no other."""
-    face, lipsync = materials.faces[face_id], materials.lipsync.get(video)
-    return files.digest(
-        {
-            "recipe": PICTURE_RECIPE,
-            "image": face.image.sha256,
-            "wav2lip": lipsync and [lipsync.checkpoint.sha256, lipsync.precision, face.geometry.box],
-            "landmarks": face.geometry.landmarks if "mouth" in stage.inputs else None,
-        }
-        | _recipe(stage, stage.inputs & VISUAL, sound=True)
-    )
-
-
-def _recipe(stage: Stage, forms: Set[Input], sound: bool) -> dict[str, int]:
-    recipe = stage.model.key_recipe(forms | (stage.inputs & {"audio"} if sound and stage.hears else set()))
-    return {"model's recipe": recipe} if recipe else {}
+    return import_module("avgrid.study.cells").cells_of(stage, materials).count()
 
 
 def blocks(stage: Stage, materials: Materials, seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
-    """First the cells without a face, many clips a block; then one clip with many faces a block.
-
-    The order is random, so that drift or an early stop falls on no one group. It follows from the seed
-    and the files' contents, and not from ids or the order of rows.
-    """
-    if stage.judging:
-        return _trial_blocks(stage, earlier)
-    if stage.scripted:
-        return _scripted_blocks(stage, materials, seed)
-    if materials.samples:
-        return _sample_blocks(stage, materials, seed, earlier)
-    return _clip_blocks(stage, materials, seed, earlier)
+    return import_module("avgrid.study.cells").cells_of(stage, materials).blocks(seed, earlier)
 
 
-def _trial_blocks(stage: Stage, responses: Earlier) -> Iterator[list[Cell]]:
-    """In the order of the trials. One item's stay together, so that a trial that recurs is paid for once."""
-    assert stage.judging
-    _, method, rubric, _, trials = stage.judging
-    schema = json.dumps(stage.json_schema) if stage.json_schema else ""
-    block: list[Cell] = []
-    for before, trial in zip([trials[0], *trials], trials, strict=False):
-        if len(block) >= (BLOCK_TRIALS if trial.item == before.item else BLOCK_CLIPS):
-            yield block
-            block = []
-        key = prompt = None
-        if all((trial.judged, place) in responses for place in trial.shown):
-            texts = [responses[trial.judged, place] for place in trial.shown]
-            prompt = judging.prompt(method, rubric, trial.question, texts)
-            key = cell_key(stage.key + files.digest([prompt, schema]), 0)
-        block.append(Cell(key, f"{stage.key[:16]}/{method}", "", NO_VIDEO, None, None, prompt))
-    yield block
-
-
-def _scripted_blocks(stage: Stage, materials: Materials, seed: int) -> Iterator[list[Cell]]:
-    """Every voice and noise of one text has the same key, and is in the same block."""
-    texts = {name: item.text for name, item in materials.items.items()}
-    alike = grouped(_shuffled(texts, [seed]), texts.__getitem__)
-
-    def cells(name: str) -> Iterator[Cell]:
-        clip_id, sample_id = (None, name) if materials.samples else (name, None)
-        prompt = (stage.prompt or "").replace(TRANSCRIPT, texts[name])
-        for noise, repeat in product(materials.noises, range(stage.repeats)):
-            key = cell_key(stage.key + files.digest(texts[name]), repeat)
-            yield Cell(
-                key, f"{stage.key[:16]}/text", noise, NO_VIDEO, None, clip_id, prompt, sample_id, repeat
-            )
-
-    for start in range(0, len(alike), BLOCK_CLIPS):
-        yield [cell for names in alike[start : start + BLOCK_CLIPS] for name in names for cell in cells(name)]
-
-
-def _sample_blocks(stage: Stage, materials: Materials, seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
-    samples = _shuffled({name: sample.content for name, sample in materials.samples.items()}, [seed])
-
-    def cells(sample_id: str, video: str) -> Iterator[Cell]:
-        picture = "" if video == NO_VIDEO else sample_picture_key(materials, stage, sample_id, video)
-        heard = stage.upstream is not None or (stage.hears and has_sound(materials, sample_id, video))
-        for noise in materials.noises:
-            stem, prompt = (
-                _asked(stage, materials, sample_id, noise, earlier) if heard else (stage.key, stage.prompt)
-            )
-            for repeat in range(stage.repeats):
-                key = stem and cell_key(stem + picture, repeat)
-                yield Cell(
-                    key, f"{stage.key[:16]}/no-face", noise, video, None, None, prompt, sample_id, repeat
-                )
-
-    for videos in filter(None, ([NO_VIDEO] * stage.faceless, stage.videos)):
-        for start in range(0, len(samples), BLOCK_CLIPS):
-            yield [
-                cell
-                for name in samples[start : start + BLOCK_CLIPS]
-                for video in videos
-                for cell in cells(name, video)
-            ]
-
-
-def _clip_blocks(stage: Stage, materials: Materials, seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
-    clips = _shuffled({name: clip.content for name, clip in materials.clips.items()}, [seed])
-    pictures = {
-        (video, face_id): picture_key(materials, stage, face_id, video)
-        for video in stage.videos
-        for face_id in materials.faces
-    }
-
-    def cells(clip_id: str, shown: Sequence[tuple[str, str | None]], folder: str) -> Iterator[Cell]:
-        partition = f"{stage.key[:16]}/{folder}"
-        sounds = [(noise, *_asked(stage, materials, clip_id, noise, earlier)) for noise in materials.noises]
-        for video, face_id in shown:
-            picture = "" if face_id is None else pictures[video, face_id]
-            for noise, stem, prompt in sounds:
-                for repeat in range(stage.repeats):
-                    key = stem and cell_key(stem + picture, repeat)
-                    yield Cell(key, partition, noise, video, face_id, clip_id, prompt, None, repeat)
-
-    for start in range(0, len(clips) if stage.faceless else 0, BLOCK_CLIPS):
-        some = clips[start : start + BLOCK_CLIPS]
-        yield [cell for clip_id in some for cell in cells(clip_id, [(NO_VIDEO, None)], "no-face")]
-    images = {name: face.image.sha256 for name, face in materials.faces.items()}
-    for clip_id in clips if stage.videos else ():
-        folder = materials.clips[clip_id].content[:16]
-        faces = _shuffled(images, [seed, int(folder, 16)])
-        size = _faces_a_block(stage, materials, clip_id)
-        for start in range(0, len(faces), size):
-            shown = [(video, face_id) for video in stage.videos for face_id in faces[start : start + size]]
-            yield list(cells(clip_id, shown, folder))
-
-
-def _asked(
-    stage: Stage, materials: Materials, clip_id: str, noise: str, earlier: Earlier
-) -> tuple[str | None, str | None]:
-    """All of a key but the picture, and the prompt."""
-    stem = stage.key + sound_key(materials, clip_id, noise)
-    if stage.upstream is None:
-        return stem, stage.prompt
-    if (transcript := earlier.get((clip_id, noise))) is None:
-        return None, None
-    transcript = said.transcript(transcript, materials.items[clip_id].text)
-    # Services reject an empty message, which would drop just the voices that the recogniser failed.
-    return stem + files.digest(transcript), (stage.prompt or "").replace(TRANSCRIPT, transcript) or "..."
-
-
-def _shuffled(contents: Mapping[str, str], seed: list[int]) -> list[str]:
-    names = sorted(contents, key=contents.__getitem__)
-    return [names[index] for index in np.random.default_rng(seed).permutation(len(names))]
-
-
-def _faces_a_block(stage: Stage, materials: Materials, clip_id: str) -> int:
-    frames = frame_count(materials.clips[clip_id].samples) * len(materials.lipsync.keys() & set(stage.videos))
-    bytes_a_face = frames * sum(_BYTES_A_FRAME.get(kind, 0) for kind in stage.inputs)
-    return max(1, min(BLOCK_FACES, BLOCK_BYTES // max(1, bytes_a_face)))
+def picture_key(materials: Materials, stage: Stage, face_id: str, video: str) -> str:
+    return materials.pictures[video].face_key(materials.faces[face_id], stage.viewer)

@@ -8,7 +8,7 @@ the number of voices, and not with its square.
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, NamedTuple
 
 from avgrid import files
@@ -16,8 +16,10 @@ from avgrid.errors import InputError, Problems, suggestion
 from avgrid.hub import Pins
 from avgrid.models import loading
 from avgrid.models.base import Model, grouped
+from avgrid.stimuli.items import Item
 from avgrid.study import attributes
-from avgrid.study.cells import grid
+from avgrid.study.cells import cells_of
+from avgrid.study.cells.base import Cell
 from avgrid.study.materials import Materials
 from avgrid.study.spec import Study
 from avgrid.study.stages import Judging, Stage, Trial
@@ -42,7 +44,7 @@ class ReadyJudge:
 
 class _Response(NamedTuple):
     place: int  # in its stage's manifest
-    cell: grid.Cell
+    cell: Cell
     content: str  # of its clip and face: seeded orders follow from this, and not from any label
     attributes: Mapping[str, str]
     item: str
@@ -158,9 +160,6 @@ def judge_stages(
                 inputs=frozenset({"text"}),
                 task=method,
                 prompt=judging.prompt(method, settings.rubric, "{question}", ["{response}"] * most),
-                videos=(),
-                faceless=True,
-                repeats=1,
                 json_schema=judging.json_schema(method, settings.rubric, most)
                 if settings.constrained
                 else None,
@@ -170,17 +169,20 @@ def judge_stages(
     return made, notes
 
 
-def _item(owner: Any) -> str:
-    return str(owner.attributes.get("clip.item") or owner.attributes.get("sample.item") or owner.text)
+def _column(owner: Item, name: str) -> str | None:
+    return owner.attributes.get(f"sample.{name}" if owner.is_sample else f"clip.{name}")
+
+
+def _item(owner: Item) -> str:
+    """The table's `item`, which is the same for all who speak one prompt."""
+    return _column(owner, "item") or owner.text
 
 
 def _questions(materials: Materials) -> dict[str, str]:
     """One wording for each item, whoever spoke it: a hesitant one would tell the judge about the speaker."""
     questions = {}
     for owners in grouped(materials.items.values(), _item):
-        given = {
-            text for o in owners for t in ("clip", "sample") if (text := o.attributes.get(f"{t}.question"))
-        }
+        given = set(filter(None, (_column(owner, "question") for owner in owners)))
         texts = given or {owner.text for owner in owners if owner.text}
         if not texts:
             raise InputError(f"{owners[0].place}: text is blank, and a judge needs the question. Fill it in.")
@@ -191,15 +193,11 @@ def _questions(materials: Materials) -> dict[str, str]:
 def _responses(stage: Stage, materials: Materials, judge: ReadyJudge, seed: int) -> list[_Response]:
     """In a seeded order, with those to one item together."""
     responses = []
-    for place, cell in enumerate(cell for block in grid.blocks(stage, materials, seed, {}) for cell in block):
-        owner, face = (
-            materials.items[cell.clip_id or cell.sample_id or ""],
-            materials.faces.get(cell.face_id or ""),
-        )
+    for place, cell in enumerate(chain.from_iterable(cells_of(stage, materials).blocks(seed, {}))):
+        owner, face = materials.items[cell.item_id], materials.faces.get(cell.face_id or "")
         labels = {**owner.attributes, **(face.attributes if face else {})}
         if all(labels.get(name) in values for name, values in judge.only.items()):
-            sound = owner.content
-            content = files.digest([seed, sound, face and face.image.sha256, cell.repeat])
+            content = files.digest([seed, owner.content, face and face.image.sha256, cell.repeat])
             responses.append(_Response(place, cell, content, labels, _item(owner)))
     responses.sort(key=lambda response: response.content)
     return [response for same in grouped(responses, lambda response: response.item) for response in same]
@@ -218,10 +216,10 @@ def _panels(responses: Sequence[_Response], judge: ReadyJudge) -> Iterator[tuple
 
     labelled = (response for response in responses if all(group(response)))
     for match, alike in enumerate(grouped(labelled, setting)):
-        if len(hands := grouped(alike, group)) > 1:
+        if len(groups := grouped(alike, group)) > 1:
             # A smaller group's responses come round again, so that all groups meet equally often.
-            for turn in range(max(map(len, hands))):
-                yield match, [hand[turn % len(hand)] for hand in hands]
+            for turn in range(max(map(len, groups))):
+                yield match, [members[turn % len(members)] for members in groups]
 
 
 def _orders(method: str, panel: list[_Response], seed: list[Any]) -> list[Sequence[_Response]]:
@@ -246,22 +244,25 @@ def _describe(
     met = {(stage.name, response.place) for stage, _, panel in panels for response in panel}
     total = sum(len(responses[name]) for name in {panel.stage.name for panel in panels})
     note = f"'{judge.name}' sets the groups of {compared} side by side, with the same {shared}."
-    unmet = f" {total - len(met):,} of {total:,} responses have no such match, and are in no such trial."
-    return [note + unmet * (len(met) < total)]
+    if len(met) < total:
+        note += f" {total - len(met):,} of {total:,} responses have no such match, and are in no such trial."
+    return [note]
 
 
 def lone_voices(compare: str, voices: Collection[tuple[str, str]]) -> list[str]:
     """A warning about the groups that have one voice. `voices` holds each group and speaker once."""
     lone = sorted(group for group, count in Counter(group for group, _ in voices).items() if count == 1)
+    if not lone:
+        return []
     shown = ", ".join(lone[:6]) + (", …" if len(lone) > 6 else "")
     return [
         f"These groups of {compare} have one voice each, so that voice and {compare} cannot be told apart: "
         f"{shown}. Add voices."
-    ] * bool(lone)
+    ]
 
 
 def voice_notes(study: Study, materials: Materials, known: Collection[str]) -> list[str]:
-    unit = "sample.subject" if materials.samples else "clip.speaker"
+    unit = "sample.subject" if materials.has_samples else "clip.speaker"
     notes = []
     for names in study.analysis.comparisons() if unit in known else ():
         full = [attributes.full_name(name, known) for name in names]

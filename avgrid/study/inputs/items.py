@@ -1,213 +1,151 @@
-"""A study's faces, clips and noises: every file opened, checked and hashed before any work starts."""
+"""A study's clips or samples: every file opened, checked and hashed before any work starts."""
 
-import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
-
-import numpy as np
+from collections.abc import Callable, Set
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 from avgrid import files
-from avgrid.errors import InputError, Problems, suggestion
-from avgrid.stimuli.media import audio, images
-from avgrid.stimuli.media.images import Geometry
+from avgrid.errors import InputError, Problems
+from avgrid.stimuli.items import Item
+from avgrid.stimuli.media import audio, containers, footage, images
+from avgrid.study.inputs import rows
 from avgrid.study.limits import Limits
-from avgrid.study.spec import Noise
 from avgrid.tables import spans
-from avgrid.tables.labels import merge_labels
+from avgrid.tables.paths import MEDIA
 from avgrid.tables.read import Row, Table
-from avgrid.tables.read import open_table as open_table
 
-FACE_COLUMNS = ("face_id", "image")
-CLIP_COLUMNS = ("clip_id", "audio", "text")
-_NOT_ATTRIBUTES = {"face": (*FACE_COLUMNS, "box", "landmarks"), "clip": CLIP_COLUMNS}
-_IDS = ("speaker", "item")  # attributes too, but `aB` and `Ab` can be two people
 _SHORTEST_SAMPLES = 3000  # one window of Wav2Lip's mel, and less than a syllable
 
 
-@dataclass(frozen=True)
-class Face:
-    image: files.Source
-    geometry: Geometry
-    attributes: Mapping[str, str]
-    place: str
-
-
-@dataclass(frozen=True)
-class Clip:
-    audio: files.Source
-    samples: int
-    level_dbfs: float
-    text: str
-    attributes: Mapping[str, str]
-    place: str
-    start_s: float | None = None
-    end_s: float | None = None
-    was_hidden: bool = False  # see `audio.Recording.hidden_from`
-
-    @property
-    def content(self) -> str:
-        """Equal for clips that sound the same."""
-        if not (self.start_s or self.end_s or self.was_hidden):
-            return self.audio.sha256
-        return files.digest([self.audio.sha256, self.start_s, self.end_s, self.was_hidden])
-
-
-@dataclass(frozen=True)
-class NoiseLevel:
-    audio: files.Source
-    snr_db: float
-    hidden_from: int | None = None
-
-
-def attribute_columns(table: Table, kind: str) -> dict[str, str]:
-    """Each attribute's full name and its column."""
-    return {f"{kind}.{name}": name for name in table.columns if name not in _NOT_ATTRIBUTES[kind]}
-
-
-def identified(table: Table, column: str, problems: Problems) -> Iterator[tuple[str, Row]]:
-    first_rows: dict[str, int] = {}
-    for row in table.rows:
-        name = row.values[column]
-        if not name:
-            problems.append(f"{table.place(row)}: {column} is blank. Give every row its own id.")
-        elif (first := first_rows.setdefault(name, row.number)) != row.number:
-            problems.append(
-                f"{table.place(row)}: duplicate {column} '{name}', as in row {first}. Make it unique."
-            )
-        yield name, row
-
-
-def _open(table: Table, row: Row, column: str) -> tuple[files.Source, bytes]:
-    path = table.file(row, column)
-    data = files.read(path)
-    return files.Source.of(path, data), data
-
-
-def read_faces(table: Table, exclude: Collection[str], limits: Limits, problems: Problems) -> dict[str, Face]:
-    columns, found = attribute_columns(table, "face"), {}
-    merge_labels(table, (name for name in columns.values() if name not in _IDS))
-    for face_id, row in identified(table, "face_id", problems):
-        if face_id in exclude:
-            continue
-        with problems.at(table.place(row)):
-            source, data = _open(table, row, "image")
-            image = images.decode(data, source.path, most_pixels=limits.pixels)
-            geometry = _given_geometry(row, image.size, (images.scaled_width(image), images.HEIGHT))
-            attributes = {name: row.values[column] for name, column in columns.items()}
-            found[face_id] = Face(source, geometry, attributes, table.place(row))
-    ids = dict.fromkeys(row.values["face_id"] for row in table.rows)
-    for face_id in exclude:
-        if face_id not in ids:
-            problems.append(
-                f"exclude: {table.path} has no face '{face_id}'. {suggestion(face_id, list(ids)[:20])}"
-            )
-    if not ids.keys() - set(exclude):
-        problems.append(f"exclude: no face of {table.path} is left. Exclude fewer.")
-    return found
-
-
-def _given_geometry(row: Row, size: tuple[int, int], scaled: tuple[int, int]) -> Geometry:
-    """A table gives pixels of the upright photograph; the stimuli need those of the scaled one."""
-    box = landmarks = None
-    factor = np.divide(scaled, size)
-    if text := row.values.get("box"):
-        corners = _points(text, "box", (2,), size, "x1 y1 x2 y2")
-        x1, y1, x2, y2 = np.rint(corners * factor).astype(int).ravel().tolist()
-        if x1 >= x2 or y1 >= y2:
-            raise InputError(
-                f"the box '{text}' has no area. Give two corners, x1 y1 x2 y2, not a width and height."
-            )
-        box = (x1, y1, x2, y2)
-    if text := row.values.get("landmarks"):
-        points = _points(text, "landmarks", (5, 68), size, "x y of 5 or 68 points") * factor
-        if np.ptp(points, axis=0).min() < 4:
-            raise InputError(
-                "the landmarks lie within a few pixels. Give pixels, not fractions of the picture."
-            )
-        landmarks = tuple((round(x, 2), round(y, 2)) for x, y in points.tolist())
-    return Geometry(box, landmarks)
-
-
-def _points(text: str, column: str, counts: tuple[int, ...], size: tuple[int, int], form: str) -> np.ndarray:
-    try:
-        points = np.array(re.findall(r"[^\s,;()\[\]]+", text), dtype=float).reshape(-1, 2)
-    except ValueError:
-        points = np.empty((0, 2))
-    if len(points) not in counts:
-        raise InputError(f"{column} cannot be read. Give {form}.")
-    if not ((points >= 0) & (points <= size)).all():
+def media_columns(table: Table) -> frozenset[str]:
+    used = frozenset(name for name in MEDIA if any(row.values.get(name) for row in table.rows))
+    if not used:
+        raise InputError(f"{table.path} names no files. Give a column image, audio or video.")
+    if ("video" in used and len(used) > 1) or ("image2" in used and "image" not in used):
         raise InputError(
-            f"{column} leaves the {size[0]} × {size[1]} picture. Give its own pixels, x before y."
+            f"{table.path} has {' and '.join(sorted(used))}. A sample is a video; or a recording, "
+            "an image or two, or both. Remove a column, or make two studies."
         )
-    return points
+    return used
 
 
-def read_clips(table: Table, limits: Limits, problems: Problems) -> dict[str, Clip]:
-    columns, found = attribute_columns(table, "clip"), {}
-    merge_labels(table, (name for name in columns.values() if name not in (*_IDS, "start_s", "end_s")))
+class ItemReader:
+    """Reads a table of clips or of samples, as `kind` says. `columns` are those that name files."""
 
-    @lru_cache(maxsize=1)
-    def fetch(path: str) -> tuple[files.Source, audio.Recording]:
-        data = files.read(path)
-        return files.Source.of(path, data), audio.Recording(data, path)
+    def __init__(
+        self, table: Table, kind: str, columns: Set[str], limits: Limits, problems: Problems
+    ) -> None:
+        self._table, self._kind, self._limits, self._problems = table, kind, limits, problems
+        self._columns = [column for column in MEDIA if column in columns]
+        self._attributes = rows.attribute_columns(table, kind)
+        timed_column = "video" if "video" in columns else "audio"
+        self._spans = spans.Spans(table, timed_column, short_names=kind == "sample")
+        self._open = lru_cache(maxsize=1)(partial(_File, limits=limits))  # a long file's rows come together
 
-    parts = spans.Spans(table, "audio", short_names=False)
-    for clip_id, row in parts.in_order(identified(table, "clip_id", problems)):
+    def clips(self) -> dict[str, Item]:
+        return self._read(self._clip)
+
+    def samples(self, sound: bool) -> dict[str, Item]:
+        """`sound` says whether any condition plays a video's soundtrack."""
+        return self._read(partial(self._sample, sound=sound))
+
+    def _read(self, read_row: Callable[[Row], Item]) -> dict[str, Item]:
+        table, id_column, found = self._table, f"{self._kind}_id", {}
+        for item_id, row in self._spans.in_order(rows.identified(table, id_column, self._problems)):
+            with self._problems.at(table.place(row)):
+                found[item_id] = read_row(row)
+        self._spans.check_unread(self._problems)
+        in_table_order = (row.values[id_column] for row in table.rows)
+        return {item_id: found[item_id] for item_id in in_table_order if item_id in found}
+
+    def _item(self, row: Row, span: spans.Span, **measured: Any) -> Item:
+        return Item(
+            is_sample=self._kind == "sample",
+            start_s=span.start_s,
+            end_s=span.end_s,
+            text=row.values.get("text", ""),
+            attributes={name: row.values[column] for name, column in self._attributes.items()},
+            place=self._table.place(row),
+            **measured,
+        )
+
+    def _clip(self, row: Row) -> Item:
         if not row.values["text"]:
-            problems.append(f"{table.place(row)}: text is blank. Give the words that are spoken.")
-        with problems.at(table.place(row)):
-            span = parts.of(row)
-            source, recording = fetch(table.file(row, "audio"))
-            pcm, to_the_end = recording.part(*span, longest_s=limits.clip_s)
-            if span.end_s and to_the_end and not span.start_s:  # the same clip as without times
-                span, pcm = spans.Span(), recording.part().pcm
-            what = f"that part of {source.path}" if any(span) else source.path
-            _check_audible(pcm, what)
-            if len(pcm) < _SHORTEST_SAMPLES:
-                raise InputError(f"{what} lasts {len(pcm) / audio.RATE_HZ:.2f} s. Give at least 0.19 s.")
-            found[clip_id] = Clip(
-                source,
-                len(pcm),
-                audio.level_dbfs(pcm),
-                row.values["text"],
-                {name: row.values[column] for name, column in columns.items()},
-                table.place(row),
-                *span,
-                recording.was_hidden(len(pcm), span.start_s),
-            )
-    parts.check_unread(problems)
-    return {name: found[name] for row in table.rows if (name := row.values["clip_id"]) in found}
-
-
-def read_noise(noise: Noise, lengths: Iterable[int], limits: Limits) -> NoiseLevel:
-    """`lengths` are those of the sounds that it is added to, in samples."""
-    data = files.read(noise.file)
-    recording = audio.Recording(data, noise.file)
-    pcm = recording.part(longest_s=limits.clip_s).pcm
-    _check_audible(pcm, noise.file)
-    shortest = min(lengths, default=len(pcm))
-    if audio.is_silent(pcm[:shortest]):
-        raise InputError(
-            f"{noise.file} is silent for its first {shortest / audio.RATE_HZ:.1f} s, "
-            "which is all that the shortest clip gets. Trim its start."
+            self._problems.append(f"{self._table.place(row)}: text is blank. Give the words that are spoken.")
+        span = self._spans.of(row)
+        file = self._open(self._table.file(row, "audio"))
+        pcm, to_the_end = file.recording.part(*span, longest_s=self._limits.clip_s)
+        if span.end_s and to_the_end and not span.start_s:  # the same clip as without times
+            span, pcm = spans.Span(), file.recording.part().pcm
+        what = f"that part of {file.source.path}" if any(span) else file.source.path
+        audio.check_audible(pcm, what)
+        if len(pcm) < _SHORTEST_SAMPLES:
+            raise InputError(f"{what} lasts {len(pcm) / audio.RATE_HZ:.2f} s. Give at least 0.19 s.")
+        return self._item(
+            row,
+            span,
+            media={"audio": file.source},
+            duration_s=len(pcm) / audio.RATE_HZ,
+            samples=len(pcm),
+            was_hidden=file.recording.was_hidden(len(pcm), span.start_s),
+            level_dbfs=audio.level_dbfs(pcm),
         )
-    return NoiseLevel(files.Source.of(noise.file, data), noise.snr_db, recording.hidden_from)
+
+    def _sample(self, row: Row, sound: bool) -> Item:
+        if blank := sorted(column for column in self._columns if not row.values[column]):
+            raise InputError(f"{blank[0]} is blank, and other rows have one. Give the file, or drop the row.")
+        opened = {}
+        for column in self._columns:
+            path = self._table.file(row, column)
+            opened[column] = self._open(path) if column in ("audio", "video") else _File(path, self._limits)
+        for image in (opened[column] for column in ("image", "image2") if column in opened):
+            images.decode(image.data, image.source.path, most_pixels=self._limits.pixels)
+        span, duration_s, samples, hidden = self._spans.given(row), 0.0, 0, False
+        if timed := opened.get("video") or opened.get("audio"):
+            stated, span = span, self._spans.of(row)
+            if span != stated and timed.is_covered(span, "video" in opened):
+                span = stated
+            duration_s, samples = timed.measure(span, "video" in opened, sound)
+            hidden = bool(samples) and timed.recording.was_hidden(samples, span.start_s)
+        elif any(span):
+            raise InputError("an image has no start or end. Leave them blank.")
+        media = {column: file.source for column, file in opened.items()}
+        return self._item(row, span, media=media, duration_s=duration_s, samples=samples, was_hidden=hidden)
 
 
-def _check_audible(pcm: np.ndarray, what: str) -> None:
-    if audio.is_silent(pcm):
-        raise InputError(f"{what} is silent. Replace it, or leave it out.")
+class _File:
+    def __init__(self, path: str, limits: Limits) -> None:
+        self.data, self._limits = files.read(path), limits
+        self.source = files.Source.of(path, self.data)
 
+    @cached_property
+    def recording(self) -> audio.Recording:
+        return audio.Recording(self.data, self.source.path)
 
-def copies(kind: str, contents: Mapping[str, str]) -> list[str]:
-    """Notes on ids that share one file's bytes: they are answered once, and counted once each."""
-    ids = defaultdict(list)
-    for name, content in contents.items():
-        ids[content].append(name)
-    same = [" = ".join(names) for names in ids.values() if len(names) > 1]
-    shown = "; ".join(same[:5]) + ("; …" if len(same) > 5 else "")
-    return (
-        [f"Some {kind} are identical files, yet each counts as evidence of its own: {shown}."] if same else []
-    )
+    @cached_property
+    def _video(self) -> footage.Footage:
+        return footage.probe(self.data, self.source.path, most_pixels=self._limits.pixels)
+
+    def is_covered(self, span: spans.Span, is_video: bool) -> bool:
+        """Whether a span is all of the file."""
+        if span.start_s or not span.end_s:
+            return False
+        if is_video:
+            return abs(self._video.duration_s - span.end_s) <= 0.05
+        return self.recording.part(*span, longest_s=self._limits.clip_s).to_the_end
+
+    def measure(self, span: spans.Span, is_video: bool, sound: bool) -> tuple[float, int]:
+        """The span's length in seconds, and that of its sound in samples."""
+        path, span_s = self.source.path, 0.0
+        containers.check_span(path, *span)
+        if is_video:
+            length_s = self._video.duration_s
+            containers.check_reached(path, length_s, *span)
+            span_s = min(length_s, span.end_s or length_s) - (span.start_s or 0)
+            containers.check_length(path, span_s, self._limits.clip_s)
+            if not (sound and self._video.has_audio):
+                return span_s, 0
+        if audio.is_silent(pcm := self.recording.part(*span, longest_s=self._limits.clip_s).pcm):
+            remedy = ", or set `sound: false` on the video conditions" if is_video else ""
+            raise InputError(f"{path} is silent. Replace it, or leave it out{remedy}.")
+        return span_s or len(pcm) / audio.RATE_HZ, len(pcm)

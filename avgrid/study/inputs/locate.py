@@ -8,9 +8,8 @@ from typing import Any
 from avgrid import files
 from avgrid.errors import Problems
 from avgrid.stimuli.face.detect import Detector
-from avgrid.stimuli.media import images as photographs
-from avgrid.stimuli.media.images import Geometry
-from avgrid.study.inputs.items import Face
+from avgrid.stimuli.items import Face
+from avgrid.stimuli.media.images import Geometry, read_scaled
 
 # Kept in run.json: detections are in the keys, and another processor might round them differently.
 Detections = dict[str, Any]
@@ -62,8 +61,7 @@ def _detect(
 ) -> Geometry | None:
     key = files.digest([detector.identity, face.image.sha256, wanted])
     if key not in detections:
-        image = photographs.scale(photographs.decode(face.image.read(), face.image.path))
-        if (found := detector.find(image, **wanted)) is None:
+        if (found := detector.find(read_scaled(face.image), **wanted)) is None:
             return None
         detections[key] = astuple(found)
     box, points = detections[key]

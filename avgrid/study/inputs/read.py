@@ -3,22 +3,26 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from avgrid import files
 from avgrid.errors import InputError, Problems
-from avgrid.stimuli.media.audio import RATE_HZ
+from avgrid.models.base import grouped
+from avgrid.stimuli.items import Item
 from avgrid.study import attributes, groups
-from avgrid.study.inputs import items, samples
-from avgrid.study.inputs.items import Clip
+from avgrid.study.inputs import rows
+from avgrid.study.inputs.faces import read_faces
+from avgrid.study.inputs.items import ItemReader, media_columns
 from avgrid.study.materials import Materials
-from avgrid.study.spec import ClipFilter, LipSyncVideo, StillVideo, Study
-from avgrid.tables.labels import merge_labels
-from avgrid.tables.read import Row, Table
+from avgrid.study.spec import Balance, ClipFilter, Study
+from avgrid.tables.read import Row, Table, open_table
 
 
 @dataclass
-class Gathered:
+class Tables:
+    """What could be read of them."""
+
     materials: Materials = field(default_factory=Materials)
     known: list[str] = field(default_factory=list)  # the attributes' full names
-    media: frozenset[str] | None = None  # the samples' columns of files, if that table could be read
+    media_columns: frozenset[str] | None = None  # those of the samples' table that name files
     notes: list[str] = field(default_factory=list)
 
     def values(self, column: str) -> list[tuple[str, str]]:
@@ -30,120 +34,114 @@ class Gathered:
         return [(owner.place, owner.attributes[name]) for owner in owners.values()]
 
 
-def gather(
-    study: Study, problems: Problems, path: str, check_size: Callable[[Gathered, int, int], None]
-) -> Gathered:
-    """`check_size` gets the numbers of faces and of clips or samples, before their files are opened."""
-    found, unread = Gathered(), 0
-    tables: dict[str, Table] = {}
-    for kind, name in (("face", study.faces), ("clip", study.clips), ("sample", study.samples)):
+def read_tables(
+    study: Study, problems: Problems, path: str, check_size: Callable[[Tables, int, int], None]
+) -> Tables:
+    """`check_size` gets the numbers of faces and of items, before their files are opened."""
+    found, opened = Tables(), dict[str, Table]()
+    named = {"face": study.faces, "clip": study.clips, "sample": study.samples}
+    for kind, name in named.items():
         if name:
-            unread += 1
             with problems.at():
-                tables[kind] = _open(study, kind, name, found, problems, path)
-                unread -= 1
-    faces = len(_ids(tables, "face") - set(study.exclude))
-    if "clip" in tables and study.clip_filter:  # only their files can say how many pass
-        check_size(found, faces, 1)
-        _clips(study, tables["clip"], found, problems, path)
-        check_size(found, faces, len(found.materials.clips))
+                opened[kind] = _open(study, kind, name, found, problems, path)
+    ids = {kind: {row.values[f"{kind}_id"] for row in table.rows} for kind, table in opened.items()}
+    face_count = len(ids.get("face", set()) - set(study.exclude))
+    if "clip" in opened and study.clip_filter:  # only their files can say how many pass
+        check_size(found, face_count, 1)
+        _clips(study, opened["clip"], found, problems, path)
+        check_size(found, face_count, len(found.materials.items))
     else:
-        check_size(found, faces, len(_ids(tables, "clip") | _ids(tables, "sample")))
-    if "face" in tables:
-        _faces(study, tables["face"], found, problems)
-    if "clip" in tables and not study.clip_filter:
-        _clips(study, tables["clip"], found, problems, path)
-    if "sample" in tables:
-        _samples(study, tables["sample"], found, problems)
-    if not unread:  # otherwise every attribute would look unknown
+        check_size(found, face_count, len(ids.get("clip") or ids.get("sample", ())))
+    if "face" in opened:
+        _faces(study, opened["face"], found, problems)
+    if "clip" in opened and not study.clip_filter:
+        _clips(study, opened["clip"], found, problems, path)
+    if "sample" in opened:
+        _samples(study, opened["sample"], found, problems)
+    if all(kind in opened for kind, name in named.items() if name):  # or every attribute would look unknown
         attributes.check(study.analysis, found.known, problems, path)
         groups.check_materials(study.analysis, found.materials, problems, path)
         found.notes += study.task.check_truths(found, problems, path)
     return found
 
 
-def _open(study: Study, kind: str, name: str, found: Gathered, problems: Problems, path: str) -> Table:
+def _open(study: Study, kind: str, name: str, found: Tables, problems: Problems, path: str) -> Table:
+    table = open_table(name, rows.REQUIRED[kind])
     if kind == "sample":
-        return _open_samples(study, name, found, problems, path)
-    table = items.open_table(name, items.FACE_COLUMNS if kind == "face" else items.CLIP_COLUMNS)
-    found.known += items.attribute_columns(table, kind)
+        found.media_columns = media_columns(table)
+        if study.video and study.shown_videos() and not found.media_columns & {"image", "video"}:
+            first = next(iter(study.shown_videos()))
+            problems.append(
+                f"{path}: video '{first}' has nothing to show: {name} names no pictures. Remove it."
+            )
+    found.known += rows.attribute_columns(table, kind)
+    rows.merge_spellings(table, kind)
+    if study.balance:
+        with problems.at(f"{path}: balance"):
+            table = replace(table, rows=_balanced(table, study.balance, study.seed, found.notes))
     return table
 
 
-def _ids(tables: dict[str, Table], kind: str) -> set[str]:
-    return {row.values[f"{kind}_id"] for row in tables[kind].rows} if kind in tables else set()
-
-
-def _faces(study: Study, table: Table, found: Gathered, problems: Problems) -> None:
-    faces = found.materials.faces = items.read_faces(table, study.exclude, study.limits, problems)
-    found.notes += table.notes + items.copies(
-        "faces", {name: face.image.sha256 for name, face in faces.items()}
-    )
+def _faces(study: Study, table: Table, found: Tables, problems: Problems) -> None:
+    faces = found.materials.faces = read_faces(table, study.exclude, study.limits, problems)
+    contents = {name: face.image.sha256 for name, face in faces.items()}
+    found.notes += table.notes + rows.notes_on_copies("faces", contents)
     if study.exclude:
         found.notes.append(f"Faces left out under `exclude`: {', '.join(study.exclude)}.")
 
 
-def _clips(study: Study, table: Table, found: Gathered, problems: Problems, path: str) -> None:
-    clips = items.read_clips(table, study.limits, problems)
-    if study.clip_filter and (
-        out := [name for name, clip in clips.items() if not _passes(clip, study.clip_filter)]
-    ):
+def _clips(study: Study, table: Table, found: Tables, problems: Problems, path: str) -> None:
+    clips = found.materials.items = ItemReader(table, "clip", {"audio"}, study.limits, problems).clips()
+    if out := [name for name, clip in clips.items() if not _passes(clip, study.clip_filter)]:
         shown = ", ".join(out[:10]) + (", …" if len(out) > 10 else "")
         found.notes.append(f"`clip_filter` left out {len(out):,} of {len(clips):,} clips: {shown}.")
         for name in out:
             del clips[name]
         if not clips:
             problems.append(f"{path}: clip_filter leaves no clip of {table.path}. Loosen it.")
-    found.materials.clips = clips
-    found.notes += table.notes + items.copies("clips", {name: clip.content for name, clip in clips.items()})
+    contents = {name: clip.content for name, clip in clips.items()}
+    found.notes += table.notes + rows.notes_on_copies("clips", contents)
 
 
-def _passes(clip: Clip, bounds: ClipFilter) -> bool:
-    seconds = clip.samples / RATE_HZ
+def _passes(clip: Item, bounds: ClipFilter | None) -> bool:
+    if bounds is None:
+        return True
     loud = bounds.min_dbfs is None or clip.level_dbfs >= bounds.min_dbfs
     soft = bounds.max_dbfs is None or clip.level_dbfs <= bounds.max_dbfs
-    return loud and soft and bounds.min_s <= seconds <= (bounds.max_s or seconds)
+    return loud and soft and bounds.min_s <= clip.duration_s <= (bounds.max_s or clip.duration_s)
 
 
-def _open_samples(study: Study, name: str, found: Gathered, problems: Problems, path: str) -> Table:
-    table = items.open_table(name, ["sample_id"])
-    found.media = samples.media_columns(table)
-    columns = samples.attribute_columns(table)
-    found.known += columns
-    merge_labels(table, (name for name in columns.values() if name not in ("subject", "item")))
-    views = found.materials.views = {
-        name: samples.View(isinstance(video, StillVideo), video.sound)
-        for name, video in study.shown_videos().items()
-        if not isinstance(video, LipSyncVideo)
-    }
-    if study.video and views and not found.media & {"image", "video"}:
-        problems.append(
-            f"{path}: video '{next(iter(views))}' has nothing to show: {name} names no pictures. Remove it."
-        )
-    with problems.at(f"{path}: balance"):
-        return _balanced(study, table, found)
-    return table
-
-
-def _samples(study: Study, table: Table, found: Gathered, problems: Problems) -> None:
-    assert found.media
-    sound = study.has_audio_only() or any(view.sound for view in found.materials.views.values())
-    found.materials.samples = samples.read_samples(table, found.media, sound, study.limits, problems)
+def _samples(study: Study, table: Table, found: Tables, problems: Problems) -> None:
+    assert found.media_columns
+    sound = study.has_audio_only() or any(picture.keeps_sound() for picture in study.shown_videos().values())
+    reader = ItemReader(table, "sample", found.media_columns, study.limits, problems)
+    found.materials.items = reader.samples(sound)
     found.notes += table.notes
 
 
-def _balanced(study: Study, table: Table, found: Gathered) -> Table:
-    if not study.balance:
-        return table
-    columns = samples.attribute_columns(table)
-    by = [columns[attributes.full_name(name, columns)] for name in study.balance.by]
+def _balanced(table: Table, balance: Balance, seed: int, notes: list[str]) -> list[Row]:
+    """Equally many rows of each group. A subject gets a second row only once all have a first."""
+    columns, count, chosen = rows.attribute_columns(table, "sample"), balance.per_group, set[int]()
+    by = [columns[attributes.full_name(name, columns)] for name in balance.by]
 
-    def group(row: Row) -> str | None:
-        labels = [row.values[column] for column in by]
-        return attributes.JOIN.join(labels) if all(labels) else None
+    def group(row: Row) -> str:
+        return attributes.JOIN.join(row.values[column] for column in by)
 
-    rows, notes = samples.balanced(table, group, study.balance.per_group, study.seed)
-    if not rows:
-        raise InputError(f"no row has a value for all of {', '.join(study.balance.by)}. Balance by others.")
-    found.notes += notes
-    return replace(table, rows=rows)
+    labelled = [row for row in table.rows if all(row.values[column] for column in by)]
+    if not labelled:
+        raise InputError(f"no row has a value for all of {', '.join(balance.by)}. Balance by others.")
+    labelled.sort(key=lambda row: files.digest([seed, row.values["sample_id"]]))
+    for members in grouped(labelled, group):
+        subjects = grouped(members, lambda row: row.values.get("subject") or row.number)
+        # Otherwise a subject with many rows would more often come first.
+        subjects.sort(
+            key=lambda own: files.digest([seed, own[0].values.get("subject") or own[0].values["sample_id"]])
+        )
+        turns = [(turn, row.number) for own in subjects for turn, row in enumerate(own)]
+        chosen |= {number for _, number in sorted(turns, key=lambda both: both[0])[:count]}
+        if len(members) < count:
+            notes.append(
+                f"The group {group(members[0])} has only {len(members)} of the {count} samples wanted."
+            )
+    notes.append(f"`balance` chose {len(chosen):,} of {len(table.rows):,} samples.")
+    return [row for row in table.rows if row.number in chosen]

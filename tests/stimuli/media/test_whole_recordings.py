@@ -15,10 +15,8 @@ from hypothesis import strategies as st
 
 import avgrid
 from avgrid import files
-from avgrid.engine import sounds
 from avgrid.errors import InputError
 from avgrid.stimuli.media import audio, footage
-from avgrid.study.cells import grid
 from avgrid.study.design import prepare
 from fake_models import SEEN
 from support.studies import toy_study, write_study, write_table
@@ -262,18 +260,15 @@ def study_of(folder, rows, table="clips", **settings):
 
 def is_keyed_by_files_alone(study):
     """For each clip or sample and noise, whether its sound has the key that it had in format 1."""
-    materials = prepare(str(study)).materials
+    design = prepare(str(study))
+    noises = {
+        name: noise and {"file": files.sha256(noise.file), "snr_db": noise.snr_db}
+        for name, noise in design.study.noise.items()
+    }
     return [
-        grid.sound_key(materials, name, noise)
-        == files.digest(
-            {
-                "recipe": 1,
-                "audio": item.audio.sha256,
-                "noise": level and {"file": level.audio.sha256, "snr_db": level.snr_db},
-            }
-        )
-        for name, item in materials.items.items()
-        for noise, level in materials.noises.items()
+        sound.key(item) == files.digest({"recipe": 1, "audio": item.audio.sha256, "noise": noises[name]})
+        for item in design.materials.items.values()
+        for name, sound in design.materials.sounds.items()
     ]
 
 
@@ -314,7 +309,7 @@ def test_the_parts_of_long_files_are_decoded_in_one_pass(tmp_path, without_ray, 
         passes.clear()
         avgrid.run(study, tmp_path / run, quiet=True)
         assert sorted(request.audio.tobytes() for request in SEEN) == expected and len(passes) == 2 + count
-        monkeypatch.setattr(sounds, "_KEPT_BYTES", 0)
+        monkeypatch.setattr("avgrid.stimuli.media.cache._KEPT_BYTES", 0)
 
 
 def test_a_clip_that_was_heard_whole_keeps_its_key(tmp_path):

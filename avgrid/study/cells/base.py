@@ -1,0 +1,78 @@
+"""A cell, its key, and what every kind of stage can say about its cells."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from avgrid.models.services.client import Size
+from avgrid.study.materials import Materials
+from avgrid.study.stages import Stage
+
+BLOCK_ITEMS = 32  # in a block without faces
+
+# The answers that a stage builds on: a cascade's by item and noise, a judge's by stage and place.
+Earlier = Mapping[tuple[str, str | int], str]
+
+
+class Cell(NamedTuple):
+    key: str | None  # None while a cascade or a judge waits for the answers that it builds on
+    partition: str  # the store's folder for its answer
+    noise: str
+    video: str
+    face_id: str | None
+    clip_id: str | None
+    prompt: str | None
+    sample_id: str | None = None
+    repeat: int = 0
+
+    @property
+    def item_id(self) -> str:
+        """Of its clip or sample. Blank for a judge's trial."""
+        return self.clip_id or self.sample_id or ""
+
+
+# Cells of one scene show the same picture, and differ only in their noise and repeat.
+SCENE = attrgetter("clip_id", "sample_id", "video", "face_id")
+
+
+@dataclass
+class Cells(ABC):
+    stage: Stage
+    materials: Materials
+
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @abstractmethod
+    def blocks(self, seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
+        """The manifest. Workers take one block at a time, and share what its cells have in common."""
+
+    @abstractmethod
+    def calls(self) -> Counter[Size]:
+        """How many calls of each size a service would get. Cells that share a key share a call."""
+
+    def _partition(self, folder: str) -> str:
+        return f"{self.stage.key[:16]}/{folder}"
+
+    def _clip_and_sample_id(self, item_id: str) -> tuple[str | None, str | None]:
+        return (None, item_id) if self.materials.items[item_id].is_sample else (item_id, None)
+
+
+def cell_key(parts: str, repeat: int) -> str:
+    """The first repeat adds nothing, so that raising `repeats` keeps the answers that there are."""
+    return hashlib.sha256((parts + (f"#{repeat}" if repeat else "")).encode()).hexdigest()[:32]
+
+
+def shuffled(contents: Mapping[str, str], seed: list[int]) -> list[str]:
+    """The names in a random order, so that drift or an early stop falls on no one group.
+
+    The order follows from the seed and the contents, and not from the names or the order of rows.
+    """
+    names = sorted(contents, key=contents.__getitem__)
+    return [names[index] for index in np.random.default_rng(seed).permutation(len(names))]

@@ -1,0 +1,56 @@
+"""What the tables of faces, clips and samples have in common."""
+
+from collections.abc import Iterator, Mapping
+
+from avgrid.errors import Problems
+from avgrid.models.base import grouped
+from avgrid.tables import spans
+from avgrid.tables.labels import merge_labels
+from avgrid.tables.paths import MEDIA
+from avgrid.tables.read import Row, Table
+
+# Each by the kind of table.
+REQUIRED = {"face": ["face_id", "image"], "clip": ["clip_id", "audio", "text"], "sample": ["sample_id"]}
+_OPTIONAL = {
+    "face": ["box", "landmarks"],
+    "clip": [],
+    "sample": ["text", *MEDIA, *(name for names in spans.TIMES for name in names)],
+}
+# These attributes keep their spelling: `aB` and `Ab` can be two people.
+_NOT_LABELS = {
+    "face": ["speaker", "item"],
+    "clip": ["speaker", "item", "start_s", "end_s"],
+    "sample": ["subject", "item"],
+}
+
+
+def attribute_columns(table: Table, kind: str) -> dict[str, str]:
+    """Each attribute's full name and its column."""
+    return {f"{kind}.{name}": name for name in table.columns if name not in REQUIRED[kind] + _OPTIONAL[kind]}
+
+
+def merge_spellings(table: Table, kind: str) -> None:
+    columns = attribute_columns(table, kind).values()
+    merge_labels(table, (name for name in columns if name not in _NOT_LABELS[kind]))
+
+
+def identified(table: Table, column: str, problems: Problems) -> Iterator[tuple[str, Row]]:
+    first_rows: dict[str, int] = {}
+    for row in table.rows:
+        name = row.values[column]
+        if not name:
+            problems.append(f"{table.place(row)}: {column} is blank. Give every row its own id.")
+        elif (first := first_rows.setdefault(name, row.number)) != row.number:
+            problems.append(
+                f"{table.place(row)}: duplicate {column} '{name}', as in row {first}. Make it unique."
+            )
+        yield name, row
+
+
+def notes_on_copies(kind: str, contents: Mapping[str, str]) -> list[str]:
+    """Ids that share one file's bytes are answered once, and counted once each."""
+    same = [" = ".join(names) for names in grouped(contents, contents.__getitem__) if len(names) > 1]
+    if not same:
+        return []
+    shown = "; ".join(same[:5]) + ("; …" if len(same) > 5 else "")
+    return [f"Some {kind} are identical files, yet each counts as evidence of its own: {shown}."]

@@ -1,0 +1,286 @@
+"""If two renderings differ, their keys differ: for every sound and picture that a study can name.
+
+Each kind is rendered under all combinations of a few settings, sources, spans and models. A new kind is
+found in study/spec.py. If it has a setting whose values cannot be guessed, add some to `EXAMPLES`.
+"""
+
+import dataclasses
+import hashlib
+from itertools import product
+from types import SimpleNamespace
+from typing import Literal, get_args, get_origin
+
+import numpy as np
+import pytest
+
+from avgrid import files
+from avgrid.engine.render import Media, Renderer
+from avgrid.errors import Problems
+from avgrid.stimuli import checkpoints
+from avgrid.stimuli.face import lipsync
+from avgrid.stimuli.items import Face
+from avgrid.stimuli.media import video
+from avgrid.stimuli.media.images import Geometry
+from avgrid.stimuli.picture.base import NoVideo
+from avgrid.stimuli.picture.recorded import StillVideo
+from avgrid.stimuli.sound import Clean, Sound
+from avgrid.study.cells import cells_of
+from avgrid.study.inputs.items import ItemReader
+from avgrid.study.limits import Limits
+from avgrid.study.materials import Materials
+from avgrid.study.spec import NO_VIDEO, AnyPicture, AnySound
+from avgrid.study.stages import Stage
+from avgrid.tables.read import open_table
+from fake_models import Fake
+from support.studies import write_picture, write_sound, write_table
+
+SOUNDS = [Clean, *(get_args(AnySound) or [AnySound])]
+PICTURES = [kind for kind in get_args(get_args(AnyPicture)[0]) if kind is not NoVideo]
+EXAMPLES = {"file": ["a.wav", "b.wav"], "checkpoint": ["a.pth", "b.pth"], "trust_torchscript": [False]}
+
+POINTS = [(107, 115), (145, 114), (127, 136), (112, 151), (145, 153)]
+LANDMARKS = [tuple((x + shift, y) for x, y in POINTS) for shift in (0, 6)]
+BOXES = [(85, 71, 167, 193), (80, 71, 167, 193)]
+INPUTS = [{"audio"}, {"audio", "image"}, {"frames"}, {"mouth"}, {"video"}, {"audio", "video"}]
+PICTURE_FIELDS = ("image", "image2", "frames", "fps", "mouth")
+
+
+class Model(Fake):
+    frames: int = 2
+    accepted: list[str] = []
+
+    def accepts(self):
+        return {*self.inputs, *self.accepted}
+
+    def most_frames(self):
+        return self.frames
+
+
+def fingerprint(*parts):
+    data = (part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode() for part in parts)
+    return hashlib.sha256(b"|".join(data)).digest()
+
+
+class QuickLipSync:
+    """In place of Wav2Lip: its pixels depend on all that it is given."""
+
+    def __init__(self, net, device, precision):
+        self._settings = net, precision
+
+    def encode_face(self, image, box, landmarks):
+        return lipsync.Face(image, box, landmarks, [lipsync.face_input(image, box)])
+
+    def encode_clip(self, pcm):
+        return pcm[:3]
+
+    def draw(self, faces, clip):
+        for face in faces:
+            rng = np.random.default_rng(list(fingerprint(self._settings, *face.features, clip)))
+            yield rng.integers(0, 256, (len(clip), 96, 96, 3), np.uint8)
+
+    def film(self, faces, clip):
+        return map(lipsync.Face.crops, faces, self.draw(faces, clip))
+
+
+def write_video(path, seed, sound_s=0.4):
+    rng = np.random.default_rng(seed)
+    track = video.encode_picture(rng.integers(0, 256, (10, 32, 32, 3), np.uint8))
+    pcm = rng.integers(-9000, 9000, int(16_000 * sound_s), np.int16)
+    path.write_bytes(video.mux(track, video.encode_sound(pcm)))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sources")
+    for seed, name in enumerate("ab"):
+        write_sound(folder / f"{name}.wav", seed, seconds=0.32 + 0.08 * seed)
+        write_picture(folder / f"{name}.png", seed, "red")
+        write_video(folder / f"{name}.mp4", seed)
+        (folder / f"{name}.pth").write_text(name)
+    write_video(folder / "short_sound.mp4", 0, sound_s=0.2)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def quick(folder, monkeypatch):
+    """Hashes stand for encoded files, since x264 does not always repeat itself."""
+    monkeypatch.setattr(video, "encode_picture", lambda frames: fingerprint(*(f[::4, ::4] for f in frames)))
+    monkeypatch.setattr(video, "encode_sound", fingerprint)
+    monkeypatch.setattr(video, "mux", fingerprint)
+    monkeypatch.setattr(lipsync, "LipSync", QuickLipSync)
+    monkeypatch.setattr(checkpoints, "inspect", lambda path, trusted: files.Source.of(path))
+    monkeypatch.setattr(checkpoints, "load", lambda source, build: source.read())
+
+
+def values_of(name, field):
+    if name in EXAMPLES:
+        return EXAMPLES[name]
+    if get_origin(field.annotation) is Literal:
+        return get_args(field.annotation)[:2]
+    guesses = {bool: [True, False], int: [1, 2], float: [0.5, 1]}
+    assert field.annotation in guesses, f"add values of the setting '{name}' to EXAMPLES"
+    return guesses[field.annotation]
+
+
+def variants(kinds, folder):
+    """Each kind under every combination of its settings' values."""
+    for kind in kinds:
+        for values in product(*(values_of(*field) for field in kind.model_fields.items())):
+            settings = dict(zip(kind.model_fields, values, strict=True))
+            yield kind.model_validate(settings, context={"folder": str(folder)}).prepared([], 60)
+
+
+def read_items(folder, kind, rows, sound=True):
+    write_table(folder / "table.csv", [{f"{kind}_id": n, "text": "one"} | row for n, row in enumerate(rows)])
+    table, problems = open_table(str(folder / "table.csv"), []), Problems()
+    reader = ItemReader(table, kind, rows[0].keys() - {"start_s", "end_s"}, Limits(), problems)
+    items = reader.samples(sound) if kind == "sample" else reader.clips()
+    problems.raise_any()
+    return items
+
+
+def parts_of(column, suffix):
+    """One file whole and in parts, and another whole."""
+    parts = [("a", "", ""), ("a", 0.08, ""), ("a", "", 0.2), ("a", 0.08, 0.28), ("b", "", "")]
+    return [{column: name + suffix, "start_s": start, "end_s": end} for name, start, end in parts]
+
+
+def with_detectors(samples):
+    def detector(landmarks):
+        found = Geometry(landmarks=tuple((x / 8, y / 8) for x, y in landmarks))
+        return SimpleNamespace(identity=landmarks, find=lambda *_, **__: found)
+
+    return [
+        {name: dataclasses.replace(sample, detector=detector(points)) for name, sample in samples.items()}
+        for points in LANDMARKS
+    ]
+
+
+def faces_of(folder):
+    images = [files.Source.of(str(folder / name)) for name in ("a.png", "b.png")]
+    shapes = enumerate(product(images, BOXES, LANDMARKS))
+    return {f"f{n}": Face(image, Geometry(box, points), {}, "") for n, (image, box, points) in shapes}
+
+
+def models_for(items):
+    if not next(iter(items.values())).is_sample:
+        return [Model(type="fake", inputs=sorted(inputs)) for inputs in INPUTS]
+    more = [{"inputs": ["frames"], "frames": 3}, {"inputs": ["video"], "accepted": ["audio"]}]
+    return [Model(type="fake", **each) for each in [*({"inputs": sorted(i)} for i in INPUTS), *more]]
+
+
+def renderings(faces, items, sounds, pictures):
+    """Each key, with a hash of what it stands for and a description. Every model has the same identity."""
+    first = next(iter(items.values()))
+    table = "samples" if first.is_sample else "faces"
+    shown = {repr(picture): picture for picture in pictures if picture.needed_table() in (None, table)}
+    heard = {repr(sound): sound for sound in sounds}
+    materials = Materials(faces, items, heard, shown | {NO_VIDEO: NoVideo(type="none")})
+    media = Media(materials)
+    for model in models_for(items):
+        inputs = frozenset(model.accepts())
+        stage = Stage(
+            name="m",
+            model=model,
+            identity={},
+            inputs=inputs,
+            task="transcribe",
+            prompt=None,
+            faceless=bool(inputs & {"audio", "video"}),
+        )
+        videos = tuple(name for name, picture in shown.items() if picture.forms(first, stage.viewer))
+        stage = dataclasses.replace(stage, videos=videos)
+        renderer = Renderer(stage, media)
+        animators = {
+            name: shown[name].animator(stage.viewer, media, "cpu") for name in materials.animated(videos)
+        }
+        for block in cells_of(stage, materials).blocks(0, {}):
+            for cell in block:
+                motion = None
+                if cell.video in animators:
+                    (motion,) = animators[cell.video].animate([cell.face_id], cell.item_id)
+                (request,) = renderer.requests([cell], motion)
+                picture = fingerprint(*(getattr(request, name) for name in PICTURE_FIELDS))
+                what = f"{cell}, for a model of {sorted(inputs)}"
+                yield cell.key, fingerprint(picture, request.audio, request.video), what
+                if request.picture_key:  # models share work by these keys, each within its own stage
+                    yield (stage.key, request.picture_key), picture, what
+                if request.audio is not None:
+                    yield request.audio_key, fingerprint(request.audio), what
+
+
+def clashes(*studies):
+    """The pairs of different renderings that share a key."""
+    seen, found = {}, []
+    for study in studies:
+        for key, rendering, what in renderings(*study):
+            first, other = seen.setdefault(key, (rendering, what))
+            if first != rendering:
+                found.append((other, what))
+    assert len(seen) > 1
+    return found
+
+
+def sound_clashes(folder, kinds):
+    sounds, rows = list(variants(kinds, folder)), parts_of("audio", ".wav")
+    return clashes(*(({}, read_items(folder, table, rows), sounds, []) for table in ("clip", "sample")))
+
+
+def face_clashes(folder, kinds):
+    clips = read_items(folder, "clip", parts_of("audio", ".wav")[::2])
+    return clashes((faces_of(folder), clips, list(variants([Clean], folder)), list(variants(kinds, folder))))
+
+
+def test_sounds(folder):
+    assert not sound_clashes(folder, SOUNDS)
+
+
+def test_pictures_of_faces(folder):
+    assert not face_clashes(folder, PICTURES)
+
+
+def test_pictures_of_samples(folder):
+    images = ["a.png", "b.png"]
+    rows = [
+        [{"image": image} for image in images],
+        [{"image": first, "image2": second} for first, second in product(images, images)],
+        [{"image": image, "audio": audio} for image, audio in product(images, ["a.wav", "b.wav"])],
+    ]
+    tables = [read_items(folder, "sample", some) for some in rows]
+    tables += with_detectors(read_items(folder, "sample", parts_of("video", ".mp4")))
+    sounds, pictures = list(variants(SOUNDS, folder))[:2], list(variants(PICTURES, folder))
+    assert not clashes(*(({}, samples, sounds, pictures) for samples in tables))
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="crops end with the sound, and keys ignore it")
+def test_a_videos_mouth_with_and_without_a_condition_that_plays_its_sound(folder):
+    tables = (read_items(folder, "sample", [{"video": "short_sound.mp4"}], sound) for sound in (True, False))
+    muted = [picture for picture in variants(PICTURES, folder) if not picture.keeps_sound()]
+    clean = list(variants([Clean], folder))
+    assert not clashes(*(({}, with_detectors(samples)[0], clean, muted) for samples in tables))
+
+
+class Scaled(Sound):
+    factor: float
+
+    def apply(self, pcm, media):
+        return (pcm * self.factor).astype(np.int16)
+
+
+class Mirrored(StillVideo):
+    type: Literal["mirrored"]
+
+    def photograph(self, face_id, media):
+        return np.ascontiguousarray(super().photograph(face_id, media)[:, ::-1])
+
+
+def test_a_new_kind_has_keys_of_its_own_without_asking(folder):
+    assert not sound_clashes(folder, [Clean, Scaled])
+    assert not face_clashes(folder, [StillVideo, Mirrored])
+
+
+def test_a_setting_that_is_kept_out_of_the_keys_is_caught(folder, monkeypatch):
+    monkeypatch.setattr(Scaled, "keyed_by_hand", ["factor"])
+    monkeypatch.setattr(Mirrored, "keyed_by_hand", StillVideo.keyed_by_hand)
+    assert sound_clashes(folder, [Scaled])
+    assert face_clashes(folder, [StillVideo, Mirrored])
