@@ -270,8 +270,8 @@ class Scaled(Sound):
 class Mirrored(StillVideo):
     type: Literal["mirrored"]
 
-    def photograph(self, face_id, media):
-        return np.ascontiguousarray(super().photograph(face_id, media)[:, ::-1])
+    def retouch(self, image):
+        return np.ascontiguousarray(image[:, ::-1])
 
 
 def test_a_new_kind_has_keys_of_its_own_without_asking(folder):

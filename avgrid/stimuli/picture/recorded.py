@@ -25,19 +25,20 @@ class StillVideo(Picture):
 
     keyed_by_hand = ("type", "sound")  # a cell without sound has no sound's key
 
-    def needed_table(self) -> Literal["samples"] | None:
+    def needed_table(self) -> Literal["faces", "samples"] | None:
         return None if self.sound else "samples"
 
     def keeps_sound(self) -> bool:
         return self.sound
 
-    def photograph(self, face_id: str, media: Media) -> np.ndarray:
-        return media.photograph(face_id)
+    def retouch(self, image: np.ndarray) -> np.ndarray:
+        """For a subclass to change the RGB image, which is read-only. Every form is made from the result."""
+        return image
 
     def render_face(
         self, face_id: str, clip: Item, viewer: Viewer, media: Media, motion: Motion | None
     ) -> Visuals:
-        image = self.photograph(face_id, media)
+        image = self.retouch(media.photograph(face_id))
         visuals: Visuals = {"image": image} if "image" in viewer.forms else {}
         count = video.frame_count(clip.samples)
         if "frames" in viewer.forms:
@@ -52,10 +53,10 @@ class StillVideo(Picture):
     def _mouth(self, face_id: str, media: Media) -> np.ndarray:
         landmarks = media.faces[face_id].geometry.landmarks
         assert landmarks
-        return mouth.crops([self.photograph(face_id, media)], landmarks)
+        return mouth.crops([self.retouch(media.photograph(face_id))], landmarks)
 
     def render_sample(self, sample: Item, viewer: Viewer) -> Visuals:
-        return _images(sample)
+        return {name: self.retouch(image) for name, image in _images(sample).items()}
 
 
 class NaturalVideo(Picture):
