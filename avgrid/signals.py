@@ -7,10 +7,12 @@ Each run has its own state, which the threads that it starts share through their
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Lists and not Events: a signal handler must take no lock.
@@ -40,9 +42,18 @@ def check() -> None:
         raise causes[0]
 
 
-def in_this_run(work: Callable[..., None]) -> Callable[..., None]:
-    """The target for a new thread."""
-    return partial(copy_context().run, work)
+def in_background(work: Callable[..., Result], *args: Any) -> Future[Result]:
+    """Call `work` in a new thread of this run. Unlike an executor's, it cannot keep a program from ending."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+    return future
 
 
 @contextmanager

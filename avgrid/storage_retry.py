@@ -3,18 +3,21 @@
 import errno
 import logging
 import os
-import random
 import re
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TypeVar
+
+import tenacity
 
 from avgrid.errors import InputError, describe
 
 Result = TypeVar("Result")
 
 _DEFAULT_PATIENCE_S = 300
-_LONGEST_PAUSE_S = 10
+# From a quarter of a second up to 10 s, of which the second half is random.
+_BACKOFF = tenacity.wait_exponential(0.125, max=5) + tenacity.wait_random_exponential(0.125, max=5)
 _PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN}
 # pyarrow gives a service's errors as text alone.
 _SERVICE = re.compile(r"AWS Error|google::cloud::Status|When resolving region")
@@ -23,6 +26,7 @@ _REFUSED = re.compile(
     r"|INVALID_ARGUMENT|HTTP status (30\d|40[0-7])"
 )
 _down_since: dict[str, float] = {}  # by bucket, so that one outage is waited for once
+_retrying = ContextVar("retrying", default=False)
 
 logger = logging.getLogger(__name__)
 
@@ -36,25 +40,36 @@ def patience_s() -> float:
 
 
 def wait_out(action: Callable[[], Result], bucket: str | None = None) -> Result:
-    """Call `action` until it works, or fails for good, or storage has been out for too long."""
-    since, pause_s = None, 0.25
-    while True:
-        try:
-            result = action()
-        except (OSError, InputError) as error:
-            if not (cause := cause_of(error)):
-                raise
-            first, now = since is None, time.monotonic()
-            since = _down_since.setdefault(bucket, now) if bucket else since or now
-            if now - since >= patience_s():
-                raise
-            if first:
-                logger.warning("waiting up to %g s for storage (%s)", patience_s(), describe(cause))
-            time.sleep(pause_s * random.uniform(0.5, 1))
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
-        else:
-            _down_since.pop(bucket or "", None)
-            return result
+    """Call `action` until it works, or fails for good, or storage has been out for too long.
+
+    Where one action holds another, only the outer one is tried again.
+    """
+    if _retrying.get():
+        return action()
+    down_since, place = _down_since if bucket else {}, bucket or ""
+
+    def out_for_too_long(_: tenacity.RetryCallState) -> bool:
+        now = time.monotonic()
+        return now - down_since.setdefault(place, now) >= patience_s()
+
+    token = _retrying.set(True)
+    try:
+        result = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: cause_of(error) is not None),
+            wait=_BACKOFF,
+            stop=out_for_too_long,
+            before_sleep=_warn_once,
+            reraise=True,
+        )(action)
+    finally:
+        _retrying.reset(token)
+    down_since.pop(place, None)
+    return result
+
+
+def _warn_once(state: tenacity.RetryCallState) -> None:
+    if state.attempt_number == 1 and state.outcome and (cause := cause_of(state.outcome.exception())):
+        logger.warning("waiting up to %g s for storage (%s)", patience_s(), describe(cause))
 
 
 def cause_of(error: BaseException | None) -> OSError | None:

@@ -1,19 +1,15 @@
-import dataclasses
 import os
 import signal
-import sys
 from contextlib import nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
-from avgrid import engine, signals
+from avgrid.engine import runner
 from avgrid.engine.local import warm_process
-from avgrid.engine.local.workers import LipSyncWorker, ModelWorker
 from avgrid.engine.ray import cluster
-from avgrid.runs import manifest
+from support.in_process import InProcessPools
 from support.lab import lab  # noqa: F401
 from support.services import server, server_without_ray  # noqa: F401
 
@@ -53,30 +49,8 @@ def shared_ray():
 @pytest.fixture
 def without_ray(monkeypatch):
     """Runs call the real workers in this process. For tests that watch them, or that are not about Ray."""
-
-    class StageStopped(Exception):
-        pass
-
-    def run_stage(job, blocks, on_progress, on_note=lambda text: None, worker=None):
-        job, stage = dataclasses.replace(job, threads=2), job.stage
-        job.tally.expect(job.cells)
-        animated = any(video in job.materials.lipsync for video in stage.videos)
-        workers = [make(job) for make in [LipSyncWorker] * animated + [worker or ModelWorker]]
-        for place in blocks:
-            block = manifest.read_block(place)
-            for step in workers:
-                block = step(block)
-            report = job.tally.report()
-            on_progress(report.done, report.failed)
-            for note in report.notes:
-                on_note(note)
-            if signals.reason():
-                return
-            if report.stop and place != blocks[-1]:
-                raise StageStopped(f"{stage.name}: {report.stop.reason}")
-
-    pipeline = SimpleNamespace(run_stage=run_stage, StageStopped=StageStopped, RayStopped=())
-    monkeypatch.setattr(cluster, "connect", nullcontext)
-    monkeypatch.setattr(warm_process, "suits", lambda model: False)
-    monkeypatch.setattr(engine, "pipeline", pipeline, raising=False)
-    monkeypatch.setitem(sys.modules, "avgrid.engine.ray.pipeline", pipeline)
+    with InProcessPools() as pools:
+        monkeypatch.setattr(cluster, "connect", nullcontext)
+        monkeypatch.setattr(runner, "open_pools", lambda: nullcontext(pools))
+        monkeypatch.setattr(warm_process, "suits", lambda model: False)
+        yield pools

@@ -20,7 +20,8 @@ from avgrid.nets import tuning
 from avgrid.report.destination import Destination
 from avgrid.runs import earlier_studies, former_keys, lease
 from avgrid.runs import refresh as refreshing
-from avgrid.runs.folder import RunFolder, libraries_so_far
+from avgrid.runs.folder import RunFolder
+from avgrid.runs.record import libraries_so_far
 from avgrid.runs.reuse import Census, Reuse
 from avgrid.runs.spending import budgets
 from avgrid.runs.status import RunStatus, read_status

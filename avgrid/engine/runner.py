@@ -6,24 +6,27 @@ no model waits for another's quota.
 
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing
-from dataclasses import replace
-from functools import cached_property
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import cached_property, partial
 
 import pyarrow.compute as pc
 from rich.console import Console
 from rich.text import Text
 
 from avgrid import signals, storage_retry
+from avgrid.engine.control import Control, ControlDied, StageStopped
+from avgrid.engine.job import Job
 from avgrid.engine.local.warm_process import WarmProcess
-from avgrid.engine.local.workers import Job
+from avgrid.engine.local.workers import MakeWorker, ModelWorker
+from avgrid.engine.pools import LocalWork, Pools, RunningStage
 from avgrid.engine.progress import StageProgress
-from avgrid.engine.ray import cluster, service_actors
-from avgrid.engine.service.background import in_background
+from avgrid.engine.ray import cluster
 from avgrid.engine.service.batch import leftovers
-from avgrid.engine.service.job import Halted
+from avgrid.engine.service.control import ServiceControl
 from avgrid.engine.service.stage import Services
+from avgrid.engine.watcher import Watcher
 from avgrid.errors import InputError, Problems, printable
 from avgrid.models.services.base import Service
 from avgrid.runs.folder import RunFolder
@@ -33,12 +36,19 @@ from avgrid.study.design import Design
 from avgrid.study.stages import Stage
 
 _PATIENCE_S = 20  # after an interruption, for the calls in flight, which are paid for either way
+_LOCAL_POLL_S, _SERVICE_POLL_S = 0.5, 0.2  # a service is paid until it hears of an interruption
 
 
 def answer_all(folder: RunFolder, design: Design, console: Console) -> list[str]:
     """Answer every cell that has no answer, or only a failure. Return why any stage stopped early."""
     with ExitStack() as stack:
         return _Run(folder, design, console, stack).finish()
+
+
+def open_pools() -> AbstractContextManager[Pools]:
+    from avgrid.engine.ray import pipeline  # imports Ray, which must see the environment that `connect` sets
+
+    return pipeline.ray_pools()
 
 
 def _follows(stage: Stage, earlier: Stage) -> bool:
@@ -55,7 +65,8 @@ class _Run:
         self._folder, self._design, self._console, self._stack = folder, design, console, stack
         self._waiting = list(design.stages)
         self._running: dict[Future[None], Stage] = {}
-        self._gpu_turn = threading.Lock()  # a local stage, or the rendering of one wave for a service
+        self._gpu_turn = threading.Lock()  # a local stage, or lip-sync for a service
+        self._over = threading.Event()  # tells the services to stop
         self._stops: list[str] = []
         self._refusals = Problems()
         self._warm = stack.enter_context(closing(WarmProcess()))
@@ -122,7 +133,7 @@ class _Run:
         if isinstance(stage.model, Service):
             for note in cost.cautions(stage, self._design.materials):
                 self._say(f"Note: {note}")
-            self._running[in_background(self._run_service, self._services, stage, progress)] = stage
+            self._running[signals.in_background(self._run_service, self._services, stage, progress)] = stage
             return
         while not self._gpu_turn.acquire(timeout=0.2):
             if signals.reason():
@@ -139,54 +150,74 @@ class _Run:
         if progress.short and not signals.reason():
             progress.recount(self._open_blocks(stage)[1])
 
-    def _run_local(self, stage: Stage, blocks: list[BlockPlace], cells: int, progress: StageProgress) -> None:
-        warm_address = self._warm.prepare(stage.key, stage.model)
+    @cached_property
+    def _pools(self) -> Pools:
         self._stack.enter_context(cluster.connect())
-        from avgrid.engine.ray import (
-            pipeline,  # imports Ray, which must see the environment that connect sets
-        )
+        return self._stack.enter_context(open_pools())
+
+    @contextmanager
+    def _started(self, stage: Stage, progress: StageProgress) -> Iterator[RunningStage]:
+        """Give a stage its control actor and its watcher."""
 
         def on_note(text: str) -> None:
             progress.note(text)
             self._folder.keep_note(stage.name, text)
 
-        job = Job(self._folder.path, stage, self._design.materials, cells=cells)
-        warmed = replace(job, warm_address=warm_address, warm_pid=self._warm.pid)
+        if isinstance(stage.model, Service):
+            actor, poll_s = self._pools.start_control(ServiceControl, stage.model.outage_s), _SERVICE_POLL_S
+        else:
+            actor, poll_s = self._pools.start_control(Control), _LOCAL_POLL_S
+        with actor as control, Watcher(control, progress.update, on_note, self._over, poll_s) as watcher:
+            yield RunningStage(
+                Job(self._folder.path, stage, self._design.materials, control), self._pools, watcher
+            )
+
+    def _run_local(self, stage: Stage, blocks: list[BlockPlace], cells: int, progress: StageProgress) -> None:
+        def run(worker: MakeWorker) -> None:
+            with self._started(stage, progress) as running:
+                running.run_local(LocalWork(blocks, cells, worker, stage.model))
+
+        warm = self._warm.prepare(stage.key, stage.model)  # first, so that it loads while Ray starts
         try:
             try:
-                pipeline.run_stage(warmed, blocks, progress.update, on_note)
-            except pipeline.RayStopped:
-                if not warm_address or signals.reason():
+                run(partial(ModelWorker, warm=warm))
+            except ControlDied:
+                if not warm or signals.reason():
                     raise
                 # Short of memory, Ray kills its own processes, and cannot see that the model is in another.
                 self._warm.close()
-                on_note("starting again, with the model in its worker")
-                pipeline.run_stage(job, blocks, progress.update, on_note)
-        except pipeline.StageStopped as stop:
-            self._stops.append(str(stop))
+                progress.note("starting again, with the model in its worker")
+                run(ModelWorker)
+        except StageStopped as stop:
+            if stop.bad_input:
+                raise InputError(f"{stage.name}: {stop}") from stop
+            self._stops.append(f"{stage.name}: {stop}")
 
     @cached_property
     def _services(self) -> Services:
-        self._stack.enter_context(cluster.connect())
-        self._stack.enter_context(service_actors.session())
-        return Services(self._folder, self._design, self._gpu_turn, self._say)
+        return Services(self._folder, self._design, self._pools, self._gpu_turn, self._say)
 
     def _run_service(self, services: Services, stage: Stage, progress: StageProgress) -> None:
         try:
             with progress:
-                services.run(stage, progress.update)
+                with self._started(stage, progress) as running:
+                    services.run(running)
                 self._recount(stage, progress)
-        except (Halted, InputError) as error:
+        except (StageStopped, InputError) as error:
             if storage_retry.cause_of(error):  # storage is down for every stage
                 raise
-            (self._stops if isinstance(error, Halted) else self._refusals).append(f"{stage.name}: {error}")
+            if isinstance(error, InputError) or error.bad_input:
+                self._refusals.append(f"{stage.name}: {error}")
+            else:
+                self._stops.append(f"{stage.name}: {error}")
             if len(self._running) > 1 or self._waiting or self._gpu_turn.locked():  # the end may be days away
                 self._say(f"{stage.name} stopped: {error}")
 
     def _wind_down(self) -> None:
+        """Each service starts no further call, stores the answers to those in flight, and ends."""
         if "_services" not in vars(self):
             return
-        self._services.interrupt()
+        self._over.set()
         deadline = time.monotonic() + _PATIENCE_S
         while wait(self._running, 0.2).not_done and time.monotonic() < deadline:
             continue

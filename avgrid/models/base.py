@@ -62,12 +62,18 @@ class Answer:
     language: str | None = None  # the code of the language that a recogniser detected
 
     def __post_init__(self) -> None:
+        self.validate()
+
+    def validate(self) -> None:
+        """Make each field fit its column in the store, or raise."""
         if not isinstance(self.text, str):
             raise TypeError(f"an answer's text must be a str, not {type(self.text).__name__}")
         if self.status not in STATUSES:
             raise ValueError(f"an answer's status must be one of {', '.join(STATUSES)}, not {self.status!r}")
         if self.status == "ok" and not self.text.strip():
             object.__setattr__(self, "status", "empty")
+        if not self.text.isascii():
+            object.__setattr__(self, "text", _as(str, self.text, "text"))
         for name, kind in _OPTIONAL.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _as(kind, value, name))
@@ -83,7 +89,7 @@ _OPTIONAL: dict[str, type] = {
 def _as(kind: type, value: object, name: str) -> object:
     """What the store can hold. Any other value would fail there, and take its neighbours' answers with it."""
     if kind is str and isinstance(value, str):
-        return value.encode(errors="replace").decode()  # half of a surrogate pair
+        return value.encode(errors="replace").decode()  # half of a surrogate pair becomes '?'
     if kind is str or isinstance(value, bool) or not isinstance(value, Real | Decimal):
         wanted = {str: "a str", int: "an int", float: "a float"}[kind]
         raise TypeError(f"an answer's {name} must be {wanted} or None, not {type(value).__name__}")

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from avgrid import files, owned
 from avgrid.errors import InputError
-from avgrid.runs.folder import Record, RunFolder
+from avgrid.runs.folder import RunFolder
+from avgrid.runs.record import Record
 
 
 def is_another_study(run: str, old: Record, new: Record) -> bool:

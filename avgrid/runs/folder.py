@@ -1,19 +1,15 @@
 """A run folder: run.json, and the manifests, tables and answers that it points to."""
 
 import json
-import platform
-import re
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import metadata
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from avgrid import files, signals
 from avgrid.errors import InputError, describe
@@ -21,14 +17,14 @@ from avgrid.models import secrets
 from avgrid.nets.tuning import TuningNote
 from avgrid.runs import lease, manifest, parquet
 from avgrid.runs.manifest import BlockPlace
+from avgrid.runs.record import FORMAT_VERSION, JudgingRecord, Record, StageRecord, libraries_so_far
 from avgrid.runs.store import PART, Lookup, Store, Stored
-from avgrid.study.analysis import DEFAULT_NORMALISER, Analysis
+from avgrid.study.analysis import DEFAULT_NORMALISER
 from avgrid.study.cells import grid
 from avgrid.study.design import Design
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage, Trial
 
-FORMAT_VERSION = 1
 _OWN_NAMES = {
     "run.json",
     "inputs",
@@ -42,89 +38,6 @@ _OWN_NAMES = {
     "ratings",
     "earlier",
 }
-_PILOT = re.compile(r"This is (a pilot of (\d+) of the (\d+) faces)\.")
-_UNKNOWN = "unknown"
-_LIBRARIES = (
-    "avgrid",
-    "av",
-    "google-genai",
-    "numpy",
-    "openai",
-    "opencv-python-headless",
-    "peft",
-    "pillow",
-    "ray",
-    "soxr",
-    "torch",
-    "transformers",
-    "vllm",
-)
-
-
-class JudgingRecord(BaseModel):
-    judge: str
-    rubric: dict[str, str]
-    compare: list[str]
-    trials: str  # a table with a row for each row of the manifest
-
-
-class StageRecord(BaseModel):
-    name: str
-    key: str | None = None  # its share of its cells' keys
-    identity: dict[str, Any]
-    inputs: list[str]
-    task: str = "transcribe"
-    prompt: str | None
-    upstream: str | None
-    cells: int
-    manifest: list[str]
-    scripted: bool = False
-    judging: JudgingRecord | None = None
-
-
-class Record(BaseModel):
-    """The content of run.json. Paths within the folder are relative, so that it can be moved."""
-
-    format_version: int
-    study: dict[str, Any]
-    study_file: str | None = None  # its name, without the folder
-    versions: dict[str, str]  # of the libraries that gave the stages' answers
-    hashes: dict[str, str]
-    pins: dict[str, str]
-    detections: dict[str, Any]
-    faces: str | None
-    clips: str | None
-    samples: str | None = None
-    stages: list[StageRecord]
-    notes: list[str]
-    tuning: dict[str, list[str]] = {}  # by stage: what its workers have turned on or off, in any run
-    # By folder under answers/: the versions in each run that added to it. None if the folder predates this.
-    libraries: dict[str, list[dict[str, str]]] | None = None
-    former_keys: dict[str, str] = {}  # by a stage's key of today, the one under which its answers are stored
-    default_normaliser: str = "paper"  # for a study that names none: that of the release which began it
-
-    def set_default_normaliser(self, name: str, analysis: Analysis) -> None:
-        self.default_normaliser = name
-        if "normaliser" not in analysis.model_fields_set:
-            self.study["analysis"]["normaliser"] = name
-
-    def without_secrets(self) -> "Record":
-        """A record that predates `libraries` may hold some."""
-        stages = [s.model_copy(update={"identity": secrets.in_model(s.identity)}) for s in self.stages]
-        return self.model_copy(update={"study": secrets.in_study(self.study), "stages": stages})
-
-    @property
-    def pilot(self) -> str | None:
-        """Such as "a pilot of 4 of the 12 faces". Format 1 records it in a note alone."""
-        found = next(filter(None, map(_PILOT.fullmatch, self.notes)), None)
-        return found[1] if found and found[2] != found[3] else None
-
-    def parts(self) -> list[str]:
-        """The files under inputs/ and manifest/ that count."""
-        names = [self.faces, self.clips, self.samples]
-        names += (name for stage in self.stages for name in stage.manifest)
-        names += (stage.judging.trials for stage in self.stages if stage.judging)
-        return list(dict.fromkeys(filter(None, names)))
 
 
 @dataclass(frozen=True)
@@ -252,12 +165,9 @@ class RunFolder:
 
     def note_libraries(self, stage: Stage) -> None:
         """Before a stage is asked anything, so that a kill leaves no answer without its provenance."""
-        assert self.record.libraries is not None
         with self._writing:
-            used = self.record.libraries.setdefault(stage.key[:16], [])
-            if _versions() in used:
+            if not self.record.add_libraries(stage.key):
                 return
-            used.append(_versions())
             self._noted.add(stage.key)
         self._write_record()
 
@@ -354,7 +264,7 @@ class RunFolder:
 
     def _write_record(self) -> None:
         with self._writing:
-            self.record.versions = _versions_of_answers(self.record)
+            self.record.update_versions()
             files.write(files.join(self.path, "run.json"), self.record.model_dump_json(indent=1).encode())
 
     def save(self) -> None:
@@ -362,9 +272,8 @@ class RunFolder:
         current = set(self.record.parts())
         for folder in ("inputs", "manifest"):
             for name in files.listing(files.join(self.path, folder)):
-                if f"{folder}/{name}" not in current and _is_part(
-                    path := files.join(self.path, folder, name)
-                ):
+                path = files.join(self.path, folder, name)
+                if f"{folder}/{name}" not in current and _is_part(path):
                     files.remove(path)
 
 
@@ -390,29 +299,3 @@ def _has_been_run(path: str) -> bool:
         or any(map(_is_part, within("inputs")))
         or any(map(lease.is_claim, within("claims")))
     )
-
-
-def libraries_so_far(path: str, earlier: Record | None) -> dict[str, list[dict[str, str]]]:
-    """For the stages that have answers now."""
-    store, known = Store(path), earlier.libraries if earlier else {}
-    otherwise = earlier.versions if earlier and known is None else dict.fromkeys(_versions(), _UNKNOWN)
-    return {
-        name: list((known or {}).get(name, [otherwise]))  # empty where all that is stored has failed
-        for name in store.stage_folders()
-        if store.part_names(name)
-    }
-
-
-def _versions_of_answers(record: Record) -> dict[str, str]:
-    libraries = record.libraries or {}
-    used = [each for stage in record.stages for each in libraries.get((stage.key or "")[:16], ())]
-    names = dict.fromkeys(name for each in used for name in each)
-    return {n: ", ".join(dict.fromkeys(each[n] for each in used if n in each)) for n in names}
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions

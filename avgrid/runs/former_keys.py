@@ -5,19 +5,17 @@ An older folder may have a secret hashed into a key, or a picture among the inpu
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from avgrid.models import redaction
 from avgrid.models.base import VISUAL, Input
 from avgrid.models.services.base import Service
+from avgrid.runs.record import Record, StageRecord
 from avgrid.study.design import Design
 from avgrid.study.stages import Stage
 
-if TYPE_CHECKING:
-    from avgrid.runs.folder import Record, StageRecord
 
-
-def keep(design: Design, earlier: "Record | None") -> tuple[Design, dict[str, str]]:
+def keep(design: Design, earlier: Record | None) -> tuple[Design, dict[str, str]]:
     """The design under the keys that the folder's answers have, and those keys by today's, to be recorded."""
     if earlier is None:
         return design, {}
@@ -34,7 +32,7 @@ def keep(design: Design, earlier: "Record | None") -> tuple[Design, dict[str, st
     return dataclasses.replace(design, stages=stages), former
 
 
-def _former(stage: Stage, records: Sequence["StageRecord"]) -> str | None:
+def _former(stage: Stage, records: Sequence[StageRecord]) -> str | None:
     if not isinstance(stage.model, Service):
         return None
     for record in sorted(records, key=lambda record: record.name != stage.name):

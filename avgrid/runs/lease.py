@@ -23,9 +23,8 @@ from avgrid.errors import InputError, describe
 
 BEAT_S = 3.0
 LEASE_S = 45.0  # of silence, after which a driver counts as dead
-_LONG_DEAD_S = (
-    3600  # by the clocks. If they are this wrong, the driver sees that its claim is gone, and stops
-)
+# By the clocks. If they are this wrong, the other driver sees that its claim is gone, and stops.
+_LONG_DEAD_S = 3600
 _FIELDS: dict[str, type] = {"host": str, "pid": int, "pid_space": str, "time": float}
 
 logger = logging.getLogger(__name__)
@@ -37,16 +36,16 @@ def folder(run: str) -> str:
 
 @contextmanager
 def hold(run: str, on_note: Callable[[str], None]) -> Iterator[None]:
-    """Claim a run folder, or raise `InputError`. If the claim is lost later, the run is halted."""
+    """Claim a run folder, or raise `InputError`. If the claim is lost later, the run is stopped."""
     claim = _Claim(run)
     claim.take(on_note)
-    keeper = threading.Thread(target=signals.in_this_run(claim.keep), daemon=True)
-    keeper.start()
+    keeper = signals.in_background(claim.keep)
     try:
         yield
     finally:
         claim.released.set()
-        keeper.join(timeout=10)  # storage may be down
+        with suppress(TimeoutError):  # storage may be down
+            keeper.result(timeout=10)
 
 
 class _Claim:

@@ -60,7 +60,7 @@ def write(run: str, blocks: Iterable[Sequence[Cell]]) -> list[str]:
     """Stream blocks to disk, holding one part in memory at a time."""
     names, part, cells = [], [], 0
     for block in blocks:
-        part.append(parquet.from_rows(block, SCHEMA))
+        part.append(as_table(block))
         cells += len(block)
         if cells >= _PART_CELLS:
             names.append(write_part(run, "manifest", part))
@@ -81,6 +81,10 @@ _open_part = lru_cache(maxsize=1)(parquet.open_file)  # a part never changes, an
 
 def read_block(place: BlockPlace) -> pa.Table:
     return _open_part(place.path).read_row_group(place.row_group, use_threads=False)
+
+
+def as_table(block: Sequence[Cell]) -> pa.Table:
+    return parquet.from_rows(block, SCHEMA)
 
 
 def cells(block: pa.Table) -> list[Cell]:

@@ -16,7 +16,7 @@ from avgrid import files
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.models.registry import Cascade
 from avgrid.models.services.base import Service
-from avgrid.runs.spending.budgets import Books
+from avgrid.runs.spending.budgets import Budgets
 from avgrid.runs.store import PART, STAGE_FOLDER, SUPERSEDED, holds_answers, mark_superseded
 from avgrid.study.design import Design
 from avgrid.study.stages import Stage
@@ -80,7 +80,7 @@ def begin(
                 )
                 continue
             if list(_parts(folder)) and isinstance(stage.model, Service):
-                Books(run, design).check_refresh(stage)
+                Budgets(run, design).check_refresh(stage)
             new[folder] = _Note(
                 number=last.number + 1 if last else 1,
                 begun=datetime.now(UTC),

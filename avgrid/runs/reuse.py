@@ -26,7 +26,8 @@ class Reuse:
 
     def __str__(self) -> str:
         failed = f" ({self.failed:,} failed)" if self.failed else ""
-        text = f"Asked for {self.asked:,} answer{'s' * (self.asked != 1)}{failed}, and reused {self.reused:,}"
+        answers = "answer" if self.asked == 1 else "answers"
+        text = f"Asked for {self.asked:,} {answers}{failed}, and reused {self.reused:,}"
         if not (self.oldest and self.newest):
             return f"{text}."
         times = dict.fromkeys(f"{time:%Y-%m-%d %H:%M}" for time in (self.oldest, self.newest))
@@ -54,9 +55,8 @@ class Census:
                 self.answered.add(key)
             old = []
             for keys, answered_ns in self._in_use(alike) if self._before[key] else ():
-                if not (
-                    new := np.searchsorted(settled, keys) < np.searchsorted(settled, keys, "right")
-                ).all():
+                new = np.searchsorted(settled, keys) < np.searchsorted(settled, keys, "right")
+                if not new.all():
                     old.append(keys[~new])
                     times += [answered_ns[~new].min(), answered_ns[~new].max()]
             reused += len(_distinct(old))

@@ -8,16 +8,15 @@ import uuid
 from collections.abc import Container, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from numbers import Real
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from avgrid import files
 from avgrid.models import finish_reasons
-from avgrid.models.base import STATUSES, Answer
+from avgrid.models.base import STATUSES, Answer, grouped
 from avgrid.runs import parquet
 from avgrid.runs.parquet import column
 
@@ -68,15 +67,11 @@ class Stored(NamedTuple):
     def of(cls, key: str, answer: Answer) -> "Stored":
         """An answer that would not fit the columns fails alone: it would lose the whole part."""
         try:
-            if answer.status not in STATUSES:
-                raise TypeError(f"its status is {answer.status!r}")
-            text = None if answer.status == "failed" else _fitted("text", answer.text, str)
-            error, receipt = _fitted("error", answer.error, str), _receipt(answer)
-            if receipt != _NO_RECEIPT:
-                receipt = tuple(map(_fitted, Stored._fields[5:], receipt, _RECEIPT_TYPES))
+            answer.validate()  # again, since a plug-in can get round a frozen dataclass
         except (TypeError, ValueError, OverflowError, AttributeError) as fault:
-            return cls(key, "failed", None, _storable(f"the answer is ill-formed: {fault}"), time.time_ns())
-        return tuple.__new__(cls, (key, answer.status, text, error, time.time_ns(), *receipt))
+            answer = Answer(status="failed", error=f"the answer is ill-formed: {fault}")
+        text = None if answer.status == "failed" else answer.text
+        return tuple.__new__(cls, (key, answer.status, text, answer.error, time.time_ns(), *_receipt(answer)))
 
     @property
     def settled(self) -> bool:
@@ -89,23 +84,17 @@ class Stored(NamedTuple):
 
 
 _receipt = attrgetter(*Stored._fields[5:])
-_RECEIPT_TYPES = (str, str, int, int, float, float, str)
-_NO_RECEIPT = (None,) * len(_RECEIPT_TYPES)
 
 
-def _fitted(name: str, value: Any, kind: type) -> Any:
-    if value is None:
-        return None
-    if kind is str and isinstance(value, str):
-        return _storable(value)
-    if kind is not str and isinstance(value, Real) and -(2**63) < float(value) < 2**63:
-        return kind(value)
-    raise TypeError(f"its {name} is {repr(value)[:40]}, and must be of type {kind.__name__}")
+class _Keyed(Protocol):
+    @property
+    def key(self) -> str | None: ...
+
+    @property
+    def partition(self) -> str: ...
 
 
-def _storable(text: str) -> str:
-    # A lone surrogate would lose the whole part.
-    return text if text.isascii() else text.encode(errors="replace").decode()
+Keyed = TypeVar("Keyed", bound=_Keyed)
 
 
 class Store:
@@ -123,7 +112,7 @@ class Store:
         path = _new_part(files.join(self._root, partition))
         files.patiently(path, lambda: files.write(path, data))
         if partition == self._partition:
-            self._weigh(answers)
+            self._keep_winners(answers)
 
     def answers(self, partition: str, *, fresh: bool = True) -> Mapping[str, Stored]:
         """The winning answer to each key. With `fresh` off, only this object's own commits are added."""
@@ -133,12 +122,22 @@ class Store:
             return self._answers
         self._whole = False  # until every part is read
         for name, table in _parts(files.join(self._root, partition), self._parts):
-            self._weigh(_answers(None if table is None else _mended(table, self._identity)))
+            self._keep_winners(
+                _answers(None if table is None else _with_hidden_failures(table, self._identity))
+            )
             self._parts.add(name)
         self._whole = True
         return self._answers
 
-    def _weigh(self, answers: Iterable[Stored]) -> None:
+    def unanswered(self, cells: Iterable[Keyed]) -> list[Keyed]:
+        """Those that have no answer, or only a failure."""
+        left = []
+        for some in grouped(cells, lambda cell: cell.partition):
+            settled = {key for key, found in self.answers(some[0].partition).items() if found.settled}
+            left += [cell for cell in some if cell.key not in settled]
+        return left
+
+    def _keep_winners(self, answers: Iterable[Stored]) -> None:
         for new in answers:
             old = self._answers.get(new.key)
             if old is None or new.rank() < old.rank():
@@ -198,7 +197,7 @@ class Lookup:
             parts = _parts(files.join(self._run, "answers", partition))
             tables = [SCHEMA.empty_table(), *(table for _, table in parts if table is not None)]
             whole = pa.concat_tables(tables, promote_options="default")
-            self._table = _mended(whole, self._identity).combine_chunks()
+            self._table = _with_hidden_failures(whole, self._identity).combine_chunks()
             self._partition, self._rows = partition, self._index()
             if len(self._rows) < len(self._table):  # some key has several answers
                 winners = Store(self._run, self._identity).answers(partition)
@@ -211,7 +210,7 @@ class Lookup:
         return dict(zip(self._table["key"].to_pylist(), range(len(self._table)), strict=True))
 
 
-def _mended(table: pa.Table, identity: Mapping[str, Any] | None) -> pa.Table:
+def _with_hidden_failures(table: pa.Table, identity: Mapping[str, Any] | None) -> pa.Table:
     """A part may hold a service's failure as if it were the model's answer. It is read as the failure."""
     if not (identity and finish_reasons.gives_reasons(identity)):
         return table

@@ -5,18 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from avgrid import files
-from avgrid.engine.service.job import Halted
 from avgrid.models.services.base import Usage
 from avgrid.models.services.charges import Charge, Tariff
-from avgrid.models.services.client import Trouble
-from avgrid.runs.spending import sheets
-from avgrid.runs.spending.accounts import Accounts, Holder, model_names
-from avgrid.runs.spending.sheets import Figures, Sheet
+from avgrid.models.services.client import CallError
+from avgrid.runs.spending import spending_file
+from avgrid.runs.spending.accounts import Accounts, BudgetOwner, model_names
+from avgrid.runs.spending.spending_file import Spending, SpendingFile
 from avgrid.runs.spending.totals import Budget
 from avgrid.speech.engines import Endpoint
 
 _LONGEST_S = 660  # reserved for a line: speech models sometimes run on to their limit
 _CHARACTERS_A_SECOND = 10  # slow speech
+
+
+class BudgetSpent(Exception):
+    """The next call might cost more than is left."""
 
 
 def _usage(characters: int, audio_s: float | None = None) -> Usage:
@@ -37,29 +40,33 @@ def open_meters(
 ) -> dict[str, "Meter"]:
     """`made` holds the lengths of each engine's lines that are there, for a folder without a count."""
     keys = {name: files.digest([name, engine.model]) for name, engine in engines.items()}
-    holders = {n: Holder(model_names(e.model, e.identity), {n: keys[n]}) for n, e in engines.items()}
-    accounts = Accounts(out, holders)
+    owners = {n: BudgetOwner(model_names(e.model, e.identity), {n: keys[n]}) for n, e in engines.items()}
+    accounts = Accounts(out, owners)
     for name in engines if accounts.new else ():
         if made.get(name):
-            Sheet(out, keys[name], "earlier").write(Figures(charge=Tariff().charge(_usage(sum(made[name])))))
+            SpendingFile(out, keys[name], "earlier").write(
+                Spending(charge=Tariff().charge(_usage(sum(made[name]))))
+            )
     accounts.save()
     meters = {}
     for name, engine in engines.items():
         spent, tariff = Charge(), _tariff_of(engine)
-        for figures in (each for key in accounts.keys(name) for each in sheets.read(out, key).values()):
-            spent = spent.plus(Charge(tariff.usd(figures.charge), figures.charge.assumed_usd))
+        for spending in (
+            each for key in accounts.keys(name) for each in spending_file.read(out, key).values()
+        ):
+            spent = spent.plus(Charge(tariff.usd(spending.charge), spending.charge.assumed_usd))
         budget = Budget(
             engine.budget_usd, spent, including=tuple(f"that of '{n}'" for n in accounts.former(name))
         )
-        meters[name] = Meter(budget, tariff, Sheet(out, keys[name]))
+        meters[name] = Meter(budget, tariff, SpendingFile(out, keys[name]))
     return meters
 
 
 class Meter:
     """As in a run, calls overlap only while the budget covers the most that all of them can cost."""
 
-    def __init__(self, budget: Budget, tariff: Tariff, sheet: Sheet) -> None:
-        self._budget, self._tariff, self._sheet = budget, tariff, sheet
+    def __init__(self, budget: Budget, tariff: Tariff, file: SpendingFile) -> None:
+        self._budget, self._tariff, self._file = budget, tariff, file
         self._counted, self._changed = Charge(), threading.Condition()
         self._holding: set[int] = set()  # the threads whose reservation may yet come down
 
@@ -71,13 +78,13 @@ class Meter:
             while self._holding and most.usd > self._budget.left_usd(self._counted):
                 self._changed.wait()
             if (usd := self._tariff.charge(_usage(characters)).usd) > self._budget.left_usd(self._counted):
-                raise Halted(self._budget.refusal(self._counted, usd))
+                raise BudgetSpent(self._budget.refusal(self._counted, usd))
             self._add(most)
             self._holding.add(threading.get_ident())
         try:
             yield
         except BaseException as error:
-            free = isinstance(error, Trouble) and not error.billed
+            free = isinstance(error, CallError) and not error.billed
             self._settle(Charge().plus(most, -1) if free else Charge())
             raise
 
@@ -100,4 +107,4 @@ class Meter:
 
     def _add(self, change: Charge) -> None:
         self._counted = self._counted.plus(change)
-        self._sheet.write(Figures(charge=self._counted))
+        self._file.write(Spending(charge=self._counted))

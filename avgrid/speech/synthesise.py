@@ -14,10 +14,9 @@ from rich.console import Console
 from rich.progress import track
 
 from avgrid import files, owned
-from avgrid.engine.service.job import Halted
 from avgrid.errors import InputError, Problems
 from avgrid.files import Path
-from avgrid.models.services.client import Trouble
+from avgrid.models.services.client import CallError
 from avgrid.speech import budget
 from avgrid.speech.engines import Endpoint
 from avgrid.speech.script import Prompt, Speaker, Speech, file_name, read_script
@@ -185,18 +184,16 @@ def _make_one(take: _Take, stop: Event, paid: budget.Meter | None) -> str | None
         data = take.speaker.voice.say(
             take.prompt.line, partial(paid.attempt, take.characters) if paid else nullcontext
         )
-    except Halted as spent:
+    except budget.BudgetSpent as spent:
         first = not stop.is_set()
         stop.set()
         return f"{take.speaker.attributes['speaker']}: {spent}" if first else None
-    except Trouble as trouble:
-        if trouble.kind in ("denied", "exhausted"):
+    except CallError as error:
+        if error.kind in ("denied", "exhausted"):
             stop.set()
-        if trouble.kind == "denied":
-            raise InputError(
-                f"{take.clip_id}: {trouble}. Check the engine's key, address and model."
-            ) from None
-        return f"{take.clip_id}: {trouble}"
+        if error.kind == "denied":
+            raise InputError(f"{take.clip_id}: {error}. Check the engine's key, address and model.") from None
+        return f"{take.clip_id}: {error}"
     length_s = None
     try:
         pcm = audio.decode(data, "the speech", longest_s=_LONGEST_S)
@@ -262,7 +259,10 @@ def _odd_lengths(takes: list[_Take], lengths_s: list[float]) -> list[str]:
         for take, length_s in zip(takes, lengths_s, strict=True)
         if not 0.55 < length_s / usual[take.prompt.line.name] < 1.8
     ]
+    if not odd:
+        return []
+    shown = [*odd[:5], "…"] if len(odd) > 5 else odd
     return [
         f"{len(odd)} clips are far longer or shorter than the same line in other voices. Listen to them, and "
-        f"delete an original to have it made again: {', '.join(odd[:5])}{', …' * (len(odd) > 5)}"
-    ] * bool(odd)
+        f"delete an original to have it made again: {', '.join(shown)}"
+    ]

@@ -1,13 +1,11 @@
 """What a run makes of failing models and folders. Ray plays no part in these."""
 
-import copy
 import io
 import json
 import pickle
 import re
 import subprocess
 import sys
-from contextlib import suppress
 
 import pytest
 from rich.console import Console
@@ -15,11 +13,11 @@ from rich.console import Console
 import avgrid
 from avgrid import files
 from avgrid.engine import progress
-from avgrid.engine.local.tally import Failure, Tally
-from avgrid.engine.local.workers import Job, ModelWorker
+from avgrid.engine.control import Control
+from avgrid.engine.local.blame import Failure
 from avgrid.engine.ray import shared_paths
-from avgrid.runs import manifest
 from support.clusters import Trial, until
+from support.in_process import Died
 from support.studies import answers, avgrid_cli
 
 pytestmark = pytest.mark.usefixtures("without_ray")
@@ -47,27 +45,11 @@ def test_a_run_in_which_all_fails_stops_early_and_its_failures_do_not_stop_the_r
     assert avgrid.status(trial.out).failed >= first.failed + 100
 
 
-def test_a_cell_that_breaks_the_gpu_fails_alone_and_no_neighbour_is_asked_twice(tmp_path, monkeypatch):
-    class Died(BaseException):
-        pass
-
+def test_a_cell_that_breaks_the_gpu_fails_alone_and_no_neighbour_is_asked_twice(tmp_path, without_ray):
     def die():
         raise Died
 
-    def run_stage(job, blocks, *_):
-        """As Ray does: a new process under the same name, and the whole block again."""
-        tally, left = Tally(), list(blocks)
-        while left:
-            tally.arrive("w", "model", "node")
-            worker = ModelWorker(
-                Job(job.run, copy.deepcopy(job.stage), job.materials, "cpu", 2, tally, "w", die)
-            )
-            with suppress(Died):
-                while left:
-                    worker(manifest.read_block(left[0]))
-                    left.pop(0)
-
-    monkeypatch.setattr("avgrid.engine.ray.pipeline.run_stage", run_stage)
+    without_ray.restart = die
     trial = Trial(tmp_path, 4, 2)
     trial.write(batch_size=4, breaks_gpu=[trial.first_request()])
     result = avgrid_cli("run", trial.study, "--out", trial.out)
@@ -81,44 +63,44 @@ def failures(count, item, **options):
 
 
 def test_one_bad_clip_or_one_bad_group_stops_nothing():
-    tally = Tally()
-    tally.add(0, failures(2000, "clip"))
-    assert not tally.stopping()
-    tally = Tally()
+    control = Control()
+    control.add(0, failures(2000, "clip"))
+    assert not control.stopping()
+    control = Control()
     for clip in range(50):
-        tally.add(10, failures(90, f"clip{clip}"))
-    assert not tally.stopping()
+        control.add(10, failures(90, f"clip{clip}"))
+    assert not control.stopping()
 
 
 def test_a_run_that_goes_bad_late_is_stopped_too():
-    tally = Tally()
-    tally.add(100_000, [])
+    control = Control()
+    control.add(100_000, [])
     for clip in range(3):
-        tally.add(1, failures(50, f"clip{clip}"))
-    assert tally.report().stop.reason == "150 of the last 153 cells failed, 150 of them with: boom"
+        control.add(1, failures(50, f"clip{clip}"))
+    assert control.report().stop.reason == "150 of the last 153 cells failed, 150 of them with: boom"
 
 
 def test_cells_that_all_kill_their_worker_stop_the_stage_soon():
-    tally = Tally()
-    tally.add(0, failures(8, "clip", killer=True))
-    assert tally.stopping()
+    control = Control()
+    control.add(0, failures(8, "clip", killer=True))
+    assert control.stopping()
 
 
 def test_a_worker_that_dies_while_it_loads_is_not_restarted_for_ever():
-    tally = Tally()
+    control = Control()
     for _ in range(5):
-        assert not tally.stopping()
-        tally.arrive("w", "model", "node")
-    assert "before it could take a cell" in tally.report().stop.reason
+        assert not control.stopping()
+        control.arrive("w", "model", "node")
+    assert "before it could take a cell" in control.report().stop.reason
 
 
 @pytest.mark.parametrize(("nodes", "largest"), [("aaa", 4), ("abc", None)])
 def test_batches_that_kill_workers_are_halved_unless_the_machines_went(nodes, largest):
-    tally = Tally()
+    control = Control()
     for node in nodes:
-        tally.arrive("w", "model", node)
-        tally.hold("w", [f"{node}{number}" for number in range(8)])
-    assert tally.begin("w").largest_batch == largest
+        control.arrive("w", "model", node)
+        control.hold("w", [f"{node}{number}" for number in range(8)])
+    assert control.begin("w").largest_batch == largest
 
 
 def test_a_finished_run_leaves_few_parts(tmp_path, monkeypatch):

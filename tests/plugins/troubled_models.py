@@ -42,9 +42,9 @@ class Troubled(Fake):
     def __setstate__(self, state):
         """A worker unpickles its model before it loads anything."""
         super().__setstate__(state)
-        if self.lip_sync_on_cpu and (actors := sys.modules.get("avgrid.engine.ray.actors")):
-            actors._load = lambda make, job: make(
-                dataclasses.replace(job, device="cpu") if make.pool == "lip-sync" else job
+        if self.lip_sync_on_cpu and (pipeline := sys.modules.get("avgrid.engine.ray.pipeline")):
+            pipeline._load = lambda make, job, process, _: make(
+                job, dataclasses.replace(process, device="cpu") if process.pool == "lip-sync" else process
             )
 
     def whole_gpus(self):

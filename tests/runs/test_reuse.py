@@ -8,8 +8,8 @@ import pytest
 
 import avgrid
 from avgrid import files
-from avgrid.runs import folder as folders
-from avgrid.runs import refresh
+from avgrid.runs import record, refresh
+from avgrid.runs.folder import RunFolder
 from avgrid.runs.store import Store
 from avgrid.study.design import prepare
 from fake_models import WORDS, Fake, events
@@ -61,7 +61,7 @@ def test_a_run_says_what_it_asked_and_what_it_reused(tmp_path):
 
 def test_the_versions_on_record_are_those_of_the_answers(tmp_path, monkeypatch):
     def recorded(version, faces, refresh=(), **model):
-        monkeypatch.setattr(folders, "_versions", lambda: {"torch": version})
+        monkeypatch.setattr(record, "_versions", lambda: {"torch": version})
         study = toy_study(tmp_path, faces, models={"m": {"type": "fake", **model}})
         avgrid.run(study, tmp_path / "run", refresh=refresh, quiet=True)
         found = json.loads((tmp_path / "run/run.json").read_text())["versions"]["torch"]
@@ -77,7 +77,7 @@ def test_the_versions_on_record_are_those_of_the_answers(tmp_path, monkeypatch):
 def test_a_run_in_which_all_failed_leaves_no_version_on_record(tmp_path, behind, monkeypatch):
     study, behind.fail_at = toy_study(tmp_path, 0, 1), 1
     for version in "12":
-        monkeypatch.setattr(folders, "_versions", lambda version=version: {"torch": version})
+        monkeypatch.setattr(record, "_versions", lambda version=version: {"torch": version})
         avgrid.run(study, tmp_path / "run", quiet=True)
     assert json.loads((tmp_path / "run/run.json").read_text())["versions"] == {"torch": "2"}
 
@@ -94,7 +94,7 @@ def test_a_refreshed_folder_that_is_copied_over_its_old_self_gives_the_new_answe
     avgrid.make_report(home, quiet=True)
     assert said(home) == {"newest"}
     assert avgrid.run(study, home, quiet=True).answers.asked == 0 and said(home) == {"newest"}
-    assert len(list(Store(str(home)).history(folders.RunFolder.open(str(home)).stage("m").key))) == 3 * 4
+    assert len(list(Store(str(home)).history(RunFolder.open(str(home)).stage("m").key))) == 3 * 4
 
 
 def test_refresh_asks_again_keeps_the_old_answers_and_reaches_a_cascade(tmp_path, behind):
@@ -109,7 +109,7 @@ def test_refresh_asks_again_keeps_the_old_answers_and_reaches_a_cascade(tmp_path
     found = avgrid.run(study, run, refresh="m", quiet=True).answers
     assert behind.calls == [0] * 2 + [2] * 4 and (found.asked, found.reused) == (6, 2)
     assert [said(run, name) for name in models] == [{"new words"}, {WORDS}, {"new words"}]
-    key = folders.RunFolder.open(str(run)).stage("m").key
+    key = RunFolder.open(str(run)).stage("m").key
     assert sorted(each.answer for each in Store(str(run)).history(key)) == ["new words"] * 2 + [WORDS] * 2
 
     behind.calls = []
@@ -236,5 +236,5 @@ def test_a_refresh_in_a_bucket(tmp_path, behind, monkeypatch):
         behind.text = "new"
         assert avgrid.run(study, run, refresh="m", quiet=True).answers.reused == 0
         assert [cell["answer"] for cell in avgrid.show(run)] == ["new"]
-        key = folders.RunFolder.open(run).stage("m").key
+        key = RunFolder.open(run).stage("m").key
         assert {each.answer for each in Store(run).history(key)} == {"new", WORDS}

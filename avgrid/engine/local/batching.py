@@ -13,10 +13,10 @@ _CALM_BATCHES = 100  # then a halved batch is doubled again: one long clip shoul
 
 
 class GpuMemory:
-    """What PyTorch holds and could get, on a GPU of which this worker has a share."""
+    """What PyTorch holds and could get, on a GPU of which this worker may have only a fraction."""
 
-    def __init__(self, cuda: Any, share: float) -> None:
-        self._cuda, self._share = cuda, min(share, 1)
+    def __init__(self, cuda: Any, fraction: float) -> None:
+        self._cuda, self._fraction = cuda, min(fraction, 1)
 
     @classmethod
     def of(cls, gpus: float) -> Self | None:
@@ -25,9 +25,9 @@ class GpuMemory:
         return cls(torch.cuda, gpus) if gpus and torch and torch.cuda.is_initialized() else None
 
     def free(self) -> float:
-        """This worker's share of what no one uses, its own cache included."""
+        """This worker's fraction of what no one uses, its own cache included."""
         cached = self._cuda.memory_reserved() - self._cuda.memory_allocated()
-        return self._share * (self._cuda.mem_get_info()[0] + cached)
+        return self._fraction * (self._cuda.mem_get_info()[0] + cached)
 
     def start_measuring(self) -> int:
         """Returns what is in use now."""

@@ -20,7 +20,7 @@ _WAIT_S = 0.25
 
 def allow(limit_s: float) -> None:
     """This process is killed unless it calls again within `limit_s`, which may be infinite."""
-    with suppress(OSError):  # the work can go on without a sentry
+    with suppress(OSError):  # the work can go on without this safeguard
         os.write(_start()[1], _SECONDS.pack(limit_s))
 
 

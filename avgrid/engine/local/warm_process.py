@@ -33,6 +33,11 @@ _DEFAULTS = {
 }
 
 
+class Address(NamedTuple):
+    socket: str
+    pid: int
+
+
 class _Call(NamedTuple):
     key: str  # equal for models that give the same answers
     model: Model
@@ -58,16 +63,15 @@ class WarmProcess:
     """The driver's side. The process starts with the first model that suits it."""
 
     def __init__(self) -> None:
-        self._address: str | None = None
-        self.pid: int | None = None
+        self._address: Address | None = None
         self._stack = ExitStack()
 
-    def prepare(self, key: str, model: Model) -> str | None:
+    def prepare(self, key: str, model: Model) -> Address | None:
         """Have it begin to load a model. Gives its address, or None if workers must load that."""
         if suits(model):
             with suppress(OSError):
                 self._address = self._address or self._start()
-                with Client(self._address, "AF_UNIX") as connection:
+                with Client(self._address.socket, "AF_UNIX") as connection:
                     connection.send(_Call(key, model))
                 return self._address
         self.close()  # it may still hold the last model
@@ -75,9 +79,9 @@ class WarmProcess:
 
     def close(self) -> None:
         self._stack.close()
-        self._address = self.pid = None
+        self._address = None
 
-    def _start(self) -> str:
+    def _start(self) -> Address:
         folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="avgrid-"))  # this user's alone
         address = os.path.join(folder, "socket")
         paths = os.pathsep.join(map(str, filter(None, sys.path)))
@@ -93,17 +97,16 @@ class WarmProcess:
                 env=_DEFAULTS | dict(os.environ) | {"PYTHONPATH": paths},
                 start_new_session=True,  # Ctrl-C must leave it to finish the batch in hand
             )
-        self.pid = process.pid
         self._stack.enter_context(process)
         self._stack.callback(process.kill)
-        return address
+        return Address(address, process.pid)
 
 
-def load(address: str, key: str, model: Model, threads: int, die: Callable[[], None]) -> Answerer | None:
+def load(address: Address, key: str, model: Model, threads: int, die: Callable[[], None]) -> Answerer | None:
     """For a worker. None if the process cannot load the model. If it dies later, so must the worker."""
 
     def call(requests: Sequence[Request]) -> list[Answer] | str:
-        with Client(address, "AF_UNIX") as connection:
+        with Client(address.socket, "AF_UNIX") as connection:
             connection.send(_Call(key, model, requests, threads, os.nice(0)))
             return connection.recv()
 

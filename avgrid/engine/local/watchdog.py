@@ -67,7 +67,10 @@ class Limits(NamedTuple):
     @classmethod
     def of_call(cls, patience_s: float, work: Work, pace: Pace, device: str, last_chance: bool) -> Self:
         cells = min(work.cells, _MOST_CELLS) * max(1.0, work.sound_s / 30)
-        idle_s, total_s = patience_s * (1 + cells / 2), patience_s * (10 + 5 * cells * (device == "cpu"))
+        idle_s, total_s = (
+            patience_s * (1 + cells / 2),
+            patience_s * (10 + 5 * cells if device == "cpu" else 10),
+        )
         expected_s = max(pace.call_s, pace.unit_s * work.size)
         if last_chance:
             return cls(2 * max(idle_s, 20 * expected_s), 2 * max(total_s, 20 * expected_s))
@@ -111,13 +114,13 @@ class Watchdog:
         """`on_hang` gets the cause, in another thread, and is to end this process."""
         with self._lock:
             self._call = _Call(limits, on_hang)
-            self._wind(self._call)
+            self._renew_deadline(self._call)
         try:
             yield
         finally:
             with self._lock:
                 self._call = None
-                self._wind(None)
+                self._renew_deadline(None)
 
     def end_helpers(self) -> None:
         """One that has hung would otherwise keep its memory, or its GPU."""
@@ -125,8 +128,8 @@ class Watchdog:
             with suppress(psutil.Error):
                 process.kill()
 
-    def _wind(self, call: _Call | None) -> None:
-        """Code that holds the interpreter's lock stops our thread, and not the sentry."""
+    def _renew_deadline(self, call: _Call | None) -> None:
+        """Code that holds the interpreter's lock stops our thread, so another process keeps time too."""
         heartbeat.allow(call.limits.total_s + 8 * self._tick_s if call else math.inf)
 
     def _keep_watch(self) -> None:
@@ -136,7 +139,7 @@ class Watchdog:
             cause = self._look(call)
             with self._lock:  # held to the end, so that a call which returns just now takes no further cell
                 if self._call is call:
-                    self._wind(call)
+                    self._renew_deadline(call)
                     if cause:
                         call.on_hang(cause)
 

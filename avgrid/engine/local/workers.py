@@ -7,86 +7,81 @@ look in the store before they work, commit answers themselves, and turn errors i
 import os
 import re
 import sys
-import time
 import traceback
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
+from contextlib import contextmanager
 from statistics import fmean
 
 import pyarrow as pa
 
 from avgrid import files
-from avgrid.engine.local import warm_process, watchdog
+from avgrid.engine.job import Job
+from avgrid.engine.local import warm_process
 from avgrid.engine.local.batching import BatchSize, GpuMemory
-from avgrid.engine.local.tally import DEATHS_ALONE, HUNG, Failure, Tally
-from avgrid.engine.local.watchdog import Limits, Pace, Watchdog, Work
+from avgrid.engine.local.blame import HUNG, Failure
+from avgrid.engine.local.guard import KILLER, Guard, Process
 from avgrid.engine.render import Animator, Media, Motion, Renderer
 from avgrid.errors import InputError, describe
-from avgrid.models import loading, redaction, secrets
+from avgrid.models import loading
 from avgrid.models.base import MOVING, Answer, Answerer, Request, grouped
 from avgrid.nets import tuning
 from avgrid.nets.tuning import Tunable, Tuning, TuningNote
 from avgrid.runs import manifest, parquet, store
 from avgrid.runs.store import Store, Stored
-from avgrid.runs.writer import Commits
-from avgrid.stimuli.media.audio import RATE_HZ
+from avgrid.runs.writer import AnswerWriter
 from avgrid.stimuli.media.video import frame_count
 from avgrid.study.cells.grid import SCENE, Cell
-from avgrid.study.materials import Materials
-from avgrid.study.stages import Stage
 
+LIP_SYNC, MODEL = "lip-sync", "model"  # the pools
 _ANIMATED = pa.schema([*manifest.SCHEMA, *((name, pa.large_binary()) for name in Motion._fields)])
-_KILLER = "this cell killed its worker each time"
 _MODELS_ERRORS = (Exception, SystemExit, CancelledError)  # all that a plug-in or its library may raise
 _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|ALLOC_FAILED", re.IGNORECASE)
-_BROKEN_DEVICE = re.compile(
-    r"CUDA error: (device-side assert|an illegal|unspecified launch|misaligned|uncorrect|operation .* captur)"
-)
 # Of Wav2Lip's frames. A GPU needs work while the host fetches some. A CPU gains little from other faces,
 # so it takes each alone, and gives the same pixels in whatever company.
-_BATCHES_A_TAKE = {"cuda": 16, "cpu": 0}
+_BATCHES_A_CALL = {"cuda": 16, "cpu": 0}
 
 Picture = list[Cell]  # cells that show the same picture
+Worker = Callable[[pa.Table], pa.Table]
+MakeWorker = Callable[[Job, Process], Worker]
 
 
-@dataclass(frozen=True)
-class Job:
-    run: str
-    stage: Stage
-    materials: Materials
-    device: str = "cpu"
-    threads: int | None = None  # None leaves each worker the cores of its machine
-    tally: Tally = field(default_factory=Tally)
-    worker: str = ""  # its name to the tally
-    restart: Callable[[], None] | None = None  # ends this process, where another would take its place
-    _: KW_ONLY
-    cells: int = 0  # that have no answer yet
-    gpus: float = 0  # this worker's share
-    on_a_cluster: bool = False  # and not on avgrid's private Ray
-    after_a_crash: bool = False  # of the worker that this one replaces
-    warm_address: str | None = None  # of a process that can hold the model
-    warm_pid: int | None = None
-    patience_s: float = field(default_factory=watchdog.patience_s)
+class WorkerHost:
+    """Holds a pool's worker. An error that escapes it is no cell's, so it stops the whole stage."""
+
+    def __init__(self, job: Job, process: Process, load: Callable[[], Worker]) -> None:
+        self._control, self._process = job.control, process
+        try:
+            self._worker = load()
+        except (Exception, SystemExit) as error:
+            self._control.stop(describe(error), isinstance(error, InputError))
+            raise
+
+    def run(self, number: int, read: Callable[[], pa.Table]) -> pa.Table:
+        """Work on the block of this number, and return it for the next pool."""
+        try:
+            block = self._worker(read())
+        except Exception as error:
+            self._control.stop(cause_of_stop(error))
+            self._control.end(self._process.name)
+            raise
+        finished = self._process.pool == MODEL and not self._control.stopping()
+        self._control.end(self._process.name, number if finished else None)
+        return block
 
 
 class _Worker:
-    pool: str
-
-    def __init__(self, job: Job) -> None:
-        self._job, self._store, self._media = job, Store(job.run, job.stage.identity), Media(job.materials)
-        self._secrets = secrets.of_plug_in(job.stage.model)
+    def __init__(self, job: Job, process: Process, helper_pid: int | None = None) -> None:
+        self._job, self._process, self._guard = job, process, Guard(job, process, helper_pid)
+        self._store, self._media = Store(job.run, job.stage.identity), Media(job.materials)
         # Ray leaves an actor one thread, which would idle the other cores of a laptop.
-        self._threads = job.threads or os.cpu_count() or 1
+        self._threads = process.threads or os.cpu_count() or 1
         os.environ["OMP_NUM_THREADS"] = str(self._threads)
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # the other pool may want the cores
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         # Read before torch is imported, which would set the variable to a temporary folder.
         kernels = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(files.cache_folder(), "kernels")
-        self._pace, self._warm_pid = Pace(), job.warm_pid if self.pool == "model" else None
-        with self._guarded(), self._watching(Limits.of_loading(job.patience_s), ()):
+        with self._guard.loading():
             self._start(kernels)
 
     def _start(self, kernels: str) -> None:
@@ -102,12 +97,12 @@ class _Worker:
         raise NotImplementedError
 
     def _check_tuning(self, networks: Sequence[Tunable], kernels: str) -> Tuning:
-        job, names = self._job, tuning.allowed(self._job.device)
+        job, process, names = self._job, self._process, tuning.allowed(self._process.device)
 
         def note(text: str) -> None:
-            job.tally.note(TuningNote(f"{self.pool}: {text}"))
+            job.control.note(TuningNote(f"{process.pool}: {text}"))
 
-        if names and job.after_a_crash:  # so that no cell is blamed for what a tuned kernel did
+        if names and process.after_a_crash:  # so that no cell is blamed for what a tuned kernel did
             note("all tuning is off in a worker that replaces one that crashed")
             return Tuning()
         found = Tuning(names, note, kernels)
@@ -115,24 +110,23 @@ class _Worker:
             for network in networks:
                 network.check_tuning(found, self._frames_left() / len(networks))
         except Exception as error:  # outside any one check, so an earlier one may have broken the device
-            if not (names and job.restart):
+            if not (names and process.restart):
                 raise
             note(f"the checks could not go on ({describe(error)})")
-            job.tally.hold(job.worker, [])  # returns once the note has arrived
-            job.restart()
+            job.control.hold(process.name, [])  # returns once the note has arrived
+            process.restart()
         if found.on:
             note(f"checked against the plain path, and on: {', '.join(found.on)}")
         return found
 
     def _frames_left(self) -> float:
         """Of moving pictures, roughly, for this worker. Stills cost next to nothing."""
-        stage, materials = self._job.stage, self._job.materials
-        moving = [name for name in stage.videos if name in materials.lipsync]
+        stage, materials, moving = self._job.stage, self._job.materials, self._job.lipsynced
         moving += [
             name for name in stage.videos if name in materials.views and not materials.views[name].still
         ]
         cells_a_picture = max(1, len(stage.videos)) * len(materials.noises) * stage.repeats
-        videos = self._job.tally.cells_for_each_worker() * len(moving) / cells_a_picture
+        videos = self._job.control.cells_for_each_worker() * len(moving) / cells_a_picture
         return videos * fmean(self._frames(item.samples) for item in materials.items.values())
 
     def _frames(self, samples: int) -> int:
@@ -142,102 +136,40 @@ class _Worker:
     def _working_on(self, cells: Sequence[Cell]) -> Iterator[list[Picture]]:
         """Gives the cells that still need an answer. Identical files are asked once."""
         cells = [cell for cell in cells if cell.key]
-        partition, name = (cells[0].partition, _key(cells[0])) if cells else ("", "")
-        self._briefing = self._job.tally.begin(self._job.worker, name)
+        self._partition, name = (cells[0].partition, _key(cells[0])) if cells else ("", "")
+        self._plan = self._job.control.begin(self._process.name, name)
         unanswered: dict[str, Cell] = {}
         failed_before: set[str] = set()
-        if cells and not self._job.tally.stopping():
+        if cells and not self._job.control.stopping():
             # All of a stage's samples share a partition. To list it for each block would take quadratic time.
-            stored = self._store.answers(partition, fresh=self._briefing.again)
+            stored = self._store.answers(self._partition, fresh=self._plan.again)
             for cell in cells:
-                if (key := cell.key) and not ((found := stored.get(key)) and found.settled):
+                found = stored.get(key := _key(cell))
+                if not (found and found.settled):
                     unanswered.setdefault(key, cell)
                     if found:
                         failed_before.add(key)
 
         def count(answers: list[Stored]) -> None:
-            failures = [
-                Failure(
-                    answer.key,
-                    unanswered[answer.key].clip_id or unanswered[answer.key].sample_id or "",
-                    error := answer.error or "no reason given",
-                    new=answer.key not in failed_before,
-                    killer=error.startswith((_KILLER, HUNG)),
-                )
-                for answer in answers
-                if answer.status == "failed"
-            ]
-            self._job.tally.add(len(answers) - len(failures), failures)
+            failures = []
+            for answer in (answer for answer in answers if answer.status == "failed"):
+                cell, error = unanswered[answer.key], answer.error or "no reason given"
+                new, killer = answer.key not in failed_before, error.startswith((KILLER, HUNG))
+                failures.append(Failure(answer.key, cell.clip_id or cell.sample_id or "", error, new, killer))
+            self._job.control.add(len(answers) - len(failures), failures)
 
         pictures = grouped(unanswered.values(), SCENE)
-        if not self._briefing.watched:  # after a death, a photograph is read only once its cells are held
-            self._media.read_ahead({face for cells in pictures if (face := cells[0].face_id)}, self._threads)
-        self._pace = self._pace.slowest(self._briefing.pace)
-        with Commits(self._store, partition, count) as self._commits, self._guarded():
+        if not self._plan.after_a_death:  # after a death, a photograph is read only once its cells are held
+            faces = (cells[0].face_id for cells in pictures)
+            self._media.read_ahead(set(filter(None, faces)), self._threads)
+        self._writer = AnswerWriter(self._store, count)
+        with self._writer, self._guard.block(self._plan, self._writer.flush):
             yield pictures
 
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        """Only a worker that another would replace is watched."""
-        with ExitStack() as stack:
-            dog = Watchdog(self._job.patience_s, self._warm_pid) if self._job.restart else None
-            self._watchdog = dog and stack.enter_context(dog)
-            yield
-
-    @contextmanager
-    def _watching(self, limits: Limits, cells: Sequence[Cell]) -> Iterator[None]:
-        if not self._watchdog:
-            yield
-            return
-        if not cells or self._briefing.watched:
-            self._job.tally.allow(self._job.worker, limits.total_s)
-        with self._watchdog.watching(limits, partial(self._give_up, cells)):
-            yield
-
-    def _give_up(self, cells: Sequence[Cell], cause: str) -> None:
-        assert self._watchdog and self._job.restart
-        try:
-            if cells:
-                self._commits.flush()
-            self._job.tally.hung(self._job.worker, [_key(cell) for cell in cells], cause)
-        finally:
-            self._watchdog.end_helpers()
-            self._job.restart()
-
-    @contextmanager
-    def _timed(self, cells: Sequence[Cell], samples: int) -> Iterator[None]:
-        """Encloses one call of a network."""
-        job, work, start = self._job, Work(len(cells), samples / RATE_HZ), time.monotonic()
-        last_chance = cells[0].key in self._briefing.suspects
-        with self._watching(Limits.of_call(job.patience_s, work, self._pace, job.device, last_chance), cells):
-            yield
-        took_s = time.monotonic() - start
-        if (pace := self._pace.slowest(Pace(took_s, took_s / work.size))) != self._pace:
-            self._pace = pace
-            job.tally.timed(job.worker, pace)
-
-    def _take(self, cells: Sequence[Cell]) -> None:
-        """Say which cells are to blame if this process now dies. It costs a call, so only after a death."""
-        self._holding = cells
-        if self._briefing.watched:
-            if self._briefing.suspects:
-                self._commits.flush()  # or a killer's neighbours would die with it each time
-            self._job.tally.hold(self._job.worker, [_key(cell) for cell in cells])
-
-    def _verdict(self, cell: Cell) -> Answer | None:
-        if self._briefing.suspects.get(_key(cell), 0) < DEATHS_ALONE:
-            return None
-        cause = self._briefing.causes.get(_key(cell), "a crash, or the machine's memory ran out")
-        return Answer(status="failed", error=cause if cause.startswith(HUNG) else f"{_KILLER} ({cause})")
-
-    def _failure(self, error: BaseException) -> Answer:
-        text = redaction.struck(describe(error), self._secrets)
-        if self._job.restart and _BROKEN_DEVICE.search(text):
-            # Every later call in this process would fail too.
-            self._commits.flush()
-            self._job.tally.hold(self._job.worker, [_key(cell) for cell in self._holding], text)
-            self._job.restart()
-        return Answer(status="failed", error=text)
+    def _save(self, answers: list[Stored]) -> None:
+        self._writer.add(self._partition, answers)
+        if self._writer.is_behind():
+            self._writer.flush()
 
 
 def cause_of_stop(error: Exception) -> str:
@@ -264,13 +196,12 @@ def _is_out_of_memory(error: BaseException) -> bool:
 class LipSyncWorker(_Worker):
     """Adds each lip-synced video to the first of the cells that show it."""
 
-    pool = "lip-sync"
-
     def _load(self) -> Sequence[Tunable]:
-        job = self._job
-        conditions = [name for name in job.stage.videos if name in job.materials.lipsync]
-        self._animators = {name: Animator(job.stage, self._media, name, job.device) for name in conditions}
-        memory, self._sizes = GpuMemory.of(job.gpus), {}
+        job, process = self._job, self._process
+        self._animators = {
+            name: Animator(job.stage, self._media, name, process.device) for name in job.lipsynced
+        }
+        memory, self._sizes = GpuMemory.of(process.gpus), {}
         for name, animator in self._animators.items():
             if memory:
                 animator.lipsync.fit(memory.free())
@@ -281,11 +212,11 @@ class LipSyncWorker(_Worker):
         rows = []
         with self._working_on(manifest.cells(block)) as pictures:
             for batch in self._batches(pictures):
-                if self._job.tally.stopping():
+                if self._job.control.stopping():
                     break
                 for cells, motion in zip(batch, self._animate(batch), strict=True):
                     if isinstance(motion, Answer):
-                        self._commits.add(_all(cells, motion))
+                        self._save(_all(cells, motion))
                     else:
                         rows += [(*cell, *(motion if cell is cells[0] else Motion())) for cell in cells]
         return parquet.from_rows(rows, _ANIMATED)
@@ -293,15 +224,15 @@ class LipSyncWorker(_Worker):
     def _batches(self, pictures: list[Picture]) -> Iterator[list[Picture]]:
         """Faces that speak one clip under one condition. A face that is under suspicion goes alone."""
         for alike in grouped(pictures, lambda cells: (cells[0].video, cells[0].clip_id)):
-            first, suspects = alike[0][0], self._briefing.suspects
+            first, suspects = alike[0][0], self._plan.suspects
             if not (first.face_id and first.clip_id and first.video in self._animators):
                 yield alike
                 continue
             yield from ([cells] for cells in alike if cells[0].key in suspects)
             others = [cells for cells in alike if cells[0].key not in suspects]
-            frames = self._sizes[first.video].cells() * _BATCHES_A_TAKE[self._job.device]
+            frames = self._sizes[first.video].cells() * _BATCHES_A_CALL[self._process.device]
             size = max(1, frames // self._frames(self._job.materials.clips[first.clip_id].samples))
-            size = min(size, self._briefing.largest_batch or size)
+            size = min(size, self._plan.largest_batch or size)
             yield from (others[start : start + size] for start in range(0, len(others), size))
 
     def _animate(self, pictures: list[Picture]) -> Sequence[Motion | Answer]:
@@ -309,14 +240,15 @@ class LipSyncWorker(_Worker):
         first = pictures[0][0]
         if not (first.face_id and first.clip_id and first.video in self._animators):
             return [Motion()] * len(pictures)
-        if verdict := self._verdict(first):
-            return [verdict]
-        self._take([cells[0] for cells in pictures])
+        if failure := self._guard.known_killer(first):
+            return [failure]
+        held = [cells[0] for cells in pictures]
+        self._guard.hold(held)
         animator, size = self._animators[first.video], self._sizes[first.video]
         faces, clip = [cells[0].face_id or "" for cells in pictures], first.clip_id
         animator.lipsync.frames_at_once = frames = size.cells()
         try:
-            with self._timed(self._holding, self._job.materials.clips[clip].samples):
+            with self._guard.call(held, self._job.materials.clips[clip].samples):
                 motions = self._tuning.run(
                     lambda: animator.animate(faces, clip),
                     lambda error: frames > 1 and _is_out_of_memory(error),
@@ -324,12 +256,12 @@ class LipSyncWorker(_Worker):
             size.succeeded()
             return motions
         except Exception as error:
-            failure, out_of_memory = self._failure(error), _is_out_of_memory(error)
+            failure, out_of_memory = self._guard.failure(error), _is_out_of_memory(error)
         # Outside the handler, so that the traceback no longer holds the failed batch's memory.
         if out_of_memory and frames > 1:
             animator.forget_faces()
             size.ran_out(frames // 2)
-            self._job.tally.note(f"memory ran out, so a batch of lip-sync is now {frames // 2} frame(s)")
+            self._job.control.note(f"memory ran out, so a batch of lip-sync is now {frames // 2} frame(s)")
             return self._animate(pictures)
         if not (half := len(pictures) // 2):
             return [failure]
@@ -337,50 +269,52 @@ class LipSyncWorker(_Worker):
 
 
 class ModelWorker(_Worker):
-    pool = "model"
+    def __init__(self, job: Job, process: Process, warm: warm_process.Address | None = None) -> None:
+        self._warm = warm
+        super().__init__(job, process, warm.pid if warm else None)
 
     def _load(self) -> Sequence[Tunable]:
-        job, model = self._job, self._job.stage.model
+        job, process, model = self._job, self._process, self._job.stage.model
         self._renderer = Renderer(job.stage, self._media)
         warm = None
-        if job.warm_address and job.restart and job.device == "cpu":
-            warm = warm_process.load(job.warm_address, job.stage.key, model, self._threads, job.restart)
-        self._warm_pid = self._warm_pid if warm else None
-        self._model: Answerer = warm or loading.load(model, job.device)
-        fixed = model.batch_size or model.default_batch_size(job.device)
-        self._batch_size = BatchSize(fixed, GpuMemory.of(job.gpus))
+        if self._warm and process.restart and process.device == "cpu":
+            warm = warm_process.load(self._warm, job.stage.key, model, self._threads, process.restart)
+        if not warm:
+            self._guard.helper_pid = None
+        self._model: Answerer = warm or loading.load(model, process.device)
+        fixed = model.batch_size or model.default_batch_size(process.device)
+        self._batch_size = BatchSize(fixed, GpuMemory.of(process.gpus))
         return [self._model] if isinstance(self._model, Tunable) else []
 
     def __call__(self, block: pa.Table) -> pa.Table:
         cells, items = manifest.cells(block), self._job.materials.items
         motions = _motions(block, cells)
         names = {cell.clip_id or cell.sample_id for cell in cells}
-        self._samples = max(
-            (items[name].samples for name in names if name), default=0
-        )  # of the longest sound
+        # Of the longest sound.
+        self._samples = max((items[name].samples for name in names if name), default=0)
         with self._working_on(cells) as pictures:
             for batch in self._batches(pictures):
-                if self._job.tally.stopping():
+                if self._job.control.stopping():
                     break
-                self._take([cell for picture in batch for cell in picture])
+                self._guard.hold([cell for picture in batch for cell in picture])
                 for answers in self._ask(self._render(batch, motions)):
-                    self._commits.add(answers)
+                    self._save(answers)
         return pa.table({"cells": [len(cells)]})
 
     def _size(self) -> int:
         size = self._batch_size.cells(self._samples)
-        return min(size, self._briefing.largest_batch or size)
+        return min(size, self._plan.largest_batch or size)
 
     def _batches(self, pictures: list[Picture]) -> Iterator[list[Picture]]:
         """A picture's noise levels stay in one batch where they fit, so that it is encoded once."""
-        suspects = self._briefing.suspects
+        suspects = self._plan.suspects
         batch: list[Picture] = []
         count, size = 0, self._size()
         for cells in pictures:
             if suspects:
                 for cell in (cell for cell in cells if cell.key in suspects):
-                    if verdict := self._verdict(cell):
-                        self._commits.add(_all([cell], verdict))
+                    if failure := self._guard.known_killer(cell):
+                        self._save(_all([cell], failure))
                     else:
                         yield [[cell]]
                 cells = [cell for cell in cells if cell.key not in suspects]
@@ -403,7 +337,7 @@ class ModelWorker(_Worker):
                 motion = motions[video, face_id] if video in self._job.materials.lipsync else None
                 batch += zip(cells, self._renderer.requests(cells, motion), strict=True)
             except Exception as error:
-                self._commits.add(_all(cells, self._failure(error)))
+                self._save(_all(cells, self._guard.failure(error)))
         return batch
 
     def _ask(self, batch: list[tuple[Cell, Request]]) -> Iterator[list[Stored]]:
@@ -417,7 +351,7 @@ class ModelWorker(_Worker):
         requests = [request for _, request in batch]
         self._batch_size.begin(len(batch), self._samples)
         try:
-            with self._timed([cell for cell, _ in batch], self._samples):
+            with self._guard.call([cell for cell, _ in batch], self._samples):
                 answers = self._tuning.run(
                     lambda: list(self._model(requests)),
                     lambda error: len(batch) > 1 and _is_out_of_memory(error),
@@ -426,7 +360,7 @@ class ModelWorker(_Worker):
             if len(answers) != len(batch) or not all(isinstance(answer, Answer) for answer in answers):
                 raise TypeError("a model must return one avgrid.Answer for each request")
         except _MODELS_ERRORS as error:
-            answers = [self._failure(error)]
+            answers = [self._guard.failure(error)]
         # Outside the handler, so that the traceback no longer holds the failed batch's memory.
         if len(answers) == len(batch):
             yield [Stored.of(_key(cell), answer) for (cell, _), answer in zip(batch, answers, strict=True)]
@@ -434,7 +368,7 @@ class ModelWorker(_Worker):
         half = (len(batch) + 1) // 2
         if _OUT_OF_MEMORY.search(answers[0].error or ""):
             self._batch_size.ran_out(half)
-            self._job.tally.note(f"memory ran out, so a batch is now {half} cells")
+            self._job.control.note(f"memory ran out, so a batch is now {half} cells")
         yield from self._ask(batch[:half])
         yield from self._ask(batch[half:])
 

@@ -3,13 +3,11 @@
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import ray
-from ray.autoscaler.v2.utils import is_autoscaler_v2
-from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 
 from avgrid import signals
+from avgrid.engine.ray import internals
 from avgrid.engine.ray.sizing import Layout, Node, Pool
 
 _ACCELERATOR = "accelerator_type:"
@@ -37,15 +35,16 @@ def free() -> str:
     return f"{has.get('CPU', 0):g} CPUs and {has.get('GPU', 0):g} GPUs"
 
 
-def _autoscaler() -> Any:
-    """Its last report. A job cannot learn its node types and limits, only what it made of a request."""
-    reply = ray._private.worker.global_worker.gcs_client.get_cluster_status(timeout_s=30)
-    return GetClusterStatusReply.FromString(reply).autoscaling_state
+def off_the_gpu_nodes() -> dict[str, str] | None:
+    """A label selector. A worker that waited on a GPU node would keep the autoscaler from giving it back."""
+    kinds = {node.accelerator for node in nodes() if node.cpus}
+    named = sorted(filter(None, kinds))
+    return {"ray.io/accelerator-type": f"!in({','.join(named)})"} if named and None in kinds else None
 
 
 def is_elastic() -> bool:
     """Whether version 2 of the autoscaler is at work, as it is under KubeRay and `ray up`."""
-    if not is_autoscaler_v2(fetch_from_server=True):
+    if not internals.has_autoscaler_v2():
         return False
     # A job can start before the autoscaler's first report. Or it is chosen, and was never started.
     return _has_reported(ray.get_runtime_context().get_node_id())
@@ -54,7 +53,7 @@ def is_elastic() -> bool:
 @cache
 def _has_reported(_cluster: str) -> bool:
     deadline = time.monotonic() + _FIRST_REPORT_S
-    while not _autoscaler().last_seen_cluster_resource_state_version:
+    while not internals.AutoscalerReport().version:
         if time.monotonic() > deadline or signals.reason():
             return False
         time.sleep(_POLL_S)
@@ -74,22 +73,20 @@ def add(layout: Layout, on_note: Callable[[str], None]) -> bool:
     """Have the autoscaler add the nodes that a layout's smallest pools need. False if it never could."""
     group = ray.util.placement_group([_bundle(pool) for pool in layout.smallest()])
     try:
-        seen, refusals = _autoscaler().last_seen_cluster_resource_state_version, 0
+        seen, refusals = internals.AutoscalerReport().version, 0
         while refusals < _REFUSALS and not signals.reason():
             if layout.fits(nodes()):
                 return True
             time.sleep(_POLL_S)
-            state = _autoscaler()
-            if state.last_seen_cluster_resource_state_version != seen:
-                seen = state.last_seen_cluster_resource_state_version
-                refused = any(
-                    group.id.hex() in gang.details for gang in state.infeasible_gang_resource_requests
-                )
+            report = internals.AutoscalerReport()
+            if report.version != seen:
+                seen = report.version
+                refused = any(group.id.hex() in details for details in report.refused_groups)
                 refusals = refusals + 1 if refused else 0
-                if not refused and (state.pending_instances or state.pending_instance_requests):
+                if not refused and report.adding_nodes:
                     on_note(f"waiting for the autoscaler to add nodes for {layout.needs()}")
-                for failed in state.failed_instance_requests[:1]:
-                    on_note(f"waiting for a node of type {failed.ray_node_type_name}: {failed.reason}")
+                for node_type, reason in report.failed_nodes[:1]:
+                    on_note(f"waiting for a node of type {node_type}: {reason}")
         return False
     finally:
         ray.util.remove_placement_group(group)

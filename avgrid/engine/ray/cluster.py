@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +49,24 @@ def _environment(**values: str) -> Iterator[None]:
                 os.environ[name] = value
 
 
+@contextmanager
+def _shutting_down() -> Iterator[None]:
+    """Encloses a connection to Ray, from before `_init`."""
+    import ray
+
+    from avgrid.engine.ray import internals
+
+    with internals.without_raylet_logs():
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
 def _init(**options: Any) -> None:
     import ray
 
-    # The core announces its log level straight to the file descriptor. Real trouble is raised.
+    # The core announces its log level straight to the file descriptor. Real errors are raised.
     sys.stderr.flush()
     stderr = os.dup(2)
     try:
@@ -64,33 +77,6 @@ def _init(**options: Any) -> None:
     finally:
         os.dup2(stderr, 2)
         os.close(stderr)
-
-
-@contextmanager
-def _raylets_unheard() -> Iterator[None]:
-    """They report each death at length, past `logging` and `log_to_driver`, and some only at shutdown."""
-    from ray._private import worker
-
-    before, worker._worker_logs_enabled = worker._worker_logs_enabled, False
-    try:
-        yield
-    finally:
-        worker._worker_logs_enabled = before
-
-
-@contextmanager
-def _in_their_own_groups() -> Iterator[None]:
-    """`timeout` sends SIGTERM to a whole process group, and Ray must outlive it to store what is in hand."""
-    from ray._private import services, utils
-
-    before = services.ConsolePopen
-    # Where the kernel does not end them with the driver, Ray relies on the group for that.
-    if sys.platform == "linux" and utils.detect_fate_sharing_support():
-        services.ConsolePopen = partial(before, process_group=0)
-    try:
-        yield
-    finally:
-        services.ConsolePopen = before
 
 
 def _is_connected() -> bool:
@@ -145,7 +131,7 @@ def _joined(address: str) -> Iterator[None]:
             f"RAY_ADDRESS is {address}, and a driver must run on the cluster itself. "
             "Use `ray job submit`, or unset RAY_ADDRESS to run on this machine."
         )
-    with _environment(**_ALWAYS), _raylets_unheard():
+    with _environment(**_ALWAYS), _shutting_down():
         import ray
 
         try:
@@ -155,10 +141,7 @@ def _joined(address: str) -> Iterator[None]:
                 f"The cluster at {address} cannot be joined ({describe(error)[:200]}). "
                 "Check RAY_ADDRESS and Ray's token, or unset RAY_ADDRESS to run on this machine."
             ) from error
-        try:
-            yield
-        finally:
-            ray.shutdown()
+        yield
 
 
 @contextmanager
@@ -172,22 +155,20 @@ def _private(resources: dict[str, Any]) -> Iterator[None]:
     with (
         tempfile.TemporaryDirectory(prefix="avgrid-") as home,
         _environment(**_ALWAYS, **_LEAN, **loopback),
-        _raylets_unheard(),
     ):
-        import ray
-        from ray._private import ray_constants
+        from avgrid.engine.ray import internals
 
         # Ray probes three clouds' metadata addresses unless this file is in its home. It has no switch.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         real_home = {"env_vars": {"HOME": str(Path.home())}}  # workers need its caches and credentials
-        # The caller may have imported Ray before the variable was set.
-        was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-        try:
-            with _environment(HOME=home, PYTHONUSERBASE=site.getuserbase()), _in_their_own_groups():
+        with internals.on_loopback(), _shutting_down():
+            with (
+                _environment(HOME=home, PYTHONUSERBASE=site.getuserbase()),
+                internals.in_own_process_groups(),
+            ):
                 _init(address="local", include_dashboard=False, runtime_env=real_home, **resources)
             _private_is_running = True
-            yield
-        finally:
-            _private_is_running = False
-            ray.shutdown()
-            ray_constants.ENABLE_RAY_CLUSTER = was_enabled
+            try:
+                yield
+            finally:
+                _private_is_running = False

@@ -1,4 +1,4 @@
-"""Workers never assume the driver's disk: what they must reach is checked, and what moves is found again."""
+"""Workers never assume the driver's disk: what they must see is checked, and what moves is found again."""
 
 import io
 import os
@@ -120,15 +120,11 @@ class Probe:
                 raise
 
 
-def check(run: str, materials: "Materials", node_ids: list[str] | None = None) -> None:
-    """Raise `InputError` if a node other than the driver's fails the probe. By default, any that can work."""
+def check(run: str, materials: "Materials", node_ids: list[str]) -> None:
+    """Raise `InputError` if any of these nodes, other than the driver's, fails the probe."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    from avgrid.engine.ray import capacity
-
-    if node_ids is None:
-        node_ids = [node.id for node in capacity.nodes() if node.cpus or node.gpus]
     if not (others := set(node_ids) - {ray.get_runtime_context().get_node_id()}):
         return
     probe, task = portable(Probe.of(run, materials)), ray.remote(num_cpus=0, max_retries=0)(_problems)

@@ -1,10 +1,12 @@
-"""Whether failures are a few cells' own, or mean that a stage should stop."""
+"""How a service's stage is doing: whether failed calls should stop it, and whether rendering slows it."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from avgrid.engine.control import Stop
 from avgrid.models.services.charges import Bill
 from avgrid.models.services.client import Kind
 
@@ -12,10 +14,12 @@ IN_A_ROW = 20  # refusals, spread over the clips: then the settings are at fault
 _OUTAGE_ROUNDS = 5  # so that bad luck at a slow pace is no outage
 _OUTAGE_CLIPS = 3
 _LONGEST_PAUSE_S = 900
+_RENDERING_WATCH_S = 30.0
+_SATURATED = 0.9  # of the workers' time, spent rendering
 
 
 class Spread(NamedTuple):
-    """Of the cells that a stage begins with."""
+    """How varied the cells are that a stage begins with."""
 
     items: int = 1
     videos: frozenset[str] = frozenset()
@@ -23,7 +27,7 @@ class Spread(NamedTuple):
     answered: bool = False  # whether the stage has answers from earlier runs
 
 
-class Setback(NamedTuple):
+class FailedCall(NamedTuple):
     """A call without an answer."""
 
     kind: Kind
@@ -34,11 +38,6 @@ class Setback(NamedTuple):
     key: str = ""
     item: str = ""
     video: str = ""
-
-
-class Stop(NamedTuple):
-    reason: str
-    bad_input: bool = False
 
 
 class Health:
@@ -57,33 +56,33 @@ class Health:
         """These cells have failed before, while others were answered."""
         self._excused.update(keys)
 
-    def answer(self) -> None:
+    def success(self) -> None:
         self.answered, self._rounds, self._unread = True, 0, 0
         for since in (self._refused, self._refused_videos, self._failing):
             since.clear()
 
-    def setback(self, setback: Setback, now: float) -> Stop | None:
-        kind, text = setback.kind, setback.text
+    def failure(self, call: FailedCall, now: float) -> Stop | None:
+        kind, text = call.kind, call.text
         if kind == "denied":
             return Stop(turned_down(text), bad_input=not self.answered)
         if kind == "exhausted":
             return Stop(f"{text}. Run again when it is renewed.")
-        if (delay_s := setback.delay_s or 0) > _LONGEST_PAUSE_S:
+        if (delay_s := call.delay_s or 0) > _LONGEST_PAUSE_S:
             return Stop(f"the service asks for a wait of {delay_s / 60:,.0f} minutes ({text}).")
         if kind in ("rejected", "forbidden"):
-            return self._refusal(setback)
-        if setback.item in self.set_aside:
+            return self._refusal(call)
+        if call.item in self.set_aside:
             return None
         if kind != "throttled":
-            self._failing.add(setback.item)
+            self._failing.add(call.item)
         if kind == "unreadable":
             self._unread += 1
             reason = f"{IN_A_ROW} replies in a row were paid for and could not be read ({text})."
-            return self._unless_local(reason, text) if self._unread >= IN_A_ROW else None
-        if not self._is_outage(now - setback.took_s, now):
+            return self._stop_or_set_aside(reason, text) if self._unread >= IN_A_ROW else None
+        if not self._is_outage(now - call.took_s, now):
             return None
         reason = f"the service has given no answer for {self._outage_s:g} s ({text})."
-        return Stop(reason) if kind == "throttled" else self._unless_local(reason, text)
+        return Stop(reason) if kind == "throttled" else self._stop_or_set_aside(reason, text)
 
     def _is_outage(self, began: float, now: float) -> bool:
         if began < self._failed_at:  # calls that were in flight together are one round
@@ -93,7 +92,7 @@ class Health:
             self._failing_since = began
         return self._rounds >= _OUTAGE_ROUNDS and now - self._failing_since >= self._outage_s
 
-    def _unless_local(self, reason: str, text: str) -> Stop | None:
+    def _stop_or_set_aside(self, reason: str, text: str) -> Stop | None:
         """A clip's many faces are asked in turn, so one clip that always fails looks like an outage."""
         if len(self._failing) >= min(_OUTAGE_CLIPS, self.spread.items):
             return Stop(reason)
@@ -101,21 +100,44 @@ class Health:
         self._rounds, self._unread = min(self._rounds, 1), 0
         return None
 
-    def _refusal(self, setback: Setback) -> Stop | None:
-        if setback.key in self._excused or (setback.kind == "rejected" and self.answered):
+    def _refusal(self, call: FailedCall) -> Stop | None:
+        if call.key in self._excused or (call.kind == "rejected" and self.answered):
             return None
-        self._refused[setback.item] += 1
-        self._refused_videos.add(setback.video)
+        self._refused[call.item] += 1
+        self._refused_videos.add(call.video)
         spread, untried = self.spread, not (self.answered or self.spread.answered)
         each = math.ceil(IN_A_ROW / max(1, spread.items))
         many = sum(min(count, each) for count in self._refused.values()) >= IN_A_ROW
         many &= self.answered or self._refused_videos >= spread.videos
-        if setback.kind == "rejected":
-            reason = f"the service rejected every call ({setback.text}). Check the model's settings."
+        if call.kind == "rejected":
+            reason = f"the service rejected every call ({call.text}). Check the model's settings."
             return Stop(reason) if many else None
         if many or (untried and self._refused.total() >= spread.cells):
-            return Stop(turned_down(setback.text), bad_input=untried)
+            return Stop(turned_down(call.text), bad_input=untried)
         return None
+
+
+class RenderingLoad:
+    """Workers that keep up spend part of their time waiting for the limiter or the service."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers, self._told = workers, False
+        self._before = time.monotonic(), 0, 0.0
+
+    def advice(self, answers: int, rendering_s: float) -> str | None:
+        """Takes the totals so far. Gives advice once, when rendering has held the calls back."""
+        now, (then, answers_then, rendering_then_s) = time.monotonic(), self._before
+        if self._told or now - then < _RENDERING_WATCH_S:
+            return None
+        self._before = now, answers, rendering_s
+        if rendering_s - rendering_then_s < _SATURATED * self._workers * (now - then):
+            return None
+        self._told = True
+        return (
+            f"making its media keeps its {self._workers} worker(s) busy, and holds it at "
+            f"{(answers - answers_then) / (now - then) * 60:,.0f} calls a minute. "
+            "With cores to spare, raise `workers`."
+        )
 
 
 def turned_down(text: str) -> str:

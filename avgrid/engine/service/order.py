@@ -2,20 +2,37 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
+import pyarrow as pa
+
 from avgrid.engine.service.health import IN_A_ROW, Spread
-from avgrid.engine.service.job import Scene, scenes_of
 from avgrid.models.base import grouped
 from avgrid.runs import manifest
 from avgrid.runs.folder import RunFolder
-from avgrid.study.cells.grid import Cell
+from avgrid.study.cells.grid import SCENE, Cell
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
 
 _SCENE_CELLS = 16
 _SURVEYED_CELLS = 200_000  # bounds the driver's memory
+
+Scene = list[Cell]  # cells that show one picture
+
+
+def scenes_of(cells: Iterable[Cell]) -> list[Scene]:
+    return grouped(cells, SCENE)
+
+
+def in_blocks(scenes: Iterable[Scene], size: int) -> list[pa.Table]:
+    """Each block has as many whole scenes as fit in `size` cells, and at least one."""
+    blocks: list[list[Cell]] = []
+    for scene in scenes:
+        if not blocks or len(blocks[-1]) + len(scene) > size:
+            blocks.append([])
+        blocks[-1] += scene
+    return [manifest.as_table(block) for block in blocks]
 
 
 def item_of(cell: Cell) -> str:
@@ -49,11 +66,13 @@ class OpenCells:
             failed += _bounded(again)
         yield from sorted(failed, key=lambda scene: min(self.failed_ns[cell.key] for cell in scene))
 
-    def scouts_first(self) -> tuple[Spread, Iterator[Scene]]:
+    def varied_first(self) -> tuple[Spread, Iterator[Scene]]:
         """The first few cells differ in clip and condition, so that wrong settings show soon."""
         scenes, ahead, cells = self.scenes(), [], 0
         items, videos = set[str](), set[str]()
-        wanted = {*self._stage.videos, *[NO_VIDEO] * self._stage.faceless}
+        wanted = set(self._stage.videos)
+        if self._stage.faceless:
+            wanted.add(NO_VIDEO)
         for scene in scenes:
             ahead.append(scene)
             items.update(map(item_of, scene))
@@ -66,7 +85,7 @@ class OpenCells:
             spread = Spread(len(items), frozenset(videos), cells, self.answered)
         # Cells that failed before are no fair trial while there are others.
         fresh = [scene for scene in ahead if scene[0].key not in self.failed_ns]
-        first = _scouts(fresh or ahead, max(IN_A_ROW, len(videos)))
+        first = _varied(fresh or ahead, max(IN_A_ROW, len(videos)))
         keys = {cell.key for cell in first}
         # The rest of their scenes follow, while the videos are at hand.
         ahead.sort(key=lambda scene: not any(cell.key in keys for cell in scene))
@@ -74,19 +93,19 @@ class OpenCells:
         return spread, chain(([cell] for cell in first), rest, scenes)
 
 
-def _scouts(scenes: list[Scene], count: int) -> list[Cell]:
+def _varied(scenes: list[Scene], count: int) -> list[Cell]:
     one_of_each = (scene[at] for at in range(_SCENE_CELLS) for scene in scenes if at < len(scene))
     alike = grouped(one_of_each, lambda cell: (item_of(cell), cell.video))
-    left, scouts = [deque(cells) for cells in alike], list[Cell]()
+    left, chosen = [deque(cells) for cells in alike], list[Cell]()
     items, videos = Counter[str](), Counter[str]()
-    while len(scouts) < count and (left := [cells for cells in left if cells]):
+    while len(chosen) < count and (left := [cells for cells in left if cells]):
         cell = min(
             left, key=lambda c: (c[0].video in videos, items[item_of(c[0])], videos[c[0].video])
         ).popleft()
         items[item_of(cell)] += 1
         videos[cell.video] += 1
-        scouts.append(cell)
-    return scouts
+        chosen.append(cell)
+    return chosen
 
 
 def _bounded(cells: list[Cell]) -> list[Scene]:

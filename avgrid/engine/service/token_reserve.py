@@ -30,8 +30,8 @@ class TokenReserve:
         if len(misses) < _ENOUGH or moves[1:] @ moves[:-1] >= _IN_RUNS * (moves @ moves):
             return large
         # A slow call is in flight for longer, and long replies are slow.
-        shares = (seconds + 1e-3) / (seconds + 1e-3).sum()
-        mean = shares @ misses
-        variance = shares @ (misses - mean) ** 2
-        doubt = variance / in_flight + shares**2 @ (misses - mean) ** 2  # of their mean, and of ours
+        weights = (seconds + 1e-3) / (seconds + 1e-3).sum()
+        mean = weights @ misses
+        variance = weights @ (misses - mean) ** 2
+        doubt = variance / in_flight + weights**2 @ (misses - mean) ** 2  # of their mean, and of ours
         return min(large, float(mean) + _MARGIN * math.sqrt(doubt))

@@ -1,23 +1,26 @@
-"""Lip-synced videos for services: rendered in waves to the run folder, so that no GPU waits for an API."""
+"""Lip-synced videos for services: rendered in waves to the run folder, so that no GPU waits for an API.
+
+A wave is as many videos as fit in the model's `wave_mb`. One is made while the last is being sent.
+"""
 
 import re
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import wait
 from dataclasses import dataclass, field
-from functools import partial
 
 import pyarrow as pa
 
-from avgrid import files
-from avgrid.engine.local import workers
+from avgrid import files, signals
+from avgrid.engine.job import Job
+from avgrid.engine.local.guard import Process
+from avgrid.engine.pools import LocalWork, RunningStage
 from avgrid.engine.render import Media, Motion, Renderer
-from avgrid.engine.service.background import in_background
-from avgrid.engine.service.job import Halted, Handle, Job, Scene, as_table, in_shares
-from avgrid.errors import InputError
+from avgrid.engine.service.order import Scene, in_blocks
 from avgrid.models.base import VISUAL, Input, grouped
+from avgrid.models.placement import Placement
 from avgrid.models.services.client import Message
 from avgrid.runs import manifest, parquet
 from avgrid.runs.manifest import BlockPlace
@@ -36,7 +39,7 @@ _LEAST_BLOCKS = 16  # so that a small wave is still shared among GPUs
 _BYTES_A_FRAME: dict[Input, int] = {"video": 4096, "frames": 96 * 96 * 3}
 
 
-def _name(job: Job | workers.Job, cell: Cell) -> str | None:
+def _name(job: Job, cell: Cell) -> str | None:
     """Of the scene's video, if it is lip-synced. It follows from the content, so models can share it."""
     if not (cell.face_id and cell.clip_id and cell.video in job.materials.lipsync):
         return None
@@ -51,7 +54,7 @@ def _bytes(job: Job, cell: Cell) -> int:
     return _BYTES_A_FRAME["frames"] + frames * sum(_BYTES_A_FRAME.get(kind, 0) for kind in job.stage.inputs)
 
 
-class Composer:
+class MessageMaker:
     """Makes the messages of a scene, on a CPU."""
 
     def __init__(self, job: Job) -> None:
@@ -63,14 +66,14 @@ class Composer:
             table = parquet.open_file(files.join(self._job.run, _FOLDER, name)).read(use_threads=False)
             motion = Motion(*parquet.to_rows(table, Motion._fields)[0])
         requests = self._renderer.requests(scene, motion)
-        return [Message.of(request, self._job.model.max_frames) for request in requests]
+        return [Message.of(request, self._job.service.max_frames) for request in requests]
 
 
-class Stager:
+class VideoWriter:
     """Stands behind the lip-sync pool where a local model would, and writes the videos to the run folder."""
 
-    def __init__(self, job: workers.Job, ledger: Handle) -> None:
-        self._job, self._ledger = job, ledger
+    def __init__(self, job: Job, process: Process) -> None:
+        self._job = job
 
     def __call__(self, block: pa.Table) -> pa.Table:
         for row, cell in enumerate(manifest.cells(block)):
@@ -78,8 +81,6 @@ class Stager:
             if any(not column.null_count for column in motion.columns):
                 path = files.join(self._job.run, _FOLDER, str(_name(self._job, cell)))
                 files.write(path, parquet.to_bytes([motion]))
-        if reason := self._ledger.ask("state").stopped:
-            self._job.tally.stop(reason)
         return pa.table({"cells": [len(block)]})
 
 
@@ -89,7 +90,7 @@ class _Wave:
     videos: dict[str, Cell] = field(default_factory=dict)  # with the first cell that shows each
 
 
-class _Record:
+class _OwnFiles:
     """The names of the staged files, written before they are. Anything else in that folder is the user's."""
 
     def __init__(self, run: str) -> None:
@@ -113,53 +114,55 @@ class _Record:
             files.remove(path)
 
 
-class Staging:
+class VideoCache:
     """A run's staged videos. Stages that keep pace share them, and none waits for a slower one."""
 
-    def __init__(self, run: str, gpu_turn: threading.Lock, note: Callable[[str, str], None]) -> None:
-        self._folder, self._gpu_turn, self._note = files.join(run, _FOLDER), gpu_turn, note
+    def __init__(self, run: str, gpu_turn: threading.Lock) -> None:
+        self._folder, self._gpu_turn = files.join(run, _FOLDER), gpu_turn
         self._lock = threading.Lock()
-        self._record = _Record(run)
-        self._present = self._record.present()  # a killed run's are used again
+        self._own = _OwnFiles(run)
+        self._present = self._own.present()  # a killed run's are used again
         self._holds = Counter[str]()
         self._stages: set[str] = set()
         # Kept for the stages that have yet to show them, oldest first: bytes, and those stages.
         self._spare: dict[str, tuple[int, set[str]]] = {}
 
-    def waves(self, job: Job, scenes: Iterable[Scene]) -> Generator[list[Scene], None, None]:
+    def waves(self, running: RunningStage, scenes: Iterable[Scene]) -> Generator[list[Scene], None, None]:
         """Scenes whose videos are ready. The next wave is rendered while the caller is on this one."""
+        job = running.job
         plan = _plan(job, scenes)
         with self._lock:
             self._stages.add(job.stage.name)
-        coming = in_background(self._prepare, job, plan)
+        coming = signals.in_background(self._prepare, running, plan)
         try:
             while wave := coming.result():
-                coming = in_background(self._prepare, job, plan)
+                coming = signals.in_background(self._prepare, running, plan)
                 try:
                     if wave.scenes:
                         yield wave.scenes
                 finally:
                     self._release(job, wave)
         finally:
-            wait([coming])  # the ledger has stopped by now, which ends any rendering
+            wait([coming])  # the stage has stopped by now, which ends any rendering
             if not coming.exception() and (unused := coming.result()):
                 self._release(job, unused)
             with self._lock:
                 self._stages.discard(job.stage.name)
 
     def clear(self) -> None:
-        self._record.clear()
+        self._own.clear()
 
-    def _prepare(self, job: Job, plan: Iterator[_Wave]) -> _Wave | None:
+    def _prepare(self, running: RunningStage, plan: Iterator[_Wave]) -> _Wave | None:
+        job = running.job
         if not (wave := next(plan, None)):
             return None
         with self._lock:
             self._holds.update(wave.videos.keys())
         while self._missing(job, wave):
-            job.go_on()
+            job.raise_if_stopped()
             if self._gpu_turn.acquire(timeout=0.2):
                 try:
-                    self._render(job, self._missing(job, wave))  # another stage may just have made them
+                    self._render(running, self._missing(job, wave))  # another stage may have made some
                 finally:
                     self._gpu_turn.release()
                 break
@@ -167,36 +170,28 @@ class Staging:
         wave.scenes = [scene for scene in wave.scenes if scene[0] not in failed]
         return wave
 
-    def _render(self, job: Job, scenes: list[Scene]) -> None:
-        from avgrid.engine.ray import pipeline
-
+    def _render(self, running: RunningStage, scenes: list[Scene]) -> None:
+        job = running.job
         if not scenes:
             return
         by_video = grouped(scenes, lambda scene: _name(job, scene[0]))
         scenes = [[cell for scene in some for cell in scene] for some in by_video]
-        size = max(1, min(_BLOCK_CELLS, sum(map(len, scenes)) // _LEAST_BLOCKS))
+        cells = sum(map(len, scenes))
+        size = max(1, min(_BLOCK_CELLS, cells // _LEAST_BLOCKS))
         clips = grouped(scenes, lambda scene: scene[0].partition)
-        blocks = [as_table(block) for some in clips for block in in_shares(some, size)]
-        path, failed = files.join(self._folder, name := f"wave-{uuid.uuid4().hex}.parquet"), [0]
+        blocks = [block for some in clips for block in in_blocks(some, size)]
+        name = f"wave-{uuid.uuid4().hex}.parquet"
+        path = files.join(self._folder, name)
         with self._lock:
-            self._record.add([name, *(str(_name(job, scene[0])) for scene in scenes)])
+            self._own.add([name, *(str(_name(job, scene[0])) for scene in scenes)])
         files.write(path, parquet.to_bytes(blocks))
         try:
-            pipeline.run_stage(
-                workers.Job(job.run, job.stage, job.materials, cells=sum(map(len, scenes))),
-                [BlockPlace(path, number) for number in range(len(blocks))],
-                lambda _, so_far: failed.append(so_far),
-                partial(self._note, job.stage.name),
-                worker=partial(Stager, ledger=job.ledger),
-            )
-        except (pipeline.StageStopped, InputError) as error:
-            reason = str(error).removeprefix(f"{job.stage.name}: ")
-            raise (InputError if isinstance(error, InputError) else Halted)(reason) from error
+            places = [BlockPlace(path, number) for number in range(len(blocks))]
+            running.run_local(LocalWork(places, cells, VideoWriter, Placement(gpus=0)))
         finally:
             files.remove(path)
-        job.ledger.ask("count", 0, failed[-1])
         with self._lock:
-            self._present = self._record.present()
+            self._present = self._own.present()
 
     def _missing(self, job: Job, wave: _Wave) -> list[Scene]:
         with self._lock:
@@ -209,7 +204,7 @@ class Staging:
             for name, cell in wave.videos.items():
                 size, waiting = self._spare.get(name) or (_bytes(job, cell), set(self._stages))
                 self._spare[name] = size, waiting - {job.stage.name}
-            room = job.model.wave_mb * 1e6
+            room = job.service.wave_mb * 1e6
             for name, (size, waiting) in reversed(list(self._spare.items())):
                 if name in self._holds:
                     continue
@@ -224,11 +219,11 @@ class Staging:
 def _plan(job: Job, scenes: Iterable[Scene]) -> Iterator[_Wave]:
     wave, cells, size = _Wave(), 0, 0
     # A batch job answers hours later, so nothing is gained by starting small.
-    most_videos = _WAVE_CELLS if job.model.batched else _FIRST_WAVE
+    most_videos = _WAVE_CELLS if job.service.batched else _FIRST_WAVE
     for scene in scenes:
         name = _name(job, scene[0])
         more = _bytes(job, scene[0]) if name else 0
-        full = len(wave.videos) >= most_videos or size + more > job.model.wave_mb * 1e6
+        full = len(wave.videos) >= most_videos or size + more > job.service.wave_mb * 1e6
         if cells >= _WAVE_CELLS or (name and wave.videos and full):
             yield wave
             wave, cells, size, most_videos = _Wave(), 0, 0, most_videos * _GROWTH

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from avgrid.models.base import Answer
 from avgrid.models.services.base import Service, Usage
-from avgrid.models.services.client import Trouble
+from avgrid.models.services.client import CallError
 
 UNLIMITED_REPLY = 32_768  # tokens reserved for a model without `max_tokens`
 _TRANSCRIPT = 2048  # the same, for a transcription API, which has no such setting
@@ -58,9 +58,9 @@ class Bill(NamedTuple):
     usd: float | None = None
 
     @classmethod
-    def of(cls, outcome: Answer | Trouble) -> "Bill | None":
+    def of(cls, outcome: Answer | CallError) -> "Bill | None":
         """None if it was free. No call is read for nothing, and no text is written for nothing."""
-        if isinstance(outcome, Trouble):
+        if isinstance(outcome, CallError):
             read, written = outcome.usage or (None, None)
             return cls(_positive(read), _positive(written), outcome.cost_usd) if outcome.billed else None
         if outcome.status == "refused" and outcome.input_tokens == outcome.output_tokens == 0:

@@ -1,4 +1,4 @@
-"""What passes between avgrid and a service: a message out, and an answer or a trouble back."""
+"""What passes between avgrid and a service: a message out, and an answer or an error back."""
 
 import dataclasses
 import io
@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from avgrid.errors import describe
 from avgrid.models import redaction
 from avgrid.models.base import Answer, Request
 from avgrid.models.pictures import pictures
@@ -109,7 +110,7 @@ _NEVER_SENT = {
 }
 
 
-class Trouble(Exception):
+class CallError(Exception):
     """A call that gave no answer. Once a client has explained it, its text holds no secret."""
 
     def __init__(
@@ -132,21 +133,33 @@ class Trouble(Exception):
         return self.text
 
 
+Trouble = CallError  # the name that speech/engines.py imports
+
+
+def may_pass(outcome: object) -> bool:
+    """Whether this is an error that the same call might not meet again."""
+    return isinstance(outcome, CallError) and outcome.kind in ("transient", "throttled")
+
+
+def failure(error: Exception) -> Answer:
+    return Answer(status="failed", error=error.text if isinstance(error, CallError) else describe(error))
+
+
 def kind_of(http_status: int) -> Kind:
     passing = http_status >= 500 or http_status in (408, 409, 425, 499)
     return _KINDS.get(http_status, "transient" if passing else "rejected")
 
 
-def http_trouble(http_status: int, text: str, body: Any, delay_s: float | None) -> Trouble:
+def http_error(http_status: int, text: str, body: Any, delay_s: float | None) -> CallError:
     """What an error means, by its status and by all that its body says."""
     said = json.dumps(body, default=str)
     if http_status < 500 and _NO_MONEY.search(said):
-        return Trouble("exhausted", f"the quota or the credit is spent ({text})")
+        return CallError("exhausted", f"the quota or the credit is spent ({text})")
     if http_status in (400, 403) and _BAD_KEY.search(said):
-        return Trouble("denied", text)
+        return CallError("denied", text)
     # Whoever gave up waiting does not know whether the model went on.
     billed = http_status in (408, 499, 502, 504, 520, 524, 527, 598, 599)
-    return Trouble(kind_of(http_status), text, delay_s, billed=billed)
+    return CallError(kind_of(http_status), text, delay_s, billed=billed)
 
 
 def error_in(*parts: Any) -> Any:
@@ -161,22 +174,22 @@ def error_in(*parts: Any) -> Any:
     return None
 
 
-def inner_trouble(error: Any) -> Trouble:
+def inner_error(error: Any) -> CallError:
     """Of an error inside a reply. Its code is another server's, so it says nothing of our key."""
     details = error if isinstance(error, dict) else {}
     code = str(details.get("code") or details.get("status_code") or "")
     said = details.get("message") or error
     text = " ".join(filter(None, ["the reply held an error:", code, str(said)]))
-    trouble = http_trouble(int(code) if re.fullmatch("4[0-9][0-9]", code) else 500, text, error, None)
+    found = http_error(int(code) if re.fullmatch("4[0-9][0-9]", code) else 500, text, error, None)
     if _NO_MONEY.search(str(error)):
-        return Trouble("exhausted", text)
-    return Trouble("transient", text) if trouble.kind in ("denied", "forbidden") else trouble
+        return CallError("exhausted", text)
+    return CallError("transient", text) if found.kind in ("denied", "forbidden") else found
 
 
-def unfinished(finish_reason: str | None) -> Trouble:
+def unfinished(finish_reason: str | None) -> CallError:
     if not finish_reason:
-        return Trouble("transient", "the reply has no finish reason, so it may have been cut off")
-    return Trouble("transient", f"the server ended its reply with '{finish_reason}'")
+        return CallError("transient", "the reply has no finish reason, so it may have been cut off")
+    return CallError("transient", f"the server ended its reply with '{finish_reason}'")
 
 
 def read_body(data: bytes | str | None) -> dict[str, Any]:
@@ -185,7 +198,7 @@ def read_body(data: bytes | str | None) -> dict[str, Any]:
     except ValueError:
         body = data.decode(errors="replace") if isinstance(data, bytes) else data
     if not isinstance(body, dict):
-        raise Trouble("transient", f"the reply is no JSON object: {body or 'it was empty'}", billed=True)
+        raise CallError("transient", f"the reply is no JSON object: {body or 'it was empty'}", billed=True)
     return body
 
 
@@ -204,7 +217,7 @@ def paid_for(receipt: Receipt) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        found = error if isinstance(error, Trouble) else Trouble("unreadable", _described(error))
+        found = error if isinstance(error, CallError) else CallError("unreadable", _described(error))
         # A gateway may pass its provider's 429 on inside a 200.
         found.billed, found.cost_usd = found.kind != "throttled" or any(receipt), receipt.cost_usd
         if receipt.input_tokens or receipt.output_tokens:
@@ -257,17 +270,27 @@ class Client:
     async def close(self) -> None:
         raise NotImplementedError
 
-    def trouble(self, error: Exception) -> Trouble:
+    def call_error(self, error: Exception) -> CallError:
         """What any error of this client's methods means. Services quote keys back, so they are struck out."""
-        found = error if isinstance(error, Trouble) else self._explain(error)
+        found = error if isinstance(error, CallError) else self._explain(error)
         text = " ".join(redaction.struck(found.text, self._suspects, self._keys).split())[:500]
-        return Trouble(
+        return CallError(
             found.kind, text, found.delay_s, billed=found.billed, usage=found.usage, cost_usd=found.cost_usd
         )
 
-    def _explain(self, error: Exception) -> Trouble:
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Any error of the block is raised as a `CallError`."""
+        try:
+            yield
+        except Exception as error:
+            raise self.call_error(error) from None
+
+    trouble = call_error  # the name that speech/engines.py and tests/support/wire.py call
+
+    def _explain(self, error: Exception) -> CallError:
         """Timeouts, dropped connections and bodies that make no sense."""
-        return Trouble("transient", _described(error), billed=not _never_sent(error))
+        return CallError("transient", _described(error), billed=not _never_sent(error))
 
     def _discreet(self, answer: Answer) -> Answer:
         """In case a server echoes the request. A short key, such as `EMPTY`, may be a word that was said."""

@@ -7,14 +7,15 @@ import io
 import json
 import re
 import threading
-import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from itertools import chain, repeat
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import soundfile
+import tenacity
 from google import genai
 from google.auth import exceptions as auth_errors
 from google.genai import errors, types
@@ -22,7 +23,7 @@ from google.genai import errors, types
 from avgrid.models import finish_reasons
 from avgrid.models.base import Answer, Status
 from avgrid.models.services import client, usage
-from avgrid.models.services.client import Attachment, Client, Message, Size, Trouble
+from avgrid.models.services.client import Attachment, CallError, Client, Message, Size
 
 if TYPE_CHECKING:
     from avgrid.models.services.gemini import Gemini
@@ -70,9 +71,9 @@ class GeminiClient(Client):
         with client.paid_for(usage.of_gemini(body.get("usageMetadata"), True)):
             status, reason = _ending(body)
             if status != "ok":
-                raise Trouble("rejected", f"the speech ended with '{reason}'")
+                raise CallError("rejected", f"the speech ended with '{reason}'")
             if not (sounds := [part["inlineData"] for part in _parts(body) if part.get("inlineData")]):
-                raise Trouble("transient", "the reply held no sound")
+                raise CallError("transient", "the reply held no sound")
             return _sound_file(sounds)
 
     async def _generate(self, content: Any, config: dict[str, Any]) -> dict[str, Any]:
@@ -107,7 +108,7 @@ class GeminiClient(Client):
             yield message
             return
         if self._model.vertex:
-            raise Trouble("rejected", "the media exceed `max_inline_mb`, and Vertex AI has no Files API")
+            raise CallError("rejected", "the media exceed `max_inline_mb`, and Vertex AI has no Files API")
         names: list[str] = []
         try:
             yield await asyncio.to_thread(self._upload_media, message, names)
@@ -131,14 +132,18 @@ class GeminiClient(Client):
             self._sdk.files.upload, transfers=size, file=content, config={"mime_type": mime_type}
         )
         names.append(file.name)
-        deadline, wait_s = time.monotonic() + self._model.timeout_s, 0.1
-        while file.state == "PROCESSING":  # a video cannot be used at once
-            if time.monotonic() > deadline:
-                raise Trouble("transient", "the service did not process an upload within `timeout_s`")
-            time.sleep(wait_s := min(2 * wait_s, 5))
-            file = self._timed(self._sdk.files.get, name=file.name)
+        # A video cannot be used at once. The upload's own reply is the first look at it.
+        looks = chain([file], (self._timed(self._sdk.files.get, name=name) for name in repeat(file.name)))
+        try:
+            file = tenacity.Retrying(
+                retry=tenacity.retry_if_result(lambda found: found.state == "PROCESSING"),
+                wait=tenacity.wait_exponential(0.2, max=5),
+                stop=tenacity.stop_after_delay(self._model.timeout_s),
+            )(next, looks)
+        except tenacity.RetryError:
+            raise CallError("transient", "the service did not process an upload within `timeout_s`") from None
         if file.state == "FAILED":
-            raise Trouble("transient", "the service could not process an upload")
+            raise CallError("transient", "the service could not process an upload")
         return file
 
     def delete(self, *names: str) -> None:
@@ -191,19 +196,19 @@ class GeminiClient(Client):
             )
             return self._model.finish(self._discreet(answer), size, receipt, tasked)
 
-    def _explain(self, error: Exception) -> Trouble:
+    def _explain(self, error: Exception) -> CallError:
         if isinstance(error, auth_errors.DefaultCredentialsError | auth_errors.RefreshError):
-            return Trouble("transient" if error.retryable else "denied", str(error))
+            return CallError("transient" if error.retryable else "denied", str(error))
         if not isinstance(error, errors.APIError):
             return super()._explain(error)
         text = f"{error.code} {error.status or ''}: {error.message or error.details}"
         body = json.dumps(error.details, default=str)
         # A daily quota also names a delay of seconds, which would be waited out until midnight.
         if error.code == 429 and (daily := re.search(r'"quotaId": "([^"]*PerDay[^"]*)"', body)):
-            return Trouble("exhausted", f"the daily quota is spent ({daily[1]})")
+            return CallError("exhausted", f"the daily quota is spent ({daily[1]})")
         delay = re.search(r'"retryDelay": "(\d+(?:\.\d*)?)s"', body)
         delay_s = float(delay[1]) if delay else client.retry_after_s(getattr(error.response, "headers", None))
-        return client.http_trouble(error.code or 500, text, error.details, delay_s)
+        return client.http_error(error.code or 500, text, error.details, delay_s)
 
     # The Batch API. These block, and are called from threads.
 
@@ -228,7 +233,7 @@ class GeminiClient(Client):
             self._sdk.batches.create, model=self._model.model, src=file, config={"display_name": label}
         )
         if not job.name:
-            raise Trouble("transient", "the reply was empty")
+            raise CallError("transient", "the reply was empty")
         return str(job.name)
 
     def cancel_batch(self, name: str) -> None:
@@ -255,7 +260,7 @@ class GeminiClient(Client):
         if not (replies := [json.loads(line) for line in lines if line.strip()]):
             return {}
         if not (keyed := {reply["key"]: reply for reply in replies if "key" in reply}):
-            raise client.inner_trouble(client.error_in(*replies) or "no line of the results has a key")
+            raise client.inner_error(client.error_in(*replies) or "no line of the results has a key")
         return keyed
 
     def batch_answer(self, reply: dict[str, Any], size: Size, tasked: bool) -> Answer:
@@ -271,11 +276,11 @@ class GeminiClient(Client):
             code in _LASTING_RPC_CODES or (code >= 400 and client.kind_of(code) == "rejected")
         )
         said = f"{code}: {error.get('message')}" if isinstance(error, dict) else str(error)
-        trouble = Trouble("rejected" if lasting else "transient", said)
+        failed = CallError("rejected" if lasting else "transient", said)
         if not body:
-            raise trouble
+            raise failed
         with client.paid_for(usage.of_gemini(body.get("usageMetadata"), False)):
-            raise trouble
+            raise failed
 
 
 def _ending(body: dict[str, Any]) -> tuple[Status, str]:
@@ -285,12 +290,12 @@ def _ending(body: dict[str, Any]) -> tuple[Status, str]:
         return "refused", str(feedback["blockReason"])
     reason = client.text_of(candidate.get("finishReason"))
     if reason == "PUP_LIMITED_DISABLED":  # about the account, and so not the model's behaviour
-        raise Trouble("exhausted", f"the service has limited this account ({reason})")
+        raise CallError("exhausted", f"the service has limited this account ({reason})")
     status = finish_reasons.status_of(reason)
     if status != "refused" and (error := client.error_in(body, candidate)):
-        raise client.inner_trouble(error)
+        raise client.inner_error(error)
     if not candidate:
-        raise Trouble("transient", "the reply held no answer")
+        raise CallError("transient", "the reply held no answer")
     if not (status and reason):
         raise client.unfinished(reason)
     return status, reason

@@ -14,7 +14,7 @@ from avgrid.models import finish_reasons, redaction
 from avgrid.models.base import Answer, Input, Status
 from avgrid.models.services import client, usage
 from avgrid.models.services.base import Medium, Service, Usage
-from avgrid.models.services.client import Attachment, Client, Message, Size, Trouble
+from avgrid.models.services.client import Attachment, CallError, Client, Message, Size
 from avgrid.settings import Name
 
 _CHAT_ONLY = {"inputs", "system", "max_frames", "max_tokens", "seed", "json_schema", "reasoning_effort"}
@@ -170,7 +170,7 @@ class _Client(Client):
             return bytes(speech.content)
         with client.paid_for(usage.Receipt()):
             body = client.read_body(speech.content)
-            raise client.inner_trouble(client.error_in(body) or body)
+            raise client.inner_error(client.error_in(body) or body)
 
     def _chat(self, message: Message) -> dict[str, Any]:
         model, text = self._model, [{"type": "text", "text": message.text}] if message.text else []
@@ -206,7 +206,7 @@ class _Client(Client):
             status: Status | None
             if error := client.error_in(body, choice, reply):
                 if not (reason := _block(error) or _filtered(choice)):
-                    raise client.inner_trouble(error)
+                    raise client.inner_error(error)
                 text, status = "", "refused"
             elif self._model.api == "transcription" and isinstance(body.get("text"), str):
                 text, reason = body["text"], client.text_of(body.get("finish_reason"))
@@ -222,7 +222,7 @@ class _Client(Client):
                 self._discreet(answer), message.size, receipt, bool(message.json_schema)
             )
 
-    def _explain(self, error: Exception) -> Trouble:
+    def _explain(self, error: Exception) -> CallError:
         import openai
 
         if not isinstance(error, openai.APIStatusError):
@@ -230,13 +230,13 @@ class _Client(Client):
         said = (error.body.get("message") if isinstance(error.body, dict) else None) or error.body
         text = f"{error.status_code}: {said or error.message}"
         if error.status_code == 429 and "per day" in text:
-            return Trouble("exhausted", f"the quota is spent ({text})")
+            return CallError("exhausted", f"the quota is spent ({text})")
         if "Request too large" in text:  # for a whole minute's tokens, and yet a 429
-            return Trouble("rejected", text)
+            return CallError("rejected", text)
         delay_s = client.retry_after_s(error.response.headers)
         if delay_s is None and (wait := re.search(r"try again in ((?:\d+(?:\.\d+)?(?:ms|[smh]))+)", text)):
             delay_s = sum(float(n) * _UNITS_S[unit] for n, unit in re.findall(r"([\d.]+)([a-z]+)", wait[1]))
-        return client.http_trouble(error.status_code, text, error.body, delay_s)
+        return client.http_error(error.status_code, text, error.body, delay_s)
 
 
 def _said(choice: dict[str, Any], reply: dict[str, Any]) -> tuple[str, Status | None, str | None]:
@@ -244,7 +244,7 @@ def _said(choice: dict[str, Any], reply: dict[str, Any]) -> tuple[str, Status | 
     reason = client.text_of(choice.get("finish_reason"))
     status, content, refusal = finish_reasons.status_of(reason), reply.get("content"), reply.get("refusal")
     if not reply and status in (None, "ok"):
-        raise Trouble("transient", "the reply held no answer")
+        raise CallError("transient", "the reply held no answer")
     if isinstance(content, list):
         parts = [part if isinstance(part, dict) else {"text": part} for part in content]
         refusal = refusal or "".join(part.get("refusal") or "" for part in parts)

@@ -12,7 +12,7 @@ from avgrid import files
 from avgrid.errors import InputError
 
 
-class Holder(NamedTuple):
+class BudgetOwner(NamedTuple):
     """An entry of today's study, which may have a budget."""
 
     models: frozenset[str]  # its names for the model
@@ -38,14 +38,14 @@ def model_names(*names: str | None) -> frozenset[str]:
 
 
 class Accounts:
-    def __init__(self, root: str, holders: Mapping[str, Holder]) -> None:
-        self._path, self._present = files.join(root, "services", "budgets.json"), set(holders)
-        self._accounts = _renamed(_read(self._path, holders), holders)
+    def __init__(self, root: str, owners: Mapping[str, BudgetOwner]) -> None:
+        self._path, self._present = files.join(root, "services", "budgets.json"), set(owners)
+        self._accounts = _renamed(_read(self._path, owners), owners)
         self.new = not self._accounts
-        for name, holder in holders.items():
+        for name, owner in owners.items():
             account = self._accounts.setdefault(name, Account())
-            account.keys |= holder.keys
-            account.models |= holder.models
+            account.keys |= owner.keys
+            account.models |= owner.models
             account.beside |= self._present - {name}
 
     def save(self) -> None:
@@ -75,13 +75,11 @@ class Accounts:
         ]
 
 
-def _renamed(accounts: dict[str, Account], holders: Mapping[str, Holder]) -> dict[str, Account]:
+def _renamed(accounts: dict[str, Account], owners: Mapping[str, BudgetOwner]) -> dict[str, Account]:
     """Each account under today's name of its entry, where the settings, or else the model, leave no doubt."""
     heirs: dict[str, str] = {}
     for trait in (attrgetter("keys"), attrgetter("models")):
-        fits = [
-            (old, new) for old in accounts for new in holders if trait(accounts[old]) & trait(holders[new])
-        ]
+        fits = [(old, new) for old in accounts for new in owners if trait(accounts[old]) & trait(owners[new])]
         heirs |= {old: new for old, new in fits if old == new and old not in {*heirs, *heirs.values()}}
         fits = [(old, new) for old, new in fits if old not in heirs and new not in heirs.values()]
         olds, news = Counter(old for old, _ in fits), Counter(new for _, new in fits)
@@ -96,13 +94,13 @@ def _renamed(accounts: dict[str, Account], holders: Mapping[str, Holder]) -> dic
     return {heirs.get(old, old): account for old, account in accounts.items()}
 
 
-def _read(path: str, holders: Mapping[str, Holder]) -> dict[str, Account]:
+def _read(path: str, owners: Mapping[str, BudgetOwner]) -> dict[str, Account]:
     by_stage = files.join(files.parent(path), "accounts.json")
     try:
         if files.exists(path):
             return _ACCOUNTS.validate_json(files.read(path))
         if files.exists(path := by_stage):
-            return _of_stages(TypeAdapter(dict[str, list[str]]).validate_json(files.read(path)), holders)
+            return _of_stages(TypeAdapter(dict[str, list[str]]).validate_json(files.read(path)), owners)
     except ValueError:
         raise InputError(
             f"{path} is damaged. Delete it, and budgets will count the calls of the present settings only."
@@ -110,12 +108,12 @@ def _read(path: str, holders: Mapping[str, Holder]) -> dict[str, Account]:
     return {}
 
 
-def _of_stages(keys: Mapping[str, Sequence[str]], holders: Mapping[str, Holder]) -> dict[str, Account]:
+def _of_stages(keys: Mapping[str, Sequence[str]], owners: Mapping[str, BudgetOwner]) -> dict[str, Account]:
     """An older folder names stages rather than entries, and no models."""
-    owners = {stage: name for name, holder in holders.items() for stage in holder.stages}
+    entries = {stage: name for name, owner in owners.items() for stage in owner.stages}
     accounts: dict[str, Account] = {}
     for stage, some in keys.items():
-        name = owners.get(stage) or owners.get(stage.removesuffix(".text")) or stage
+        name = entries.get(stage) or entries.get(stage.removesuffix(".text")) or stage
         accounts.setdefault(name, Account()).keys |= {key[:16] for key in some}
     for name, account in accounts.items():
         account.beside = accounts.keys() - {name}

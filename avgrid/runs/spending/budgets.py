@@ -15,8 +15,8 @@ from avgrid.models.base import Model
 from avgrid.models.services.base import Service
 from avgrid.models.services.charges import Charge, Extremes, Tariff
 from avgrid.runs.spending import totals
-from avgrid.runs.spending.accounts import Accounts, Holder, model_names
-from avgrid.runs.spending.sheets import Sheet
+from avgrid.runs.spending.accounts import Accounts, BudgetOwner, model_names
+from avgrid.runs.spending.spending_file import SpendingFile
 from avgrid.runs.spending.totals import Budget
 from avgrid.study import cost
 from avgrid.study.design import Design
@@ -69,24 +69,24 @@ def _read(root: str) -> _Links:
         return _Links()
 
 
-class Books:
+class Budgets:
     def __init__(self, run: str, design: Design) -> None:
         self._design, self._links = design, _read(run)
         self._root = self._links.own or run
         self._names: dict[str, str] = {}  # of each stage's entry
-        self._holders: dict[str, Holder] = {}
+        self._owners: dict[str, BudgetOwner] = {}
         for stage in design.stages:
             if isinstance(model := stage.model, Service):
                 entries = (name for name, other in _entries(design.study) if model.shares_budget(other))
                 name = self._names[stage.name] = next(entries, stage.name)
-                stages = dict(self._holders[name].stages) if name in self._holders else {}
+                stages = dict(self._owners[name].stages) if name in self._owners else {}
                 names = model_names(model.model, model.identity)
-                self._holders[name] = Holder(names, stages | {stage.name: stage.key})
-        self._accounts = Accounts(self._root, self._holders)
+                self._owners[name] = BudgetOwner(names, stages | {stage.name: stage.key})
+        self._accounts = Accounts(self._root, self._owners)
         self._accounts.save()
 
-    def sheet(self, stage: Stage) -> Sheet:
-        return Sheet(self._root, stage.key)
+    def spending_file(self, stage: Stage) -> SpendingFile:
+        return SpendingFile(self._root, stage.key)
 
     def budget(self, stage: Stage) -> Budget:
         model, name = stage.model, self._names[stage.name]
@@ -126,7 +126,7 @@ class Books:
         yield self._root, self._accounts
         if other := self._links.other:
             try:
-                yield other, Accounts(other, self._holders)
+                yield other, Accounts(other, self._owners)
             except OSError as error:
                 raise InputError(
                     f"{other} counts against the budget, and cannot be read ({error})."

@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from avgrid.models.services.charges import Charge, Extremes
-from avgrid.runs.spending.sheets import Figures
+from avgrid.runs.spending.spending_file import Spending
 
 _EVERY_S = 1
 _AHEAD_S = 3  # of spending at the recent pace
 _MORE_IN_FLIGHT = 1.5
 
-Save = Callable[[Figures], Awaitable[None]]
+Save = Callable[[Spending], Awaitable[None]]
 
 
 class _Moment(NamedTuple):
@@ -78,7 +78,7 @@ class Journal:
 
     async def _write(self, charge: Charge) -> None:
         try:
-            await self._save(Figures(charge=charge, seen=self._seen))
+            await self._save(Spending(charge=charge, seen=self._seen))
             self._safe, self._took_s = charge, _now() - self._began
         except Exception as error:
             self._error = error

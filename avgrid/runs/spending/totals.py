@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from avgrid.models.services.base import Service, Usage
 from avgrid.models.services.charges import Charge, Extremes, Reserves, Tariff
-from avgrid.runs.spending import sheets
+from avgrid.runs.spending import spending_file
 from avgrid.runs.spending.batch_record import Records
-from avgrid.runs.spending.sheets import Figures, Sheet
+from avgrid.runs.spending.spending_file import Spending, SpendingFile
 from avgrid.runs.store import Store
 
 
@@ -37,35 +37,35 @@ class Budget(NamedTuple):
 
 
 def carry_over(run: str, key: str, typical: Usage) -> None:
-    """Before a key's first sheet: answers that were stored without one get theirs."""
-    if not sheets.read(run, key) and any((figures := _of_answers(run, key, typical)).charge):
-        Sheet(run, key, "earlier").write(figures)
+    """Before a key's first spending file: answers that were stored without one get theirs."""
+    if not spending_file.read(run, key) and any((spending := _of_answers(run, key, typical)).charge):
+        SpendingFile(run, key, "earlier").write(spending)
 
 
-def counted(root: str, key: str, model: Service, typical: Usage) -> Figures:
+def counted(root: str, key: str, model: Service, typical: Usage) -> Spending:
     """Open batch jobs count at their reservations. `model` and `typical` fill gaps in old records."""
-    found = sheets.read(root, key) or {"earlier": _of_answers(root, key, typical)}
+    found = spending_file.read(root, key) or {"earlier": _of_answers(root, key, typical)}
     charge, seen = Charge(), Extremes()
-    for figures in found.values():
-        charge, seen = charge.plus(figures.charge), seen.with_(figures.seen)
+    for spending in found.values():
+        charge, seen = charge.plus(spending.charge), seen.with_(spending.seen)
     reserves = Reserves(Tariff.of(model), seen)
     for batch in Records(root, key).all():
         if batch.sent and batch.label not in found:
             each = (reserves.most(model.estimate(entry.size)) for entry in batch.entries)
             for reserved in [batch.reserved] if batch.reserved else each:
                 charge = charge.plus(reserved)
-    return Figures(charge=charge, seen=seen)
+    return Spending(charge=charge, seen=seen)
 
 
-def _of_answers(run: str, key: str, typical: Usage) -> Figures:
+def _of_answers(run: str, key: str, typical: Usage) -> Spending:
     charge, dearest_usd = Charge(), 0.0
     for answer in Store(run).history(key):
         if answer.cost_usd:
             charge, dearest_usd = charge.plus(Charge(answer.cost_usd)), max(dearest_usd, answer.cost_usd)
         elif answer.settled:
             read = answer.input_tokens or typical.input_tokens
-            written = answer.output_tokens or typical.output_tokens * bool(answer.answer)
+            written = answer.output_tokens or (typical.output_tokens if answer.answer else 0)
             charge = charge.plus(
                 Charge(0, 0, read, written, min(read, typical.audio_tokens), typical.audio_s)
             )
-    return Figures(charge=charge, seen=Extremes(usd=dearest_usd))
+    return Spending(charge=charge, seen=Extremes(usd=dearest_usd))

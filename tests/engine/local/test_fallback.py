@@ -1,6 +1,5 @@
 """A fault in each optimisation, through `avgrid run`. The answers must be the plain path's."""
 
-import dataclasses
 import json
 import sys
 
@@ -9,8 +8,10 @@ import torch
 from PIL import Image
 
 import avgrid
+from avgrid.engine.control import Control
+from avgrid.engine.job import Job
 from avgrid.engine.local import workers
-from avgrid.engine.local.tally import Tally
+from avgrid.engine.local.guard import Process
 from avgrid.nets import compiling, tuning
 from avgrid.nets.streams import Streams
 from avgrid.nets.wav2lip import Wav2Lip
@@ -86,8 +87,8 @@ def raising(result):
 def test_a_faulty_optimisation_is_turned_off_and_costs_no_cell(
     study, plain, tmp_path, monkeypatch, name, kind
 ):
-    begun, begin = [], Tally.begin
-    monkeypatch.setattr(Tally, "begin", lambda *given: begun.append(1) or begin(*given))
+    begun, begin = [], Control.begin
+    monkeypatch.setattr(Control, "begin", lambda *given: begun.append(1) or begin(*given))
     fault, reason = {
         "raises": (raising, "its check raised RuntimeError: no such kernel"),
         "disagrees": (lambda result: result // 2, "it differs from the plain path"),
@@ -106,7 +107,7 @@ def test_a_faulty_optimisation_is_turned_off_and_costs_no_cell(
 def test_what_was_on_is_recorded_and_outlasts_a_resume(study, plain, tmp_path, monkeypatch):
     monkeypatch.setenv(tuning.VARIABLE, "all")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "kernels"))
-    monkeypatch.setitem(workers._BATCHES_A_TAKE, "cpu", 16)
+    monkeypatch.setitem(workers._BATCHES_A_CALL, "cpu", 16)
     monkeypatch.setattr(torch, "compile", raising)  # two cells would never repay it
     for _ in range(2):
         avgrid.run(study, tmp_path / "run", quiet=True)
@@ -123,20 +124,20 @@ def test_what_was_on_is_recorded_and_outlasts_a_resume(study, plain, tmp_path, m
 def test_a_worker_that_replaces_a_crashed_one_takes_the_plain_path(study, monkeypatch, tmp_path):
     monkeypatch.setenv(tuning.VARIABLE, "graphs")
     design = prepare(str(study))
-    job = workers.Job(str(tmp_path), design.stages[0], design.materials)
-    assert workers.ModelWorker(job)._tuning.on == ["graphs"]
-    assert workers.ModelWorker(dataclasses.replace(job, after_a_crash=True))._tuning.on == []
-    assert "replaces one that crashed" in job.tally.report().notes[-1]
+    job = Job(str(tmp_path), design.stages[0], design.materials)
+    assert workers.ModelWorker(job, Process())._tuning.on == ["graphs"]
+    assert workers.ModelWorker(job, Process(after_a_crash=True))._tuning.on == []
+    assert "replaces one that crashed" in job.control.report().notes[-1]
 
 
 def test_a_check_that_breaks_the_device_ends_the_worker_and_not_the_stage(study, monkeypatch, tmp_path):
     monkeypatch.setenv(tuning.VARIABLE, "graphs")
     monkeypatch.setattr(torch, "randn", lambda *_, **__: raising(None))  # the first call after that check
     design = prepare(str(study))
-    job = workers.Job(str(tmp_path), design.stages[0], design.materials, restart=sys.exit)
+    job = Job(str(tmp_path), design.stages[0], design.materials)
     with pytest.raises(SystemExit):
-        workers.ModelWorker(job)
-    assert "the checks could not go on" in job.tally.report().notes[-1]
+        workers.ModelWorker(job, Process(restart=sys.exit))
+    assert "the checks could not go on" in job.control.report().notes[-1]
 
 
 def test_lip_sync_draws_fewer_frames_at_once_when_memory_runs_out(study, plain, tmp_path, monkeypatch):
@@ -156,7 +157,7 @@ def test_one_face_that_cannot_be_drawn_fails_alone(study, plain, tmp_path, monke
         return raising(None) if face_id == "f0" else real(media, face_id)
 
     monkeypatch.setattr(workers.Media, "_photograph", photograph)
-    monkeypatch.setitem(workers._BATCHES_A_TAKE, "cpu", 16)  # both faces in one batch, as on a GPU
+    monkeypatch.setitem(workers._BATCHES_A_CALL, "cpu", 16)  # both faces in one batch, as on a GPU
     status = avgrid.run(study, tmp_path / "run", quiet=True).status
     assert (status.done, status.failed) == (1, 1)
     assert [cell for cell in answers(tmp_path / "run") if cell in plain] == [plain[1]]

@@ -1,6 +1,5 @@
 """Models that hang, are slow or misbehave, and runs side by side."""
 
-import copy
 import errno
 import io
 import itertools
@@ -23,13 +22,12 @@ import avgrid
 from avgrid import files, signals
 from avgrid.engine import progress
 from avgrid.engine.local import watchdog
-from avgrid.engine.local.tally import Tally
 from avgrid.engine.local.watchdog import Limits, Pace, Watchdog, Work
-from avgrid.engine.local.workers import Job, ModelWorker, cause_of_stop
-from avgrid.runs import manifest
+from avgrid.engine.local.workers import cause_of_stop
 from avgrid.runs.store import Store, Stored
 from fake_models import Fake, fingerprint
 from support.clusters import Trial, until
+from support.in_process import Died
 from support.real import common_voice_clips
 from support.studies import COMMAND, avgrid_cli, avgrid_process, cells, toy_study, write_study, write_table
 from troubled_models import Troubled
@@ -71,7 +69,7 @@ def test_the_default_limits_spare_a_slow_model_and_catch_a_hung_one(monkeypatch)
 def test_a_process_that_computes_for_the_worker_counts_and_is_ended_with_it():
     program = """if True:
         import subprocess, sys, time
-        from avgrid.engine.watchdog import Watchdog
+        from avgrid.engine.local.watchdog import Watchdog
         child = subprocess.Popen([sys.executable, "-c", "while True: pass"])
         dog = Watchdog(1, helper=int(sys.argv[1]))
         while not all(dog._cpu_times().get(-pid) for pid in (child.pid, int(sys.argv[1]))):
@@ -90,7 +88,7 @@ def test_a_process_that_computes_for_the_worker_counts_and_is_ended_with_it():
 def test_a_call_that_holds_the_interpreters_lock_ends_its_process():
     program = """if True:
         import ctypes
-        from avgrid.engine.watchdog import Limits, Watchdog
+        from avgrid.engine.local.watchdog import Limits, Watchdog
         with Watchdog(0.1) as dog, dog.watching(Limits(0.1, 0.1), print):
             ctypes.PyDLL(None).sleep(600)
     """
@@ -101,7 +99,7 @@ def test_a_call_that_holds_the_interpreters_lock_ends_its_process():
 def test_a_job_that_is_suspended_for_longer_than_its_limit_goes_on():
     program = """if True:
         import os, signal, time
-        from avgrid.engine.watchdog import Limits, Watchdog
+        from avgrid.engine.local.watchdog import Limits, Watchdog
         with Watchdog(1) as dog, dog.watching(Limits(10, 10), lambda cause: os._exit(1)):
             os.killpg(0, signal.SIGSTOP)
             time.sleep(0.5)
@@ -119,7 +117,7 @@ def test_loading_may_compile_or_download_for_hours(monkeypatch):
         monkeypatch.setattr(watchdog, "_fetched_bytes", itertools.count(0, 5 * bytes_s).__next__)
         assert looked_at(loading, [0.001] * looks, monkeypatch) == cause
     assert looked_at(loading, [1] * looks, monkeypatch) is None
-    monkeypatch.setattr(watchdog.sentry, "allow", (allowed := []).append)
+    monkeypatch.setattr(watchdog.heartbeat, "allow", (allowed := []).append)
     with Watchdog(120).watching(loading, pytest.fail):  # a compiler may hold the interpreter's lock
         assert allowed == [math.inf]
 
@@ -127,9 +125,6 @@ def test_loading_may_compile_or_download_for_hours(monkeypatch):
 def test_a_cell_that_hangs_fails_alone_and_no_watchdog_outlives_its_worker(
     tmp_path, monkeypatch, without_ray
 ):
-    class Died(BaseException):
-        pass
-
     ended, calls, hanging = threading.Event(), [], []
 
     def hang(model, how):
@@ -138,27 +133,15 @@ def test_a_cell_that_hangs_fails_alone_and_no_watchdog_outlives_its_worker(
         ended.clear()
         raise Died
 
-    def run_stage(job, blocks, *_):
-        tally, left = Tally(), list(blocks)
-        while left:
-            tally.arrive("w", "model", "node")
-            stage = copy.deepcopy(job.stage)
-            worker = ModelWorker(
-                Job(job.run, stage, job.materials, "cpu", 2, tally, "w", ended.set, patience_s=0.1)
-            )
-            with suppress(Died):
-                while left:
-                    worker(manifest.read_block(left[0]))
-                    left.pop(0)
-
     def look(dog, call):
         return hanging.pop() and "it sleeps" if hanging and hanging[0] is call else None
 
-    monkeypatch.setattr("avgrid.engine.ray.pipeline.run_stage", run_stage)
+    without_ray.restart = ended.set
+    monkeypatch.setenv("AVGRID_MODEL_PATIENCE_S", "0.1")
     monkeypatch.setattr(Troubled, "_hang", hang)
     monkeypatch.setattr(Watchdog, "_look", look)
     monkeypatch.setattr(Watchdog, "end_helpers", lambda dog: None)  # this process is pytest's
-    monkeypatch.setattr(Watchdog, "_wind", lambda dog, call: calls.append(call))
+    monkeypatch.setattr(Watchdog, "_renew_deadline", lambda dog, call: calls.append(call))
     trial = Trial(tmp_path, 4, 2)
     trial.write(batch_size=4, hangs={trial.first_request(): "asleep"})
     result = avgrid_cli("run", trial.study, "--out", trial.out)

@@ -81,13 +81,13 @@ def test_a_run_outlives_its_warm_process(study, request):
 
 
 @pytest.mark.slow
-def test_a_stage_whose_tally_is_killed_for_memory_starts_again_without_it(study, request):
+def test_a_stage_whose_control_actor_is_killed_for_memory_starts_again_without_it(study, request):
     command = [*COMMAND, "run", study, "--out", study.parent / "run"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as driver:
         (warm,) = until(lambda: warm_processes(driver.pid), "the warm process")
         until(lambda: warm.nice() > 0, "a worker's first call")
         started = psutil.Process(driver.pid).children(recursive=True)
-        next(process for process in started if "ray::Tally" in " ".join(process.cmdline())).kill()
+        next(process for process in started if "ray::Control" in " ".join(process.cmdline())).kill()
         errors = driver.stderr.read()
     assert driver.returncode == 0 and "with the model in its worker" in errors, errors
     assert answers(study.parent / "run") == in_process(study, request)
@@ -120,7 +120,7 @@ def test_it_ends_with_a_worker_that_is_killed_in_a_batch():
     model = Whisper(**TINY)
     model.identify({})
     with closing(WarmProcess()) as process:
-        with Client(process.prepare("key", model), "AF_UNIX") as connection:
+        with Client(process.prepare("key", model).socket, "AF_UNIX") as connection:
             (warm,) = warm_processes(os.getpid())
             connection.send(
                 warm_process._Call("key", model, [avgrid.Request(audio=np.zeros(4000))] * 4, 1, 0)

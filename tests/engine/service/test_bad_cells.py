@@ -2,7 +2,7 @@
 
 import pytest
 
-from avgrid.engine.service.health import Health, Setback, Spread
+from avgrid.engine.service.health import FailedCall, Health, Spread
 from fake_models import WORDS
 from support.loopback import error
 
@@ -49,6 +49,6 @@ def test_a_service_that_refuses_everything_is_not_asked_everything(lab, status, 
 def test_a_403_for_every_clip_stops_a_stage_in_mid_run():
     health = Health(60)
     health.spread = Spread(items=100)
-    health.answer()
-    stops = [health.setback(Setback("forbidden", "403", item=f"c{n // 30}"), 0) for n in range(600)]
+    health.success()
+    stops = [health.failure(FailedCall("forbidden", "403", item=f"c{n // 30}"), 0) for n in range(600)]
     assert not any(stops[: 19 * 30]) and stops[19 * 30] and not stops[19 * 30].bad_input

@@ -8,7 +8,7 @@ import pytest
 
 import avgrid
 from avgrid import signals
-from avgrid.engine.service.batch import collecting, jobs
+from avgrid.engine.service.batch import jobs
 from avgrid.runs.store import Store
 from fake_models import WORDS
 from support.loopback import Raw, Reply, error, throttle
@@ -63,13 +63,13 @@ def test_a_batch_asks_what_single_calls_ask_at_half_the_price(lab):
         ("client", "create_batch", True),
         ("client", "create_batch", False),
         ("client", "batch_state", True),
-        ("batch", "commit", False),
+        ("store", "commit", False),
     ],
 )
 def test_a_driver_killed_at_any_step_submits_no_cell_twice(lab, monkeypatch, owner, step, before):
     from avgrid.models.services.gemini_client import GeminiClient
 
-    owner, turns = GeminiClient if owner == "client" else collecting, itertools.count()
+    owner, turns = GeminiClient if owner == "client" else Store, itertools.count()
     real = getattr(owner, step)
 
     def dying(*args):

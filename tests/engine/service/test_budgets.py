@@ -10,8 +10,8 @@ import pytest
 import avgrid
 from avgrid import files, signals
 from avgrid.models.services.client import Client
-from avgrid.runs.spending.accounts import Accounts, Holder, model_names
-from avgrid.runs.spending.sheets import Sheet
+from avgrid.runs.spending.accounts import Accounts, BudgetOwner, model_names
+from avgrid.runs.spending.spending_file import SpendingFile
 from fake_models import WORDS
 from support import s3
 from support.billing import FAULTS, PRICES, Biller, killed_at
@@ -126,7 +126,7 @@ def test_a_renamed_entry_with_a_new_prompt_keeps_its_count_and_two_entries_keep_
 )
 def test_an_entry_takes_over_from_those_that_it_may_replace(tmp_path, studies, counted):
     for study in studies:
-        holders = {name: Holder(model_names(str(name.isupper())), {name: name}) for name in study}
+        holders = {name: BudgetOwner(model_names(str(name.isupper())), {name: name}) for name in study}
         (accounts := Accounts(str(tmp_path), holders)).save()
     assert accounts.keys(studies[-1][0]) == set(counted)
 
@@ -146,7 +146,7 @@ def test_an_entry_takes_over_from_those_that_it_may_replace(tmp_path, studies, c
 )
 def test_a_count_follows_its_entry_through_new_and_swapped_names(tmp_path, studies, counted):
     for study in studies:
-        holders = {name: Holder(model_names(model), {name: key}) for name, model, key in study.split()}
+        holders = {name: BudgetOwner(model_names(model), {name: key}) for name, model, key in study.split()}
         (accounts := Accounts(str(tmp_path), holders)).save()
     assert ["".join(sorted(accounts.keys(name))) for name in holders] == counted
 
@@ -157,7 +157,7 @@ def test_no_count_is_lost_however_entries_are_named(tmp_path):
         for _ in range(5):
             names = rng.sample("abcd", rng.randint(1, 3))
             keys = dict(zip(names, rng.sample(["X1", "X2", "X3", "Y1", "Y2"], 3), strict=False))
-            holders = {name: Holder(model_names(key[0]), {name: key}) for name, key in keys.items()}
+            holders = {name: BudgetOwner(model_names(key[0]), {name: key}) for name, key in keys.items()}
             Accounts(str(tmp_path / str(seed)), holders).save()
             spent |= set(keys.values())
         saved = json.loads((tmp_path / str(seed) / "services" / "budgets.json").read_text())
@@ -187,7 +187,7 @@ def test_nothing_is_called_while_the_count_cannot_be_written(lab, monkeypatch):
     def refuse(*_):
         raise PermissionError("read-only")
 
-    monkeypatch.setattr(Sheet, "write", refuse)
+    monkeypatch.setattr(SpendingFile, "write", refuse)
     result = lab.run(lab.server.openai(), 0, 2)
     assert result.code == 3 and "its spending cannot be written" in result.err and not lab.server.calls
 

@@ -10,8 +10,7 @@ import pytest
 
 import avgrid
 from avgrid import signals
-from avgrid.engine.ray import service_actors
-from avgrid.engine.service import caller, staffing
+from avgrid.engine.service import caller, health, pool_size
 from avgrid.engine.service.limiter import Limits
 from avgrid.runs.store import Store
 from avgrid.study.design import prepare
@@ -182,9 +181,9 @@ def test_a_models_budget_covers_the_cascades_that_use_it(lab):
     assert len(lab.server.paid) == 6 and sum(call.audio is None for call in lab.server.paid) == 2
 
 
-def test_a_share_that_ray_runs_again_is_not_paid_for_again(lab, monkeypatch):
-    run_pool = service_actors.run_pool
-    monkeypatch.setattr(service_actors, "run_pool", lambda *args: run_pool(*args) + run_pool(*args))
+def test_a_block_that_ray_runs_again_is_not_paid_for_again(lab, without_ray, monkeypatch):
+    run = without_ray.run_service
+    monkeypatch.setattr(without_ray, "run_service", lambda *args: run(*args) + run(*args))
     assert lab.run(lab.server.gemini(), 0, 10).code == 0 and len(lab.server.calls) == 10
 
 
@@ -212,13 +211,13 @@ def test_a_slow_model_holds_up_no_other(lab):
 
 
 def test_a_slow_service_holds_rendering_back(lab, monkeypatch):
-    ahead, made, render = [], itertools.count(1), caller.Composer.messages
+    ahead, made, render = [], itertools.count(1), caller.MessageMaker.messages
 
     def watched(self, scene):
         ahead.append(next(made) - len(lab.server.paid))
         return render(self, scene)
 
-    monkeypatch.setattr(caller.Composer, "messages", watched)
+    monkeypatch.setattr(caller.MessageMaker, "messages", watched)
     lab.server.respond = lambda call: time.sleep(0.05) or WORDS
     assert lab.run(lab.server.gemini(concurrency=3), 0, 40).code == 0
     assert max(ahead) <= 6 and 2 <= lab.server.most_in_flight <= 3
@@ -226,13 +225,13 @@ def test_a_slow_service_holds_rendering_back(lab, monkeypatch):
 
 @pytest.mark.parametrize("slow", ["rendering", "the service"])
 def test_the_user_hears_when_rendering_holds_the_calls_back(lab, monkeypatch, slow):
-    render = caller.Composer.messages
+    render = caller.MessageMaker.messages
     if slow == "rendering":
-        monkeypatch.setattr(caller.Composer, "messages", lambda *given: time.sleep(0.1) or render(*given))
+        monkeypatch.setattr(caller.MessageMaker, "messages", lambda *given: time.sleep(0.1) or render(*given))
     else:
         lab.server.respond = lambda call: time.sleep(0.1) or WORDS
-    monkeypatch.setattr(staffing, "WATCH_S", 1.5)
-    monkeypatch.setattr(staffing, "_SATURATED", 0.6)
+    monkeypatch.setattr(health, "_RENDERING_WATCH_S", 1.5)
+    monkeypatch.setattr(health, "_SATURATED", 0.6)
     result = lab.run(lab.server.openai(concurrency=1 if slow == "the service" else 8), 0, 40)
     assert result.code == 0
     assert result.err.count("m: making its media keeps its 1 worker(s) busy") == (slow == "rendering")
@@ -256,24 +255,26 @@ def test_video_takes_more_workers_than_sound(lab, settings, repeats, cores, work
     write_sound(lab.home / "c0.wav", 0, seconds=5.6)
     design = prepare(str(study))
     limits = Limits(model["requests_per_minute"], None)
-    assert staffing.staff(design.stages[0], design.materials, limits, cores).workers == workers
+    assert pool_size.pool_size(design.stages[0], design.materials, limits, cores).workers == workers
 
 
 @pytest.mark.parametrize("limit", [{"requests_per_minute": 1200}, {"tokens_per_minute": 200_000}])
 @pytest.mark.parametrize("inherited", [False, True])
-def test_enough_calls_are_in_flight_to_fill_the_quota_of_a_slow_service(lab, monkeypatch, limit, inherited):
+def test_enough_calls_are_in_flight_to_fill_the_quota_of_a_slow_service(
+    lab, without_ray, monkeypatch, limit, inherited
+):
     models = {"m": lab.server.gemini(quota="q", expected_output_tokens=10, **({} if inherited else limit))}
     models["other"] = lab.server.gemini(quota="q", seed=1, **limit)
-    jobs, run_pool = {}, service_actors.run_pool
+    works, run = {}, without_ray.run_service
 
-    def watched(worker, job, *rest):
-        jobs[job.stage.name] = job
-        return run_pool(worker, job, *rest)
+    def watched(job, work, watcher):
+        works[job.stage.name] = work
+        return run(job, work, watcher)
 
-    monkeypatch.setattr(service_actors, "run_pool", watched)
+    monkeypatch.setattr(without_ray, "run_service", watched)
     assert lab.run(models, 0).code == 0
     allowed = limit.get("requests_per_minute") or limit["tokens_per_minute"] / lab.server.paid[0].tokens
-    with_10_s_calls = jobs["m"].workers * jobs["m"].concurrency * 6
+    with_10_s_calls = works["m"].workers * works["m"].settings.concurrency * 6
     assert allowed <= with_10_s_calls <= 4 * allowed
 
 

@@ -1,4 +1,4 @@
-"""The limiter and the ledger, on a clock that skips ahead."""
+"""The limiter and the control actor, on a clock that skips ahead."""
 
 import asyncio
 import itertools
@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from avgrid.engine.service.health import Setback, Spread
-from avgrid.engine.service.ledger import Ledger
+from avgrid.engine.service.control import ServiceControl
+from avgrid.engine.service.health import FailedCall, Spread
 from avgrid.engine.service.limiter import Limiter, Limits
 from avgrid.models.services.base import Usage
 from avgrid.models.services.charges import Bill, Charge, Tariff
@@ -82,23 +82,23 @@ async def opened(budget_usd=None, spent_usd=0, tariff=Tariff((1, 0, 0, 0)), disk
         if disk is not None:
             disk.append(figures.charge.usd)
 
-    await (ledger := Ledger(60)).open(Budget(budget_usd, Charge(spent_usd)), tariff, save, Spread())
-    return ledger
+    (control := ServiceControl(60)).open(Budget(budget_usd, Charge(spent_usd)), tariff, save, Spread(), 1)
+    return control
 
 
 async def slow_calls(limits, seed, tokens, latency=lambda rng, tokens: rng.uniform(5, 15), minutes=10):
-    """Through the ledger and the limiter, as a worker makes them."""
-    ledger, limiter, head = await opened(), Limiter(), asyncio.Lock()
+    """Through the control actor and the limiter, as a worker makes them."""
+    control, limiter, head = await opened(), Limiter(), asyncio.Lock()
     arrivals, rng = [], random.Random(seed)
 
     async def caller(name):
         while now() < 60 * minutes:
             async with head:
-                ticket = await limiter.acquire(limits, await ledger.admit("worker", name, Usage(128, 0)))
+                ticket = await limiter.acquire(limits, await control.admit("worker", name, Usage(128, 0)))
             arrivals.append(call := SimpleNamespace(at=now(), tokens=tokens(rng)))
             await asyncio.sleep(latency_s := latency(rng, call.tokens))
             await limiter.settle(ticket, call.tokens, latency_s)
-            await ledger.answered(name, Bill(call.tokens, 0))
+            control.answered(name, Bill(call.tokens, 0))
 
     await asyncio.gather(*map(caller, range(200)))
     return [call for call in arrivals if call.at < 60 * minutes]
@@ -192,35 +192,37 @@ def test_a_pause_holds_everyone_and_a_guessed_one_doubles():
 @pytest.mark.parametrize("billed_usd", [0.2, 1, 7])
 def test_the_budget_holds_however_wrong_the_estimate(billed_usd):
     async def spend():
-        ledger, calls = await opened(100, 10, Tariff((0.02, 0, 0, 0))), []
+        control, calls = await opened(100, 10, Tariff((0.02, 0, 0, 0))), []
 
         async def caller(name):
-            while await ledger.admit("worker", name, Usage(50, 0)) is not None:
+            while await control.admit("worker", name, Usage(50, 0)) is not None:
                 await asyncio.sleep(random.random())
                 calls.append(billed_usd)
-                await ledger.answered(name, Bill(50 * billed_usd, 0))
+                control.answered(name, Bill(50 * billed_usd, 0))
 
         await asyncio.gather(*map(caller, range(40)))
-        return sum(calls), await ledger.state()
+        return sum(calls), control.report()
 
-    spent_usd, state = simulate(spend())
+    spent_usd, report = simulate(spend())
     assert 90 - billed_usd < spent_usd <= 90 + 1e-6
-    assert "Raise `budget_usd`" in state.stopped and not state.bad_input
+    assert "Raise `budget_usd`" in report.stop.reason and not report.stop.bad_input
 
 
 def test_a_dead_workers_call_is_counted_as_spent_and_blocks_nobody():
     async def story():
-        ledger = await opened(1.5, tariff=Tariff((0, 1, 0, 0), longest_reply=1))
-        await ledger.begin("dead", "share")
-        await ledger.admit("dead", "lost", Usage(1, 1))
-        waiting = asyncio.create_task(ledger.admit("alive", "next", Usage(1, 1)))
+        control = await opened(1.5, tariff=Tariff((0, 1, 0, 0), longest_reply=1))
+        control.begin_calls("dead", "block")
+        await control.admit("dead", "lost", Usage(1, 1))
+        waiting = asyncio.create_task(control.admit("alive", "next", Usage(1, 1)))
         while not waiting.done():
             await asyncio.sleep(1)
-            await ledger.state("alive")
-        return waiting.result(), await ledger.state(), await ledger.begin("alive", "share")
+            control.caller_heartbeat("alive", 0)
+        return waiting.result(), control.report(), control.begin_calls("alive", "block")
 
-    admitted, state, replayed = simulate(story())
-    assert admitted is None and "$1.0000 of its budget" in state.stopped and state.idle and replayed
+    admitted, report, replayed = simulate(story())
+    assert (
+        admitted is None and "$1.0000 of its budget" in report.stop.reason and not report.calling and replayed
+    )
 
 
 @pytest.mark.parametrize(
@@ -229,23 +231,23 @@ def test_a_dead_workers_call_is_counted_as_spent_and_blocks_nobody():
 def test_the_count_is_on_disk_before_each_call_and_slow_storage_does_not_slow_the_quota(write_s):
     async def story():
         tariff, disk, starts = Tariff((0.3e-6, 2.5e-6, 0, 0), 8192), [], []
-        ledger, limiter, head = await opened(1000, 0, tariff, disk, write_s), Limiter(), asyncio.Lock()
+        control, limiter, head = await opened(1000, 0, tariff, disk, write_s), Limiter(), asyncio.Lock()
         rng, owed = random.Random(0), [0.0]
         most_usd, billed_usd = 8192 * 2.5e-6, 500 * 0.3e-6 + 100 * 2.5e-6
 
         async def caller(name):
             while now() < 120:
                 async with head:
-                    await limiter.acquire(Limits(3000, None), await ledger.admit("w", name, Usage(500, 100)))
+                    await limiter.acquire(Limits(3000, None), await control.admit("w", name, Usage(500, 100)))
                 starts.append(now())
                 owed[0] += most_usd
                 assert disk[-1] >= owed[0]
                 await asyncio.sleep(rng.uniform(1, 5))
                 owed[0] += billed_usd - most_usd
-                await ledger.answered(name, Bill(500, 100))
+                control.answered(name, Bill(500, 100))
 
         await asyncio.gather(*map(caller, range(200)))
-        await ledger.close()
+        await control.close()
         assert disk[-1] == pytest.approx(len(starts) * billed_usd)
         return sum(60 <= at < 120 for at in starts), len(disk)
 
@@ -255,13 +257,13 @@ def test_the_count_is_on_disk_before_each_call_and_slow_storage_does_not_slow_th
 
 def test_a_bill_for_sound_alone_is_no_guide_to_pictures():
     async def story():
-        ledger, bills = await opened(20_000), []
+        control, bills = await opened(20_000), []
 
         async def call(name, estimate, tokens):
-            if await ledger.admit("worker", name, estimate) is not None:
+            if await control.admit("worker", name, estimate) is not None:
                 bills.append(tokens)
                 await asyncio.sleep(1)
-                await ledger.answered(name, Bill(tokens, 0))
+                control.answered(name, Bill(tokens, 0))
 
         await call("sound", Usage(110, 0, 100), 110)
         await asyncio.gather(*(call(str(n), Usage(368, 0, 100), 3000) for n in range(40)))
@@ -272,13 +274,13 @@ def test_a_bill_for_sound_alone_is_no_guide_to_pictures():
 
 def test_a_worker_that_was_taken_for_dead_is_counted_at_its_bill():
     async def story():
-        ledger = await opened(100, disk=(disk := []))
-        await ledger.begin("slow", "share")
-        await ledger.admit("slow", "call", Usage(1, 0))
+        control = await opened(100, disk=(disk := []))
+        control.begin_calls("slow", "block")
+        await control.admit("slow", "call", Usage(1, 0))
         await asyncio.sleep(20)
-        await ledger.state()
-        await ledger.answered("call", Bill(3, 0))
-        await ledger.close()
+        control.report()
+        control.answered("call", Bill(3, 0))
+        await control.close()
         return disk[-1]
 
     assert simulate(story()) == pytest.approx(3)
@@ -286,12 +288,27 @@ def test_a_worker_that_was_taken_for_dead_is_counted_at_its_bill():
 
 def test_one_long_pause_is_no_outage_but_endless_ones_are():
     async def rounds():
-        ledger, stopped = await opened(), []
+        control, stopped = await opened(), []
         for _ in range(5):
             await asyncio.sleep(59)
             stopped.append(
-                any([await ledger.troubled(str(n), Setback("throttled", "429", 59, 0.5)) for n in range(30)])
+                max([control.unanswered(str(n), FailedCall("throttled", "429", 59, 0.5)) for n in range(30)])
             )
         return stopped
 
     assert simulate(rounds()) == [False] * 4 + [True]
+
+
+def test_a_block_that_keeps_killing_its_worker_stops_the_stage_and_one_that_ends_does_not():
+    async def story():
+        control, stopped = await opened(), []
+        for _ in range(10):
+            control.begin_calls(None, "packed again")
+            control.end_calls("packed again")
+        for worker in "abcde":
+            control.begin_calls(worker, "deadly")
+            stopped.append(control.stopping())
+        return stopped, control.first_stop().reason
+
+    stopped, reason = simulate(story())
+    assert stopped == [False] * 4 + [True] and "its workers keep dying" in reason

@@ -113,6 +113,18 @@ def test_deaths_cost_only_the_calls_in_flight_and_the_key_is_written_nowhere(nod
 
 
 @pytest.mark.slow
+def test_a_cell_that_kills_its_caller_each_time_stops_the_stage(nodes, server, start, tmp_path):
+    def kill(call):
+        for pid in actors_of([node.process.pid for node in nodes.nodes], "Caller"):
+            os.kill(pid, signal.SIGKILL)
+        return Raw(0)
+
+    server.respond = kill
+    driver = start(toy_study(tmp_path, 0, 1, models={"m": server.gemini()}))
+    assert "its workers keep dying" in driver.ends_with(3) and len(server.calls) == 4
+
+
+@pytest.mark.slow
 def test_a_driver_killed_while_a_job_is_created_finds_it_again(server, start, tmp_path):
     def intercept(method, path, serve):
         reply = serve()

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from avgrid.models import finish_reasons
-from avgrid.models.services.client import Size, Trouble
+from avgrid.models.services.client import CallError, Size
 from fake_models import WORDS
 from support.loopback import Raw, error
 from support.wire import COUNTS, PRICES, USAGE, ask, chat, gemini, identified, ok
@@ -45,15 +45,15 @@ NO_ANSWERS = [
 
 @pytest.mark.parametrize(("kind", "body"), NO_ANSWERS)
 def test_a_failure_inside_a_200_is_tried_again_and_keeps_its_bill(server, kind, body):
-    trouble = pickle.loads(pickle.dumps(outcome(server, kind, body)))
-    assert (trouble.kind, trouble.billed, trouble.usage) == ("transient", True, (10, 2))
+    failed = pickle.loads(pickle.dumps(outcome(server, kind, body)))
+    assert (failed.kind, failed.billed, failed.usage) == ("transient", True, (10, 2))
 
 
 @pytest.mark.parametrize("body", [body for kind, body in NO_ANSWERS if kind == "gemini"] + [{}])
 def test_a_batch_line_is_held_to_the_same(server, body):
     client = identified(server.gemini())[0].connect("key")
     assert client.batch_answer({"response": gemini(), "status": {"code": 0}}, Size(), False).text == "hello"
-    with pytest.raises(Trouble) as raised:
+    with pytest.raises(CallError) as raised:
         client.batch_answer({"response": body}, Size(), False)
     assert (raised.value.kind, raised.value.billed) == ("transient", True)
 
@@ -207,5 +207,5 @@ def test_a_call_is_billed_unless_it_surely_was_not_served(server, kind):
 
 def test_a_fault_in_reading_a_reply_is_not_taken_for_the_services(server, monkeypatch):
     monkeypatch.setattr(finish_reasons, "status_of", lambda reason: 1 / 0)
-    trouble = outcome(server, "chat", chat())
-    assert (trouble.kind, trouble.billed, trouble.usage) == ("unreadable", True, (10, 2))
+    failed = outcome(server, "chat", chat())
+    assert (failed.kind, failed.billed, failed.usage) == ("unreadable", True, (10, 2))

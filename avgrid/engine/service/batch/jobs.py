@@ -1,27 +1,26 @@
 """Gemini's Batch API: cutting jobs to the limits, submitting them, and finding them again."""
 
-import dataclasses
 import math
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from avgrid.engine.ray import service_actors
+from avgrid.engine.control import StageStopped
+from avgrid.engine.pools import RunningStage, ServiceWork
 from avgrid.engine.service.batch.backlog import Backlog, Queue
 from avgrid.engine.service.batch.collecting import Collector, Outcomes
 from avgrid.engine.service.batch.request_files import Packer
 from avgrid.engine.service.health import turned_down
-from avgrid.engine.service.job import Halted, Job, Scene, as_table, scenes_of
-from avgrid.engine.service.order import OpenCells
-from avgrid.engine.service.outbox import failure
-from avgrid.engine.service.video_cache import Staging
+from avgrid.engine.service.order import OpenCells, Scene, scenes_of
+from avgrid.engine.service.video_cache import VideoCache
 from avgrid.errors import InputError
 from avgrid.models.base import Answer
 from avgrid.models.services.base import Usage
 from avgrid.models.services.charges import Charge, Reserves, Tariff
-from avgrid.models.services.client import Trouble
+from avgrid.models.services.client import CallError, failure
 from avgrid.models.services.gemini import Gemini
+from avgrid.runs import manifest
 from avgrid.runs.folder import RunFolder
 from avgrid.runs.spending.batch_record import Batch, Entry, Records
 from avgrid.runs.spending.totals import Budget
@@ -38,11 +37,17 @@ _TOKEN_MARGIN = 1.1
 
 class Batches:
     def __init__(
-        self, job: Job, budget: Callable[[], Budget], backlog: Backlog, say: Callable[[str], None]
+        self,
+        running: RunningStage,
+        workers: int,
+        budget: Callable[[], Budget],
+        backlog: Backlog,
+        say: Callable[[str], None],
     ) -> None:
-        assert isinstance(job.model, Gemini)
+        job, self._running, self._workers = running.job, running, workers
+        assert isinstance(job.service, Gemini)
         # The study may have left batch mode since these jobs were submitted.
-        self._model, key = job.model.model_copy(update={"batch": True}), job.ledger.ask("key")
+        self._model, key = job.service.model_copy(update={"batch": True}), job.service_control.key()
         self._job, self._read_budget, self._backlog, self._say = job, budget, backlog, say
         self._budget, self._records = budget(), Records(job.run, job.stage.key)
         self._reserves = Reserves(Tariff.of(self._model), self._budget.seen)
@@ -57,14 +62,14 @@ class Batches:
         self._failed_polls, self._well_at = 0, time.monotonic()
         self._said = ""
 
-    def run(self, folder: RunFolder, staging: Staging) -> None:
+    def run(self, folder: RunFolder, videos: VideoCache) -> None:
         with self._working():
             if not self._open:
                 self._try_key()
             self._again = True
             while self._again:
                 self._again = False
-                with closing(staging.waves(self._job, self._wanted(folder))) as waves:
+                with closing(videos.waves(self._running, self._wanted(folder))) as waves:
                     for scenes in waves:
                         with self._job.stopping_on_error():
                             self._submit(deque(scenes))
@@ -95,14 +100,14 @@ class Batches:
         while self._open:
             self._poll()
             if self._open:
-                self._rest()
+                self._wait_a_poll()
 
     def _try_key(self) -> None:
         """Before hours of rendering."""
         try:
             self._client.try_key()
         except Exception as error:
-            self._stop_if_lasting(self._client.trouble(error))
+            self._stop_if_lasting(self._client.call_error(error))
 
     def _wanted(self, folder: RunFolder) -> Iterator[Scene]:
         taken = {entry.key for batch in self._open for entry in batch.entries}
@@ -112,15 +117,15 @@ class Batches:
 
     def _submit(self, scenes: deque[Scene]) -> None:
         while scenes:
-            shares = []
+            blocks = []
             if self._backlog.turn.acquire(timeout=0.2):
                 try:
-                    if shares := self._cut(scenes):
-                        scenes.extendleft(reversed(self._pack(shares)))
+                    if blocks := self._cut(scenes):
+                        scenes.extendleft(reversed(self._pack(blocks)))
                 finally:
                     self._backlog.turn.release()
-            if not shares:
-                self._rest()
+            if not blocks:
+                self._wait_a_poll()
             self._poll()
 
     def _cut(self, scenes: deque[Scene]) -> list[list[Cell]]:
@@ -133,9 +138,9 @@ class Batches:
         files = (_PROJECT_BYTES - sum(batch.bytes for batch in of_project)) // _FILE_BYTES
         room, size = min(files, self._model.batch_jobs - len(self._open)), self._model.batch_size or _CELLS
         left_tokens = self._model.batch_tokens - sum(batch.tokens for batch in of_quota)
-        left_usd, shares = self._left_usd(), list[list[Cell]]()
+        left_usd, blocks = self._left_usd(), list[list[Cell]]()
         while scenes and room > 0:
-            scene, idle = scenes[0], not (shares or of_quota)
+            scene, idle = scenes[0], not (blocks or of_quota)
             usage = self._estimate(scene[0])
             most_usd, tokens = self._reserves.most(usage).usd, self._tokens(usage)
             # A scene is split only where that is the one way on.
@@ -143,16 +148,16 @@ class Batches:
             if fit < len(scene) and not idle:
                 break
             if fit < 1 and (likely_usd := self._reserves.likely_usd(usage)) > left_usd:
-                raise Halted(self._budget.refusal(self._spent, likely_usd))
+                raise StageStopped(self._budget.refusal(self._spent, likely_usd))
             scene = scene[: max(1, int(fit))]
-            if not shares or len(shares[-1]) + len(scene) > size:
-                if len(shares) == room:
+            if not blocks or len(blocks[-1]) + len(scene) > size:
+                if len(blocks) == room:
                     break
-                shares.append([])
-            shares[-1] += scene
+                blocks.append([])
+            blocks[-1] += scene
             scenes.extendleft(filter(None, [scenes.popleft()[len(scene) :]]))
             left_tokens, left_usd = left_tokens - len(scene) * tokens, left_usd - len(scene) * most_usd
-        return shares
+        return blocks
 
     def _left_usd(self) -> float:
         new = (batch.reserved for batch in self._open if batch.label not in self._earlier)
@@ -165,11 +170,11 @@ class Batches:
     def _tokens(self, usage: Usage) -> float:
         return _TOKEN_MARGIN * max(1, self._reserves.seen.input_miss) * max(1, usage.input_tokens)
 
-    def _pack(self, shares: list[list[Cell]]) -> list[Scene]:
-        """Make and upload a file for each share, and return the scenes for which the files had no room."""
-        cells, left = {cell.key: cell for share in shares for cell in share}, []
-        job = dataclasses.replace(self._job, file_bytes=_FILE_BYTES)
-        for row in service_actors.run_pool(Packer, job, [as_table(share) for share in shares]):
+    def _pack(self, blocks: list[list[Cell]]) -> list[Scene]:
+        """Make and upload a file for each block, and return the scenes for which the files had no room."""
+        cells, left = {cell.key: cell for block in blocks for cell in block}, []
+        work = ServiceWork([manifest.as_table(block) for block in blocks], Packer, _FILE_BYTES, self._workers)
+        for row in self._running.run_service(work):
             left += [cells[key] for key in row["left"]]
             if row["label"]:
                 batch = self._records.read(row["label"])
@@ -180,22 +185,22 @@ class Batches:
                 self._open.append(batch)
         return scenes_of(left)
 
-    def _rest(self) -> None:
+    def _wait_a_poll(self) -> None:
         cells = sum(len(batch.entries) for batch in self._open)
         text = f"waiting for {len(self._open)} batch job(s) of {cells:,} cells, which outlive a stopped run."
         text = text if self._open else "waiting for room, which other stages' batch jobs take up."
         if text != self._said:
-            self._say(text)
+            self._say(f"{self._job.stage.name}: {text}")
         self._said = text
         until = time.monotonic() + self._model.poll_s
         while (left_s := until - time.monotonic()) > 0:
-            self._job.go_on()
+            self._job.raise_if_stopped()
             time.sleep(min(left_s, 0.5))
 
     def _poll(self) -> None:
-        troubles, tried = [], list(self._open)
+        errors, tried = [], list(self._open)
         for batch in tried:
-            self._job.go_on()
+            self._job.raise_if_stopped()
             try:
                 if not batch.sent:
                     self._create(batch)
@@ -203,33 +208,35 @@ class Batches:
                     self._look_for(batch)
                 elif (outcomes := self._collector.outcomes(batch, batch.name)) is not None:
                     self._close(batch, outcomes)
-            except Trouble as trouble:
-                self._stop_if_lasting(trouble, batch)
-                troubles.append(trouble)
-        if not tried or len(troubles) < len(tried):
+            except CallError as error:
+                self._stop_if_lasting(error, batch)
+                errors.append(error)
+        if not tried or len(errors) < len(tried):
             self._failed_polls, self._well_at = 0, time.monotonic()
             return
         self._failed_polls += 1
         if self._failed_polls < _OUTAGE_POLLS or time.monotonic() - self._well_at < self._model.outage_s:
             return
-        if troubles[0].kind == "throttled" and not any(batch.sent for batch in tried):
-            raise Halted(f"the service takes no batch job ({troubles[0]}). Wait, or lower `batch_tokens`.")
-        raise Halted(f"the Batch API keeps failing ({troubles[0]}). The next run finds its jobs again.")
+        if errors[0].kind == "throttled" and not any(batch.sent for batch in tried):
+            raise StageStopped(
+                f"the service takes no batch job ({errors[0]}). Wait, or lower `batch_tokens`."
+            )
+        raise StageStopped(f"the Batch API keeps failing ({errors[0]}). The next run finds its jobs again.")
 
-    def _stop_if_lasting(self, trouble: Trouble, batch: Batch | None = None) -> None:
-        denied = trouble.kind in ("denied", "forbidden")
+    def _stop_if_lasting(self, error: CallError, batch: Batch | None = None) -> None:
+        denied = error.kind in ("denied", "forbidden")
         if batch and batch.name and denied:
-            raise Halted(
-                f"the job {batch.name} cannot be read ({trouble}). Use the key that submitted it, "
+            raise StageStopped(
+                f"the job {batch.name} cannot be read ({error}). Use the key that submitted it, "
                 f"or delete {self._records.path(batch.label)} to pay for its cells again."
             )
         if denied:
-            self._job.ledger.ask("stop", turned_down(trouble.text), not self._accepted)
-            self._job.go_on()
-        if trouble.kind == "exhausted" and not any(other.name for other in self._open):
-            raise Halted(f"{trouble}. Run again when it is renewed.")
-        if trouble.kind == "rejected" and batch and not batch.name:
-            raise Halted(f"the service rejected a batch job ({trouble}). Check the model's settings.")
+            self._job.control.stop(turned_down(error.text), not self._accepted)
+            self._job.raise_if_stopped()
+        if error.kind == "exhausted" and not any(other.name for other in self._open):
+            raise StageStopped(f"{error}. Run again when it is renewed.")
+        if error.kind == "rejected" and batch and not batch.name:
+            raise StageStopped(f"the service rejected a batch job ({error}). Check the model's settings.")
 
     def _create(self, batch: Batch) -> None:
         """Creating a job is not idempotent. So the intent is recorded first, and the name straight after."""
@@ -237,10 +244,10 @@ class Batches:
         batch.doubt_until = time.time() + doubt_s
         self._records.save(batch)
         try:
-            with self._collector.explained():
+            with self._client.explained():
                 batch.name = self._client.create_batch(batch.file, batch.label)
-        except Trouble as trouble:
-            may_exist = trouble.kind == "transient" or trouble.billed
+        except CallError as error:
+            may_exist = error.kind == "transient" or error.billed
             batch.doubt_until = time.time() + doubt_s if may_exist else None
             self._records.save(batch)
             raise
@@ -248,28 +255,26 @@ class Batches:
         self._records.save(batch)
 
     def _look_for(self, batch: Batch) -> None:
-        sure = time.time() >= (batch.doubt_until or 0)
-        with self._collector.explained():
-            batch.name = self._client.find_batch(batch.label)
+        never_created = self._collector.look_for(batch)
         if batch.name:
             self._records.save(batch)
-        elif sure:  # its file may have expired by now, so its cells are packed anew
-            lost = Trouble("transient", "a batch job could not be submitted")
+        elif never_created:  # its file may have expired by now, so its cells are packed anew
+            lost = CallError("transient", "a batch job could not be submitted")
             self._close(batch, [(entry, lost) for entry in batch.entries])
 
-    def _fail(self, entry: Entry, trouble: Trouble) -> Answer:
-        self._failures[entry.key] += 1 if trouble.kind == "transient" else self._model.attempts
+    def _fail(self, entry: Entry, error: CallError) -> Answer:
+        self._failures[entry.key] += 1 if error.kind == "transient" else self._model.attempts
         self._again |= self._failures[entry.key] < self._model.attempts
-        return failure(trouble.text)
+        return failure(error)
 
     def _close(self, batch: Batch, outcomes: Outcomes) -> None:
         self._spent = self._spent.plus(self._collector.count(batch, outcomes))
         new = self._collector.store(
-            [(entry, self._fail(entry, it) if isinstance(it, Trouble) else it) for entry, it in outcomes]
+            [(entry, self._fail(entry, it) if isinstance(it, CallError) else it) for entry, it in outcomes]
         )
         done = sum(answer.status != "failed" for _, answer in new)
         given_up = sum(self._failures[entry.key] >= self._model.attempts for entry, _ in new)
-        self._job.ledger.ask("count", done, given_up)
+        self._job.control.count(done, given_up)
         self._collector.discard(batch)
         self._open.remove(batch)
         if batch.label in self._earlier:

@@ -11,7 +11,7 @@ from avgrid.engine.service.batch.collecting import Collector
 from avgrid.errors import InputError
 from avgrid.models.base import Answer
 from avgrid.models.services.charges import Reserves, Tariff
-from avgrid.models.services.client import Trouble
+from avgrid.models.services.client import CallError, may_pass
 from avgrid.models.services.gemini import Gemini
 from avgrid.runs.spending import batch_record, totals
 from avgrid.runs.spending.batch_record import Batch, Records, origin_of, proof
@@ -29,7 +29,7 @@ def settle(run: str, stages: Sequence[Stage], say: Callable[[str], None]) -> lis
     """Returns why any job is still open. It goes on counting at its reservation."""
     models = [stage.model for stage in stages if isinstance(stage.model, Gemini)]
     keys = sorted(set(batch_record.stage_keys(run)) - {stage.key[:16] for stage in stages})
-    jobs = [_Job(Records(run, key), batch) for key in keys for batch in Records(run, key).all()]
+    jobs = [_Leftover(Records(run, key), batch) for key in keys for batch in Records(run, key).all()]
     for job in jobs:
         job.cancel(models)
     deadline = time.monotonic() + _CANCEL_S
@@ -43,11 +43,11 @@ def settle(run: str, stages: Sequence[Stage], say: Callable[[str], None]) -> lis
     return [job.problem() for job in jobs if not job.closed]
 
 
-class _Job:
+class _Leftover:
     def __init__(self, records: Records, batch: Batch) -> None:
         self._records, self._batch = records, batch
         self._collector: Collector | None = None
-        self._trouble = "the study names no model at its address, and the key is not the one that sent it"
+        self._why_open = "the study names no model at its address, and the key is not the one that sent it"
         self._failures, self._cancelled = 0, False
         self.closed, self.note, self.poll_s = False, "", 1.0
 
@@ -56,7 +56,7 @@ class _Job:
             try:
                 key, typical = model.read_key(), model.estimate(self._batch.entries[0].size)
             except InputError as error:
-                self._trouble = str(error).rstrip(".")
+                self._why_open = str(error).rstrip(".")
                 continue
             run, stage_key = self._records.run, self._records.key
             totals.carry_over(run, stage_key, typical)
@@ -65,7 +65,7 @@ class _Job:
             self._failures, self.poll_s = 0, min(1, model.poll_s)
             if self.waits() or self.closed:
                 return
-        if not self._batch.sent:  # out of reach, its files expire by themselves
+        if not self._batch.sent:  # no key can delete them, but its files expire by themselves
             self._records.remove(self._batch)
             self.closed = True
 
@@ -75,9 +75,9 @@ class _Job:
             return False
         try:
             self._step(self._collector)
-        except Trouble as trouble:
-            self._trouble = trouble.text
-            self._failures += 1 if trouble.kind in ("transient", "throttled") else _TRIES
+        except CallError as error:
+            self._why_open = error.text
+            self._failures += 1 if may_pass(error) else _TRIES
         return not self.closed and self._failures < _TRIES
 
     def problem(self) -> str:
@@ -85,18 +85,16 @@ class _Job:
         where = f" at {batch.sender.origin}" if batch.sender else ""
         return (
             f"the batch job {batch.name or batch.label}{where} is for settings that have left the study, "
-            f"and is still open ({self._trouble}). Run again with the key that submitted it, "
+            f"and is still open ({self._why_open}). Run again with the key that submitted it, "
             f"or cancel it there and delete {self._records.path(batch.label)}."
         )
 
     def _step(self, collector: Collector) -> None:
         batch = self._batch
         if batch.sent and not batch.name:
-            sure = time.time() >= (batch.doubt_until or 0)
-            with collector.explained():
-                batch.name = collector.client.find_batch(batch.label)
-            if not (batch.name or sure):
-                self._trouble = "the service does not list it yet"
+            never_created = collector.look_for(batch)
+            if not (batch.name or never_created):
+                self._why_open = "the service does not list it yet"
                 return
         if not batch.name:
             collector.discard(batch)
@@ -113,11 +111,11 @@ class _Job:
             )
         elif not self._cancelled:
             try:
-                with collector.explained():
+                with collector.client.explained():
                     collector.client.cancel_batch(batch.name)
-            except Trouble as trouble:  # it may just have ended
-                raise Trouble("transient", trouble.text) from None
-            self._cancelled, self._trouble = True, "it is cancelled, and has not ended yet"
+            except CallError as error:  # it may just have ended
+                raise CallError("transient", error.text) from None
+            self._cancelled, self._why_open = True, "it is cancelled, and has not ended yet"
 
     def _is_whole(self, answer: Answer) -> bool:
         """Without its sender's settings, a reply in JSON may be the wrapping of a `json_schema`."""
