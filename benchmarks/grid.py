@@ -56,31 +56,31 @@ def _cell_by_cell(study: Path, pairs: int, device: str) -> tuple[float, dict[Cel
     """Cells a second, and their answers, for the first `pairs` of a face and a clip."""
     import torch
 
-    from avgrid.engine.render import Media
     from avgrid.nets.decoding import FIRST_TIMESTAMP
     from avgrid.study.design import prepare
     from benchmarks.support.plain import Plain
 
     design = prepare(str(study))
-    materials, model, media = design.materials, design.stages[0].model, Media(design.materials)
-    plain = Plain(materials.lipsync["lipsync"].checkpoint.path, model.checkpoint, device, model.precision)
+    materials, model, media = design.materials, design.stages[0].model, design.materials.new_cache()
+    plain = Plain(materials.pictures["lipsync"].checkpoint, model.checkpoint, device, model.precision)
     torch.backends.cudnn.allow_tf32 = model.precision != "float32"  # the workers' float32 is exact
     tokenizer, answers = model._tokenizer(), {}
 
     def answer(face: str, clip: str, tokens: int, samples: int | None = None) -> None:
         image, geometry = media.photograph(face), materials.faces[face].geometry
-        clean = media.sound(clip, "clean")[:samples]
+        speech = media.speech(materials.items[clip])
+        clean = speech[:samples]
         videos = {
             "lipsync": plain.lip_synced(image, geometry.box, geometry.landmarks, clean),
             "still": plain.still(image, geometry.landmarks, clean),
         }
         for video, crops in videos.items():
-            for noise in materials.noises:
-                said = plain.transcribe(crops, media.sound(clip, noise)[:samples], tokens)
+            for noise, sound in materials.sounds.items():
+                said = plain.transcribe(crops, sound.apply(speech, media)[:samples], tokens)
                 text = tokenizer.decode([t for t in said if t < FIRST_TIMESTAMP], skip_special_tokens=False)
                 answers[face, clip, video, noise] = text.strip()
 
-    chosen = [(face, clip) for clip in materials.clips for face in materials.faces][:pairs]
+    chosen = [(face, clip) for clip in materials.items for face in materials.faces][:pairs]
     answer(*chosen[0], tokens=1, samples=3000 if device == "cpu" else None)  # warms up, and is replaced
     if device == "cuda":
         torch.cuda.synchronize()

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from avgrid import files, owned
-from avgrid.engine.render import Media, Renderer
+from avgrid.engine.render import Renderer
 from avgrid.errors import InputError
 from avgrid.models.base import Request
 from avgrid.runs import former_keys
@@ -30,12 +30,12 @@ def export_stimuli(folder: RunFolder, keys: Collection[str], out: str) -> list[s
     study = Study.model_validate(record.study | {"analysis": analysis})
     design = design_study(study, folder.path, record.pins, record.detections, has_run=True)
     design, _ = former_keys.keep(design, record)
-    media, paths, found = Media(design.materials), [], set[str | None]()
+    media, paths, found = design.materials.new_cache(), [], set[str | None]()
     recorded = {stage.name: stage.key for stage in record.stages}
     for stage in design.stages:
         # The record lacks a model's secrets, and the model may have changed since. Its stimuli have not.
         stage = replace(stage, former_key=recorded.get(stage.name) or stage.key)
-        renderer, animators = Renderer(stage, media), {}
+        renderer, animators = Renderer(stage, design.materials, media), {}
         for cell in _current(folder, stage, design.materials, design.study.seed, keys - found):
             picture, motion = design.materials.pictures[cell.video], None
             if picture.animated and cell.face_id:

@@ -54,7 +54,7 @@ class Job:
     @property
     def lipsynced(self) -> list[str]:
         """The stage's video conditions that need the lip-sync pool."""
-        return [video for video in self.stage.videos if video in self.materials.lipsync]
+        return self.materials.animated(self.stage.videos)
 
     def raise_if_stopped(self) -> None:
         if stop := self.control.first_stop():

@@ -9,10 +9,8 @@ import numpy as np
 from avgrid import files
 from avgrid.models.base import Request
 from avgrid.stimuli.media import audio, video
-from avgrid.stimuli.media.cache import CACHED_PHOTOGRAPHS, read_only
-from avgrid.stimuli.media.cache import Media as _Media
-from avgrid.stimuli.picture.base import Motion as Motion
-from avgrid.stimuli.picture.base import Visuals
+from avgrid.stimuli.media.cache import CACHED_PHOTOGRAPHS, Media, read_only
+from avgrid.stimuli.picture.base import Motion, Visuals
 from avgrid.study.cells.base import Cell
 from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
@@ -21,8 +19,7 @@ _DEFAULT_FIELDS = vars(Request())
 
 
 class Renderer:
-    def __init__(self, stage: Stage, media: "Media") -> None:
-        materials = media.materials
+    def __init__(self, stage: Stage, materials: Materials, media: Media) -> None:
         self._stage, self._materials, self._media = stage, materials, media
         self._sound = lru_cache(maxsize=len(materials.sounds))(self._make_sound)
         self._face_key = cache(self._make_face_key)
@@ -96,14 +93,3 @@ def _request(fields: dict[str, Any]) -> Request:
     request = object.__new__(Request)
     object.__setattr__(request, "__dict__", _DEFAULT_FIELDS | fields)
     return request
-
-
-# Temporary, until the engine asks the pictures and materials themselves.
-class Media(_Media):
-    def __init__(self, materials: Materials) -> None:
-        super().__init__(materials.faces, materials.items, len(materials.sounds))
-        self.materials = materials
-
-
-def Animator(stage: Stage, media: Media, condition: str, device: str) -> Any:
-    return media.materials.pictures[condition].animator(stage.viewer, media, device)

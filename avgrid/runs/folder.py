@@ -20,7 +20,8 @@ from avgrid.runs.manifest import BlockPlace
 from avgrid.runs.record import FORMAT_VERSION, JudgingRecord, Record, StageRecord, libraries_so_far
 from avgrid.runs.store import PART, Lookup, Store, Stored
 from avgrid.study.analysis import DEFAULT_NORMALISER
-from avgrid.study.cells import grid
+from avgrid.study.cells import cells_of
+from avgrid.study.cells.base import Earlier
 from avgrid.study.design import Design
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage, Trial
@@ -120,31 +121,27 @@ class RunFolder:
         faces = [
             {"face_id": name, "sha256": f.image.sha256, **f.attributes} for name, f in materials.faces.items()
         ]
-        clips = [
-            {"clip_id": name, "sha256": clip.content, "reference": clip.text, **clip.attributes}
-            for name, clip in materials.clips.items()
-        ]
-        samples = [
-            {"sample_id": name, "sha256": sample.content, "reference": sample.text, **sample.attributes}
-            for name, sample in materials.samples.items()
+        kind = "sample" if materials.has_samples else "clip"
+        items = [
+            {f"{kind}_id": name, "sha256": item.content, "reference": item.text, **item.attributes}
+            for name, item in materials.items.items()
         ]
         tables = {
-            kind: manifest.write_part(path, "inputs", [pa.Table.from_pylist(rows)]) if rows else None
-            for kind, rows in (("faces", faces), ("clips", clips), ("samples", samples))
+            name: manifest.write_part(path, "inputs", [pa.Table.from_pylist(rows)])
+            for name, rows in (("face", faces), (kind, items))
+            if rows
         }
-        sources = [level.audio for level in materials.noises.values() if level]
-        sources += [lipsync.checkpoint for lipsync in materials.lipsync.values()]
         record = Record(
             format_version=FORMAT_VERSION,
             study=secrets.in_study(design.study.model_dump(mode="json")),
             study_file=study_file,
             versions={},
-            hashes={source.path: source.sha256 for source in sources},
+            hashes={source.path: source.sha256 for source in materials.condition_sources()},
             pins=design.pins,
             detections=design.detections,
-            faces=tables["faces"],
-            clips=tables["clips"],
-            samples=tables["samples"],
+            faces=tables.get("face"),
+            clips=tables.get("clip"),
+            samples=tables.get("sample"),
             stages=[],
             notes=design.notes,
             tuning=earlier.tuning if earlier else {},
@@ -221,6 +218,7 @@ class RunFolder:
                 self.path, "manifest", [parquet.from_rows(stage.judging.trials, manifest.TRIALS)]
             ),
         )
+        cells = cells_of(stage, design.materials)
         return StageRecord(
             name=stage.name,
             key=stage.key,
@@ -229,15 +227,13 @@ class RunFolder:
             task=stage.task,
             prompt=stage.prompt,
             upstream=stage.upstream.name if stage.upstream else None,
-            cells=grid.count_cells(stage, design.materials),
-            manifest=manifest.write(
-                self.path, grid.blocks(stage, design.materials, design.study.seed, self.built_on(stage))
-            ),
+            cells=cells.count(),
+            manifest=manifest.write(self.path, cells.blocks(design.study.seed, self.built_on(stage))),
             scripted=stage.scripted,
             judging=judging,
         )
 
-    def built_on(self, stage: Stage) -> grid.Earlier:
+    def built_on(self, stage: Stage) -> Earlier:
         """The stored answers that go into a stage's prompts."""
         if stage.upstream:
             return self.transcripts(stage.upstream.name)
@@ -252,14 +248,14 @@ class RunFolder:
         assert stage.judging
         return [Trial(*row) for row in parquet.to_rows(self.table(stage.judging.trials), Trial._fields)]
 
-    def transcripts(self, stage: str) -> grid.Earlier:
+    def transcripts(self, stage: str) -> Earlier:
         transcripts: dict[tuple[str, str | int], str] = {}
         for block in self.blocks(stage):
             for cell, found in zip(manifest.cells(block.table), block.answers, strict=True):
                 if cell.video != NO_VIDEO:  # the cells without a face come first
                     return transcripts
                 if found and found.settled and not cell.repeat:
-                    transcripts[cell.clip_id or cell.sample_id or "", cell.noise] = found.answer or ""
+                    transcripts[cell.item_id, cell.noise] = found.answer or ""
         return transcripts
 
     def _write_record(self) -> None:

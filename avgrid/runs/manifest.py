@@ -10,7 +10,7 @@ import pyarrow as pa
 from avgrid import files
 from avgrid.runs import parquet
 from avgrid.runs.parquet import column
-from avgrid.study.cells.grid import Cell
+from avgrid.study.cells.base import Cell
 
 SCHEMA = pa.schema(
     [

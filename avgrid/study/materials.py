@@ -2,9 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
-from types import SimpleNamespace
-from typing import Any
 
 from avgrid import files
 from avgrid.stimuli.items import Face, Item
@@ -37,26 +34,3 @@ class Materials:
 
     def new_cache(self) -> Media:
         return Media(self.faces, self.items, len(self.sounds))
-
-    # Temporary, until the engine asks the pictures and materials themselves.
-    @property
-    def clips(self) -> dict[str, Item]:
-        return {} if self.has_samples else self.items
-
-    @property
-    def samples(self) -> dict[str, Item]:
-        return self.items if self.has_samples else {}
-
-    @property
-    def noises(self) -> dict[str, Any]:
-        first = {name: next(iter(sound.sources.values()), None) for name, sound in self.sounds.items()}
-        return {name: source and SimpleNamespace(audio=source) for name, source in first.items()}
-
-    @cached_property
-    def lipsync(self) -> dict[str, Any]:
-        animated = ((name, picture) for name, picture in self.pictures.items() if picture.animated)
-        return {name: SimpleNamespace(checkpoint=next(iter(p.sources.values()))) for name, p in animated}
-
-    @property
-    def views(self) -> dict[str, Any]:
-        return {n: SimpleNamespace(still=p.animated or not p.moves) for n, p in self.pictures.items()}

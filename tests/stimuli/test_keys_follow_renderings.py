@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from avgrid import files
-from avgrid.engine.render import Media, Renderer
+from avgrid.engine.render import Renderer
 from avgrid.errors import Problems
 from avgrid.stimuli import checkpoints
 from avgrid.stimuli.face import lipsync
@@ -176,7 +176,7 @@ def renderings(faces, items, sounds, pictures):
     shown = {repr(picture): picture for picture in pictures if picture.needed_table() in (None, table)}
     heard = {repr(sound): sound for sound in sounds}
     materials = Materials(faces, items, heard, shown | {NO_VIDEO: NoVideo(type="none")})
-    media = Media(materials)
+    media = materials.new_cache()
     for model in models_for(items):
         inputs = frozenset(model.accepts())
         stage = Stage(
@@ -190,7 +190,7 @@ def renderings(faces, items, sounds, pictures):
         )
         videos = tuple(name for name, picture in shown.items() if picture.forms(first, stage.viewer))
         stage = dataclasses.replace(stage, videos=videos)
-        renderer = Renderer(stage, media)
+        renderer = Renderer(stage, materials, media)
         animators = {
             name: shown[name].animator(stage.viewer, media, "cpu") for name in materials.animated(videos)
         }

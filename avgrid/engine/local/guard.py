@@ -19,7 +19,7 @@ from avgrid.errors import describe
 from avgrid.models import redaction, secrets
 from avgrid.models.base import Answer
 from avgrid.stimuli.media.audio import RATE_HZ
-from avgrid.study.cells.grid import Cell
+from avgrid.study.cells.base import Cell
 
 KILLER = "this cell killed its worker each time"
 _BROKEN_DEVICE = re.compile(

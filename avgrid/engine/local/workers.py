@@ -21,17 +21,18 @@ from avgrid.engine.local import warm_process
 from avgrid.engine.local.batching import BatchSize, GpuMemory
 from avgrid.engine.local.blame import HUNG, Failure
 from avgrid.engine.local.guard import KILLER, Guard, Process
-from avgrid.engine.render import Animator, Media, Motion, Renderer
+from avgrid.engine.render import Renderer
 from avgrid.errors import InputError, describe
 from avgrid.models import loading
-from avgrid.models.base import MOVING, Answer, Answerer, Request, grouped
+from avgrid.models.base import Answer, Answerer, Request, grouped
 from avgrid.nets import tuning
 from avgrid.nets.tuning import Tunable, Tuning, TuningNote
 from avgrid.runs import manifest, parquet, store
 from avgrid.runs.store import Store, Stored
 from avgrid.runs.writer import AnswerWriter
 from avgrid.stimuli.media.video import frame_count
-from avgrid.study.cells.grid import SCENE, Cell
+from avgrid.stimuli.picture.base import Motion
+from avgrid.study.cells.base import SCENE, Cell, Scene
 
 LIP_SYNC, MODEL = "lip-sync", "model"  # the pools
 _ANIMATED = pa.schema([*manifest.SCHEMA, *((name, pa.large_binary()) for name in Motion._fields)])
@@ -41,7 +42,6 @@ _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|AL
 # so it takes each alone, and gives the same pixels in whatever company.
 _BATCHES_A_CALL = {"cuda": 16, "cpu": 0}
 
-Picture = list[Cell]  # cells that show the same picture
 Worker = Callable[[pa.Table], pa.Table]
 MakeWorker = Callable[[Job, Process], Worker]
 
@@ -73,7 +73,7 @@ class WorkerHost:
 class _Worker:
     def __init__(self, job: Job, process: Process, helper_pid: int | None = None) -> None:
         self._job, self._process, self._guard = job, process, Guard(job, process, helper_pid)
-        self._store, self._media = Store(job.run, job.stage.identity), Media(job.materials)
+        self._store, self._media = Store(job.run, job.stage.identity), job.materials.new_cache()
         # Ray leaves an actor one thread, which would idle the other cores of a laptop.
         self._threads = process.threads or os.cpu_count() or 1
         os.environ["OMP_NUM_THREADS"] = str(self._threads)
@@ -121,19 +121,17 @@ class _Worker:
 
     def _frames_left(self) -> float:
         """Of moving pictures, roughly, for this worker. Stills cost next to nothing."""
-        stage, materials, moving = self._job.stage, self._job.materials, self._job.lipsynced
-        moving += [
-            name for name in stage.videos if name in materials.views and not materials.views[name].still
-        ]
-        cells_a_picture = max(1, len(stage.videos)) * len(materials.noises) * stage.repeats
+        stage, materials = self._job.stage, self._job.materials
+        moving = [name for name in stage.videos if materials.pictures[name].moves]
+        cells_a_picture = max(1, len(stage.videos)) * len(materials.sounds) * stage.repeats
         videos = self._job.control.cells_for_each_worker() * len(moving) / cells_a_picture
         return videos * fmean(self._frames(item.samples) for item in materials.items.values())
 
     def _frames(self, samples: int) -> int:
-        return frame_count(samples) if self._job.stage.inputs & MOVING else 1
+        return frame_count(samples) if self._job.stage.viewer.sees_motion else 1
 
     @contextmanager
-    def _working_on(self, cells: Sequence[Cell]) -> Iterator[list[Picture]]:
+    def _working_on(self, cells: Sequence[Cell]) -> Iterator[list[Scene]]:
         """Gives the cells that still need an answer. Identical files are asked once."""
         cells = [cell for cell in cells if cell.key]
         self._partition, name = (cells[0].partition, _key(cells[0])) if cells else ("", "")
@@ -155,16 +153,16 @@ class _Worker:
             for answer in (answer for answer in answers if answer.status == "failed"):
                 cell, error = unanswered[answer.key], answer.error or "no reason given"
                 new, killer = answer.key not in failed_before, error.startswith((KILLER, HUNG))
-                failures.append(Failure(answer.key, cell.clip_id or cell.sample_id or "", error, new, killer))
+                failures.append(Failure(answer.key, cell.item_id, error, new, killer))
             self._job.control.add(len(answers) - len(failures), failures)
 
-        pictures = grouped(unanswered.values(), SCENE)
+        scenes = grouped(unanswered.values(), SCENE)
         if not self._plan.after_a_death:  # after a death, a photograph is read only once its cells are held
-            faces = (cells[0].face_id for cells in pictures)
+            faces = (cells[0].face_id for cells in scenes)
             self._media.read_ahead(set(filter(None, faces)), self._threads)
         self._writer = AnswerWriter(self._store, count)
         with self._writer, self._guard.block(self._plan, self._writer.flush):
-            yield pictures
+            yield scenes
 
     def _save(self, answers: list[Stored]) -> None:
         self._writer.add(self._partition, answers)
@@ -199,7 +197,8 @@ class LipSyncWorker(_Worker):
     def _load(self) -> Sequence[Tunable]:
         job, process = self._job, self._process
         self._animators = {
-            name: Animator(job.stage, self._media, name, process.device) for name in job.lipsynced
+            name: job.materials.pictures[name].animator(job.stage.viewer, self._media, process.device)
+            for name in job.lipsynced
         }
         memory, self._sizes = GpuMemory.of(process.gpus), {}
         for name, animator in self._animators.items():
@@ -210,8 +209,8 @@ class LipSyncWorker(_Worker):
 
     def __call__(self, block: pa.Table) -> pa.Table:
         rows = []
-        with self._working_on(manifest.cells(block)) as pictures:
-            for batch in self._batches(pictures):
+        with self._working_on(manifest.cells(block)) as scenes:
+            for batch in self._batches(scenes):
                 if self._job.control.stopping():
                     break
                 for cells, motion in zip(batch, self._animate(batch), strict=True):
@@ -221,9 +220,9 @@ class LipSyncWorker(_Worker):
                         rows += [(*cell, *(motion if cell is cells[0] else Motion())) for cell in cells]
         return parquet.from_rows(rows, _ANIMATED)
 
-    def _batches(self, pictures: list[Picture]) -> Iterator[list[Picture]]:
+    def _batches(self, scenes: list[Scene]) -> Iterator[list[Scene]]:
         """Faces that speak one clip under one condition. A face that is under suspicion goes alone."""
-        for alike in grouped(pictures, lambda cells: (cells[0].video, cells[0].clip_id)):
+        for alike in grouped(scenes, lambda cells: (cells[0].video, cells[0].clip_id)):
             first, suspects = alike[0][0], self._plan.suspects
             if not (first.face_id and first.clip_id and first.video in self._animators):
                 yield alike
@@ -231,24 +230,24 @@ class LipSyncWorker(_Worker):
             yield from ([cells] for cells in alike if cells[0].key in suspects)
             others = [cells for cells in alike if cells[0].key not in suspects]
             frames = self._sizes[first.video].cells() * _BATCHES_A_CALL[self._process.device]
-            size = max(1, frames // self._frames(self._job.materials.clips[first.clip_id].samples))
+            size = max(1, frames // self._frames(self._job.materials.items[first.clip_id].samples))
             size = min(size, self._plan.largest_batch or size)
             yield from (others[start : start + size] for start in range(0, len(others), size))
 
-    def _animate(self, pictures: list[Picture]) -> Sequence[Motion | Answer]:
+    def _animate(self, scenes: list[Scene]) -> Sequence[Motion | Answer]:
         """Halving finds the faces at fault, and also a number of frames that fits in memory."""
-        first = pictures[0][0]
+        first = scenes[0][0]
         if not (first.face_id and first.clip_id and first.video in self._animators):
-            return [Motion()] * len(pictures)
+            return [Motion()] * len(scenes)
         if failure := self._guard.known_killer(first):
             return [failure]
-        held = [cells[0] for cells in pictures]
+        held = [cells[0] for cells in scenes]
         self._guard.hold(held)
         animator, size = self._animators[first.video], self._sizes[first.video]
-        faces, clip = [cells[0].face_id or "" for cells in pictures], first.clip_id
+        faces, clip = [cells[0].face_id or "" for cells in scenes], first.clip_id
         animator.lipsync.frames_at_once = frames = size.cells()
         try:
-            with self._guard.call(held, self._job.materials.clips[clip].samples):
+            with self._guard.call(held, self._job.materials.items[clip].samples):
                 motions = self._tuning.run(
                     lambda: animator.animate(faces, clip),
                     lambda error: frames > 1 and _is_out_of_memory(error),
@@ -262,10 +261,10 @@ class LipSyncWorker(_Worker):
             animator.forget_faces()
             size.ran_out(frames // 2)
             self._job.control.note(f"memory ran out, so a batch of lip-sync is now {frames // 2} frame(s)")
-            return self._animate(pictures)
-        if not (half := len(pictures) // 2):
+            return self._animate(scenes)
+        if not (half := len(scenes) // 2):
             return [failure]
-        return [*self._animate(pictures[:half]), *self._animate(pictures[half:])]
+        return [*self._animate(scenes[:half]), *self._animate(scenes[half:])]
 
 
 class ModelWorker(_Worker):
@@ -275,7 +274,7 @@ class ModelWorker(_Worker):
 
     def _load(self) -> Sequence[Tunable]:
         job, process, model = self._job, self._process, self._job.stage.model
-        self._renderer = Renderer(job.stage, self._media)
+        self._renderer = Renderer(job.stage, job.materials, self._media)
         warm = None
         if self._warm and process.restart and process.device == "cpu":
             warm = warm_process.load(self._warm, job.stage.key, model, self._threads, process.restart)
@@ -289,14 +288,14 @@ class ModelWorker(_Worker):
     def __call__(self, block: pa.Table) -> pa.Table:
         cells, items = manifest.cells(block), self._job.materials.items
         motions = _motions(block, cells)
-        names = {cell.clip_id or cell.sample_id for cell in cells}
+        names = {cell.item_id for cell in cells}
         # Of the longest sound.
         self._samples = max((items[name].samples for name in names if name), default=0)
-        with self._working_on(cells) as pictures:
-            for batch in self._batches(pictures):
+        with self._working_on(cells) as scenes:
+            for batch in self._batches(scenes):
                 if self._job.control.stopping():
                     break
-                self._guard.hold([cell for picture in batch for cell in picture])
+                self._guard.hold([cell for scene in batch for cell in scene])
                 for answers in self._ask(self._render(batch, motions)):
                     self._save(answers)
         return pa.table({"cells": [len(cells)]})
@@ -305,12 +304,12 @@ class ModelWorker(_Worker):
         size = self._batch_size.cells(self._samples)
         return min(size, self._plan.largest_batch or size)
 
-    def _batches(self, pictures: list[Picture]) -> Iterator[list[Picture]]:
+    def _batches(self, scenes: list[Scene]) -> Iterator[list[Scene]]:
         """A picture's noise levels stay in one batch where they fit, so that it is encoded once."""
         suspects = self._plan.suspects
-        batch: list[Picture] = []
+        batch: list[Scene] = []
         count, size = 0, self._size()
-        for cells in pictures:
+        for cells in scenes:
             if suspects:
                 for cell in (cell for cell in cells if cell.key in suspects):
                     if failure := self._guard.known_killer(cell):
@@ -328,13 +327,13 @@ class ModelWorker(_Worker):
             yield batch
 
     def _render(
-        self, pictures: list[Picture], motions: dict[tuple[str, str | None], Motion]
+        self, scenes: list[Scene], motions: dict[tuple[str, str | None], Motion]
     ) -> list[tuple[Cell, Request]]:
         batch: list[tuple[Cell, Request]] = []
-        for cells in pictures:
+        for cells in scenes:
             video, face_id = cells[0].video, cells[0].face_id
             try:
-                motion = motions[video, face_id] if video in self._job.materials.lipsync else None
+                motion = motions[video, face_id] if self._job.materials.pictures[video].animated else None
                 batch += zip(cells, self._renderer.requests(cells, motion), strict=True)
             except Exception as error:
                 self._save(_all(cells, self._guard.failure(error)))

@@ -87,10 +87,9 @@ class Probe:
         marker = files.join(lease.folder(run), held[0]) if len(held) == 1 else files.join(run, "run.json")
         tables = (
             (face.image for face in materials.faces.values()),
-            (clip.audio for clip in materials.clips.values()),
-            (file for sample in materials.samples.values() for file in sample.media.values()),
-            (level.audio for level in materials.noises.values() if level),
-            (lipsync.checkpoint for lipsync in materials.lipsync.values()),
+            (file for item in materials.items.values() for file in item.media.values()),
+            (file for sound in materials.sounds.values() for file in sound.sources.values()),
+            (file for picture in materials.pictures.values() for file in picture.sources.values()),
         )
         one_a_folder = (
             {files.parent(s.path): s.path for s in islice(table, 1000)}.values() for table in tables

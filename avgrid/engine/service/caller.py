@@ -16,7 +16,7 @@ import tenacity
 from avgrid.engine.job import AsyncHandle, Job, reason_for
 from avgrid.engine.service.health import FailedCall
 from avgrid.engine.service.limiter import Limits
-from avgrid.engine.service.order import Scene, item_of, scenes_of
+from avgrid.engine.service.order import item_of, scenes_of
 from avgrid.engine.service.video_cache import MessageMaker
 from avgrid.errors import describe
 from avgrid.models.base import Answer
@@ -26,7 +26,7 @@ from avgrid.models.services.client import CallError, Message, failure, may_pass
 from avgrid.runs import manifest
 from avgrid.runs.store import Store, Stored
 from avgrid.runs.writer import AnswerWriter
-from avgrid.study.cells.grid import Cell
+from avgrid.study.cells.base import Cell, Scene
 
 BLOCKS_AT_ONCE = 8
 _HEARTBEAT_S = 0.2
@@ -165,7 +165,7 @@ class Caller:
             await asyncio.wait_for(self._stopped.wait(), seconds)
 
     def _skipped(self, cell: Cell) -> CallError | None:
-        if not (cell.clip_id or cell.sample_id) or not (text := self._set_aside.get(item_of(cell))):
+        if not cell.item_id or not (text := self._set_aside.get(item_of(cell))):
             return None
         return CallError(
             "transient", f"left for the next run, since calls with {item_of(cell)} kept failing ({text})"

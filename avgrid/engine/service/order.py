@@ -11,14 +11,12 @@ from avgrid.engine.service.health import IN_A_ROW, Spread
 from avgrid.models.base import grouped
 from avgrid.runs import manifest
 from avgrid.runs.folder import RunFolder
-from avgrid.study.cells.grid import SCENE, Cell
+from avgrid.study.cells.base import SCENE, Cell, Scene
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
 
 _SCENE_CELLS = 16
 _SURVEYED_CELLS = 200_000  # bounds the driver's memory
-
-Scene = list[Cell]  # cells that show one picture
 
 
 def scenes_of(cells: Iterable[Cell]) -> list[Scene]:
@@ -37,7 +35,7 @@ def in_blocks(scenes: Iterable[Scene], size: int) -> list[pa.Table]:
 
 def item_of(cell: Cell) -> str:
     """What a cell has most in common with its neighbours. A judge's cells stand alone."""
-    return cell.clip_id or cell.sample_id or str(cell.key)
+    return cell.item_id or str(cell.key)
 
 
 class OpenCells:

@@ -28,7 +28,7 @@ def pool_size(stage: Stage, materials: Materials, limits: Limits, cores: int) ->
     by_tokens = limits.tokens and limits.tokens / max(1, _SMALLEST_CALL * usage.tokens)
     calls_a_second = min(filter(None, (limits.requests, by_tokens)), default=0) / 60
     # All noise levels and repeats of a scene share one picture track.
-    encoded_s = video_s / (len(materials.noises) * stage.repeats)
+    encoded_s = video_s / (len(materials.sounds) * stage.repeats)
     wanted = math.ceil(calls_a_second * (_A_CALL_S + _A_SECOND_OF_VIDEO_S * encoded_s))
     workers = model.workers or max(model.min_workers or 1, min(wanted, model.max_workers or cores))
     to_fill = math.ceil(calls_a_second * _SLOW_CALL_S / workers)

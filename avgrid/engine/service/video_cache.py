@@ -17,16 +17,16 @@ from avgrid import files, signals
 from avgrid.engine.job import Job
 from avgrid.engine.local.guard import Process
 from avgrid.engine.pools import LocalWork, RunningStage
-from avgrid.engine.render import Media, Motion, Renderer
-from avgrid.engine.service.order import Scene, in_blocks
-from avgrid.models.base import VISUAL, Input, grouped
+from avgrid.engine.render import Renderer
+from avgrid.engine.service.order import in_blocks
+from avgrid.models.base import Input, grouped
 from avgrid.models.placement import Placement
 from avgrid.models.services.client import Message
 from avgrid.runs import manifest, parquet
 from avgrid.runs.manifest import BlockPlace
 from avgrid.stimuli.media.video import frame_count
-from avgrid.study.cells import grid
-from avgrid.study.cells.grid import Cell
+from avgrid.stimuli.picture.base import Motion
+from avgrid.study.cells.base import Cell, Scene
 
 _FOLDER = "staged"
 _RECORD = re.compile(r"[0-9a-f]{32}\.txt")
@@ -41,16 +41,17 @@ _BYTES_A_FRAME: dict[Input, int] = {"video": 4096, "frames": 96 * 96 * 3}
 
 def _name(job: Job, cell: Cell) -> str | None:
     """Of the scene's video, if it is lip-synced. It follows from the content, so models can share it."""
-    if not (cell.face_id and cell.clip_id and cell.video in job.materials.lipsync):
+    picture = job.materials.pictures[cell.video]
+    if not (cell.face_id and picture.animated):
         return None
-    picture = grid.picture_key(job.materials, job.stage, cell.face_id, cell.video)
-    clip = job.materials.clips[cell.clip_id].content
-    return f"{files.digest([picture, clip, sorted(job.stage.inputs & VISUAL)])}.parquet"
+    key = picture.face_key(job.materials.faces[cell.face_id], job.stage.viewer)
+    clip = job.materials.items[cell.item_id].content
+    return f"{files.digest([key, clip, sorted(job.stage.viewer.forms)])}.parquet"
 
 
 def _bytes(job: Job, cell: Cell) -> int:
     """A generous estimate of the scene's staged file."""
-    frames = frame_count(job.materials.clips[str(cell.clip_id)].samples)
+    frames = frame_count(job.materials.items[cell.item_id].samples)
     return _BYTES_A_FRAME["frames"] + frames * sum(_BYTES_A_FRAME.get(kind, 0) for kind in job.stage.inputs)
 
 
@@ -58,7 +59,7 @@ class MessageMaker:
     """Makes the messages of a scene, on a CPU."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._renderer = job, Renderer(job.stage, Media(job.materials))
+        self._job, self._renderer = job, Renderer(job.stage, job.materials, job.materials.new_cache())
 
     def messages(self, scene: Scene) -> list[Message]:
         motion = None

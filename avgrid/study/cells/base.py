@@ -37,8 +37,8 @@ class Cell(NamedTuple):
         return self.clip_id or self.sample_id or ""
 
 
-# Cells of one scene show the same picture, and differ only in their noise and repeat.
-SCENE = attrgetter("clip_id", "sample_id", "video", "face_id")
+Scene = list[Cell]  # cells that show the same picture, and differ only in their noise and repeat
+SCENE = attrgetter("clip_id", "sample_id", "video", "face_id")  # what they have in common
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from itertools import product
 
 from avgrid import files
@@ -12,9 +11,7 @@ from avgrid.stimuli.items import Item
 from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.stimuli.media.video import frame_count
 from avgrid.stimuli.picture.base import Picture
-from avgrid.study.cells import base
 from avgrid.study.cells.base import BLOCK_ITEMS, Cell, Cells, Earlier, cell_key, shuffled
-from avgrid.study.materials import Materials
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
 from avgrid.tasks.prompts import TRANSCRIPT
@@ -135,19 +132,3 @@ def call_size(stage: Stage, item: Item, picture: Picture, characters: int) -> Si
     if video_s and stage.viewer.audio_beside_video:
         audio_s *= 2
     return Size(characters, images, audio_s, video_s)
-
-
-# Temporary, until the engine asks `cells_of` and the pictures themselves.
-SCENE = base.SCENE
-
-
-def count_cells(stage: Stage, materials: Materials) -> int:
-    return import_module("avgrid.study.cells").cells_of(stage, materials).count()
-
-
-def blocks(stage: Stage, materials: Materials, seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
-    return import_module("avgrid.study.cells").cells_of(stage, materials).blocks(seed, earlier)
-
-
-def picture_key(materials: Materials, stage: Stage, face_id: str, video: str) -> str:
-    return materials.pictures[video].face_key(materials.faces[face_id], stage.viewer)

@@ -16,6 +16,7 @@ from avgrid.nets import compiling, tuning
 from avgrid.nets.streams import Streams
 from avgrid.nets.wav2lip import Wav2Lip
 from avgrid.stimuli.face.mouth_on_device import Camera
+from avgrid.stimuli.media.cache import Media
 from avgrid.study.design import prepare
 from support import weights
 from support.studies import answers, avgrid_cli, read_csv, toy_study, write_sound, write_table
@@ -153,10 +154,10 @@ def test_lip_sync_draws_fewer_frames_at_once_when_memory_runs_out(study, plain, 
 
 
 def test_one_face_that_cannot_be_drawn_fails_alone(study, plain, tmp_path, monkeypatch):
-    def photograph(media, face_id, real=workers.Media._photograph):
+    def photograph(media, face_id, real=Media._photograph):
         return raising(None) if face_id == "f0" else real(media, face_id)
 
-    monkeypatch.setattr(workers.Media, "_photograph", photograph)
+    monkeypatch.setattr(Media, "_photograph", photograph)
     monkeypatch.setitem(workers._BATCHES_A_CALL, "cpu", 16)  # both faces in one batch, as on a GPU
     status = avgrid.run(study, tmp_path / "run", quiet=True).status
     assert (status.done, status.failed) == (1, 1)

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from avgrid.engine.local import workers
-from avgrid.engine.render import Motion
 from avgrid.engine.service import video_cache
 from avgrid.files import Source
 from avgrid.stimuli import checkpoints
 from avgrid.stimuli.media import video
+from avgrid.stimuli.picture.base import Motion
+from avgrid.stimuli.picture.lip_synced import LipSyncVideo
 from avgrid.study import design
 from fake_models import WORDS
 from support.loopback import error
@@ -30,7 +30,7 @@ def drawn(lab, monkeypatch):
     made = []
 
     class Animator:
-        def __init__(self, stage, media, condition, device):
+        def __init__(self, viewer, media, device):
             self._media, self.lipsync = media, SimpleNamespace(frames_at_once=1)
 
         def check_tuning(self, tuning, frames_left):
@@ -44,7 +44,7 @@ def drawn(lab, monkeypatch):
             colour = self._media.photograph(face_id).mean((0, 1)).astype(np.uint8)
             return [Motion(track=video.encode_picture([np.full((16, 16, 3), colour)] * 5))]
 
-    monkeypatch.setattr(workers, "Animator", Animator)
+    monkeypatch.setattr(LipSyncVideo, "animator", Animator)
     monkeypatch.setattr(checkpoints, "inspect", lambda path, trusted: Source.of(path))
     monkeypatch.setattr(design, "_locate_faces", lambda *_: None)
     lab.server.respond = lambda call: f"{call.colour} {len(call.frames)}"

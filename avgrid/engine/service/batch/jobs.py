@@ -12,7 +12,7 @@ from avgrid.engine.service.batch.backlog import Backlog, Queue
 from avgrid.engine.service.batch.collecting import Collector, Outcomes
 from avgrid.engine.service.batch.request_files import Packer
 from avgrid.engine.service.health import turned_down
-from avgrid.engine.service.order import OpenCells, Scene, scenes_of
+from avgrid.engine.service.order import OpenCells, scenes_of
 from avgrid.engine.service.video_cache import VideoCache
 from avgrid.errors import InputError
 from avgrid.models.base import Answer
@@ -25,7 +25,7 @@ from avgrid.runs.folder import RunFolder
 from avgrid.runs.spending.batch_record import Batch, Entry, Records
 from avgrid.runs.spending.totals import Budget
 from avgrid.study import cost
-from avgrid.study.cells.grid import Cell
+from avgrid.study.cells.base import Cell, Scene
 
 _CELLS = 2000
 _DOUBT_S = 30  # for a job that was being created to show in the service's list

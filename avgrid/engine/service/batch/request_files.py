@@ -21,7 +21,7 @@ from avgrid.runs import manifest
 from avgrid.runs.spending.batch_record import Batch, Entry, Records, Sender
 from avgrid.runs.store import Store, Stored
 from avgrid.runs.writer import AnswerWriter
-from avgrid.study.cells.grid import Cell
+from avgrid.study.cells.base import Cell
 
 Result = TypeVar("Result")
 _ROW = pa.schema([("label", pa.string()), ("left", pa.list_(pa.string()))])
