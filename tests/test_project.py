@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import jsonschema
 import pytest
 import yaml
@@ -39,6 +40,16 @@ def test_help_loads_no_heavy_library():
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "ray", "transformers", "av", "pyarrow", "scipy", "openai"} & set(loaded.split())
+
+
+def test_no_two_modules_import_each_other():
+    """Not inside a function either, and not for their types."""
+    graph = grimp.build_graph("avgrid", cache_dir=None)
+    imports = {
+        (one, other) for one in graph.modules for other in graph.find_modules_directly_imported_by(one)
+    }
+    assert len(imports) > 500
+    assert not {(one, other) for one, other in imports if one < other and (other, one) in imports}
 
 
 def test_every_public_name_loads_and_is_in_the_manual():

@@ -1,16 +1,15 @@
 """The `avgrid` command. Each module lists its `COMMANDS`, which import the rest of avgrid only when run."""
 
 import os
-import pkgutil
-from importlib import import_module
 
 import typer
 
+from avgrid.cli import datasets, plan, ratings, report, results, run, speak
 from avgrid.cli.common import guarded
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _module in pkgutil.iter_modules(__path__):
-    for _name, _command in getattr(import_module(f"{__name__}.{_module.name}"), "COMMANDS", {}).items():
+for _module in (run, plan, report, results, datasets, speak, ratings):
+    for _name, _command in _module.COMMANDS.items():
         app.command(_name)(guarded(_command))
 
 
