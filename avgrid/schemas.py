@@ -11,7 +11,7 @@ from pydantic.json_schema import models_json_schema
 from avgrid.analysis import cells
 from avgrid.models.registry import BUILT_IN, find_kind
 from avgrid.runs import manifest, store
-from avgrid.runs.folder import Record
+from avgrid.runs.record import Record
 from avgrid.study.spec import Study
 from avgrid.tasks.classify.scorer import ClassifyScorer
 from avgrid.tasks.respond.scorer import ResponseScorer

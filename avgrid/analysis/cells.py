@@ -17,8 +17,8 @@ from avgrid.analysis.results import primary_of
 from avgrid.analysis.scores import ROW, STATES, Scores
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.errors import InputError
-from avgrid.runs.folder import StageRecord
 from avgrid.runs.parquet import column
+from avgrid.runs.record import StageRecord
 from avgrid.study.analysis import Analysis
 from avgrid.study.attributes import truth_column
 from avgrid.tasks.metrics import Counts

@@ -51,9 +51,10 @@ def _labelled(node: Any, names: tuple[str, ...], within: bool) -> Iterator[tuple
         for item in node:
             yield from _labelled(item, names, within)
     elif isinstance(node, dict):
+        label_keys = (*names, "label", "value", "type") if within else names
         start, end, label = (
             next((as_text(node[key]) for key in keys if isinstance(node.get(key), str | int | float)), "")
-            for keys in (_STARTS, _ENDS, (*names, *("label", "value", "type") * within))
+            for keys in (_STARTS, _ENDS, label_keys)
         )
         if start and end and label:
             yield start, end, label

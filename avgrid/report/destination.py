@@ -14,7 +14,7 @@ from avgrid import files, owned
 from avgrid.analysis import summary
 from avgrid.analysis.results import COLUMNS
 from avgrid.errors import InputError
-from avgrid.runs.folder import Record
+from avgrid.runs.record import Record
 
 _IN_EVERY_REPORT = ["cells.parquet", "report.html", summary.NAME, *(f"{name}.csv" for name in COLUMNS)]
 _WITH_MODELS_SETTINGS = ["report.html", "tables/provenance.md", "tables/provenance.tex"]

@@ -17,13 +17,14 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import soundfile
+import tenacity
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from avgrid import files, hub
 from avgrid.errors import InputError, describe, suggestion
 from avgrid.models import redaction
 from avgrid.models.services.base import Service
-from avgrid.models.services.client import Client, Trouble
+from avgrid.models.services.client import CallError, Client, may_pass
 from avgrid.models.services.gemini import Gemini
 from avgrid.models.services.openai import OpenAI
 from avgrid.settings import File, Name, Settings
@@ -210,28 +211,26 @@ class Endpoint(Engine):
             )
         pace = self._pace
 
+        def backoff_s(state: tenacity.RetryCallState) -> float:
+            error = state.outcome and state.outcome.exception()
+            assert isinstance(error, CallError)
+            return min(60, error.delay_s or tenacity.wait_exponential(self.backoff_s)(state))
+
         def say(line: Utterance, attempt: Callable[[], AbstractContextManager[Any]] = nullcontext) -> bytes:
-            key, tries = self.service.read_key(), 0
-            while True:
+            key = self.service.read_key()
+
+            def once() -> bytes:
                 pace.wait()
-                trouble = None
-                try:
-                    with attempt():
-                        outcome = asyncio.run(
-                            self._call(self.service.connect(key), name, instructions, line.text)
-                        )
-                        if isinstance(outcome, bytes):
-                            return outcome
-                        raise (trouble := outcome)
-                except Trouble as raised:
-                    tries += 1
-                    if (
-                        raised is not trouble
-                        or tries == self.attempts
-                        or raised.kind not in ("transient", "throttled")
-                    ):
-                        raise
-                    pace.hold(min(60, raised.delay_s or self.backoff_s * 2 ** (tries - 1)))
+                with attempt():
+                    return asyncio.run(self._call(self.service.connect(key), name, instructions, line.text))
+
+            return tenacity.Retrying(
+                retry=tenacity.retry_if_exception(may_pass),
+                stop=tenacity.stop_after_attempt(self.attempts),
+                wait=backoff_s,
+                sleep=pace.hold,  # so that every thread waits
+                reraise=True,
+            )(once)
 
         def identity(sent: dict[str, Any]) -> list[Any]:
             extra = {} if sent.get("extra_body") is None else {"extra_body": sent["extra_body"]}
@@ -245,12 +244,11 @@ class Endpoint(Engine):
         safe, whole = identity(redaction.for_key(self.service.sent())), identity(self.service.sent())
         return Voice(safe, say, None if whole == safe else whole)
 
-    async def _call(self, client: Client, voice: str, instructions: str, text: str) -> bytes | Trouble:
+    async def _call(self, client: Client, voice: str, instructions: str, text: str) -> bytes:
         try:
-            async with asyncio.timeout(self.timeout_s):
-                return await client.say(voice, instructions, text)
-        except Exception as error:
-            return client.trouble(error)
+            with client.explained():
+                async with asyncio.timeout(self.timeout_s):
+                    return await client.say(voice, instructions, text)
         finally:
             await client.close()
 

@@ -7,7 +7,7 @@ import pytest
 
 import avgrid
 from avgrid.engine.ray import cluster
-from avgrid.runs.folder import FORMAT_VERSION
+from avgrid.runs.record import FORMAT_VERSION
 from support.studies import read_csv
 
 HERE = Path(__file__).parent

@@ -7,7 +7,6 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from avgrid.engine.render import Animator, Media
 from avgrid.models.base import Request
 from avgrid.models.local.flamingo import Flamingo
 from avgrid.nets import compiling, tuning
@@ -105,7 +104,8 @@ def test_faces_drawn_together_get_the_crops_that_each_gets_alone_from_whole_fram
     ]
     write_table(tmp_path / "faces.csv", [*map(dict.__or__, read_csv(tmp_path / "faces.csv"), geometries)])
     design, faces, found = prepare(str(study)), ["f0", "f1", "f2"], Tuning(tuned)
-    part, whole = (Animator(stage, Media(design.materials), "lips", "cpu") for stage in design.stages)
+    lips, media = design.materials.pictures["lips"], design.materials.new_cache()
+    part, whole = (lips.animator(stage.viewer, media, "cpu") for stage in design.stages)
     part.check_tuning(found, frames_left=0)
     part.lipsync.frames_at_once = 3  # a face has five frames, so batches and groups both end within the three
     assert found.on == tuned

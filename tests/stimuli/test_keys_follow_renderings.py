@@ -68,7 +68,7 @@ class QuickLipSync:
         self._settings = net, precision
 
     def encode_face(self, image, box, landmarks):
-        return lipsync.Face(image, box, landmarks, [lipsync.face_input(image, box)])
+        return lipsync.EncodedFace(image, box, landmarks, [lipsync.face_input(image, box)])
 
     def encode_clip(self, pcm):
         return pcm[:3]
@@ -79,7 +79,7 @@ class QuickLipSync:
             yield rng.integers(0, 256, (len(clip), 96, 96, 3), np.uint8)
 
     def film(self, faces, clip):
-        return map(lipsync.Face.crops, faces, self.draw(faces, clip))
+        return map(lipsync.EncodedFace.crops, faces, self.draw(faces, clip))
 
 
 def write_video(path, seed, sound_s=0.4):

@@ -24,7 +24,7 @@ def ask(settings):
         try:
             return await client.ask(Message.of(Request(text="say", audio=np.zeros(1600, np.float32)), 8))
         except Exception as raised:
-            return client.trouble(raised)
+            return client.call_error(raised)
         finally:
             await client.close()
 

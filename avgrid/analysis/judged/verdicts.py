@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from avgrid.analysis.attributes import Labels
 from avgrid.runs import answers
-from avgrid.runs.folder import RunFolder, StageRecord
+from avgrid.runs.folder import RunFolder
+from avgrid.runs.record import StageRecord
 from avgrid.study.attributes import JOIN, full_name
 from avgrid.study.stages import Trial
 from avgrid.tasks.metrics import Counts

@@ -6,7 +6,8 @@ from typing import Any
 import pyarrow as pa
 
 from avgrid.analysis.attributes import Labels
-from avgrid.runs.folder import RunFolder, StageRecord
+from avgrid.runs.folder import RunFolder
+from avgrid.runs.record import StageRecord
 from avgrid.study.analysis import Analysis
 from avgrid.tasks.base import Task
 

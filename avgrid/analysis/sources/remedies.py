@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avgrid.runs import answers, parquet
-from avgrid.runs.folder import RunFolder, StageRecord
+from avgrid.runs.folder import RunFolder
+from avgrid.runs.record import StageRecord
 from avgrid.study.analysis import Analysis, Fallback
 from avgrid.study.spec import NO_VIDEO
 from avgrid.tasks.replies import said

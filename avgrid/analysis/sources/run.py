@@ -10,7 +10,8 @@ from avgrid.analysis.sources import remedies
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.errors import InputError
 from avgrid.runs import answers
-from avgrid.runs.folder import RunFolder, StageRecord
+from avgrid.runs.folder import RunFolder
+from avgrid.runs.record import StageRecord
 from avgrid.study.analysis import Analysis
 from avgrid.tasks.registry import AnyTask
 

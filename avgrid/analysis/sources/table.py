@@ -13,7 +13,7 @@ from avgrid.analysis.attributes import Labels
 from avgrid.analysis.scores import STATES
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.errors import InputError, Problems, suggestion
-from avgrid.runs.folder import StageRecord
+from avgrid.runs.record import StageRecord
 from avgrid.study import attributes
 from avgrid.study.analysis import Analysis
 from avgrid.study.spec import NO_VIDEO

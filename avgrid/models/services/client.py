@@ -133,9 +133,6 @@ class CallError(Exception):
         return self.text
 
 
-Trouble = CallError  # the name that speech/engines.py imports
-
-
 def may_pass(outcome: object) -> bool:
     """Whether this is an error that the same call might not meet again."""
     return isinstance(outcome, CallError) and outcome.kind in ("transient", "throttled")
@@ -285,8 +282,6 @@ class Client:
             yield
         except Exception as error:
             raise self.call_error(error) from None
-
-    trouble = call_error  # the name that speech/engines.py and tests/support/wire.py call
 
     def _explain(self, error: Exception) -> CallError:
         """Timeouts, dropped connections and bodies that make no sense."""

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from itertools import chain, repeat
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -24,9 +24,7 @@ from avgrid.models import finish_reasons
 from avgrid.models.base import Answer, Status
 from avgrid.models.services import client, usage
 from avgrid.models.services.client import Attachment, CallError, Client, Message, Size
-
-if TYPE_CHECKING:
-    from avgrid.models.services.gemini import Gemini
+from avgrid.models.services.gemini_settings import GeminiSettings
 
 _ENDED = ("SUCCEEDED", "PARTIALLY_SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
 _LASTING_RPC_CODES = (3, 9, 11)  # invalid argument, failed precondition, out of range
@@ -41,7 +39,7 @@ class BatchState(NamedTuple):
 
 
 class GeminiClient(Client):
-    def __init__(self, model: "Gemini", key: str | None) -> None:
+    def __init__(self, model: GeminiSettings, key: str | None) -> None:
         super().__init__(key, model.sent())
         self._model = model
         options = types.HttpOptions(

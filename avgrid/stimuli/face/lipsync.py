@@ -44,7 +44,7 @@ def paste(image: np.ndarray, box: Box, patches: Iterable[np.ndarray]) -> Iterato
 
 
 @dataclass(frozen=True)
-class Face:
+class EncodedFace:
     """A photograph, ready to speak."""
 
     image: np.ndarray
@@ -82,8 +82,10 @@ class LipSync:
         self.frames_at_once = min(_MOST_FRAMES, 2 ** int(np.log2(max(room, _CPU_FRAMES))))
 
     @torch.inference_mode()
-    def encode_face(self, image: np.ndarray, box: Box, landmarks: Landmarks | None = None) -> Face:
-        return Face(image, box, landmarks, self._net.encode_face(self._tensor(face_input(image, box)[None])))
+    def encode_face(self, image: np.ndarray, box: Box, landmarks: Landmarks | None = None) -> EncodedFace:
+        return EncodedFace(
+            image, box, landmarks, self._net.encode_face(self._tensor(face_input(image, box)[None]))
+        )
 
     @torch.inference_mode()
     def encode_clip(self, pcm: np.ndarray) -> Tensor:
@@ -94,18 +96,18 @@ class LipSync:
         parts = compiling.batches(len(windows), self.frames_at_once, windows.device)
         return torch.cat([self._net.encode_audio(windows[part]) for part in parts])[: len(windows)]
 
-    def draw(self, faces: Sequence[Face], clip: Tensor) -> Iterator[np.ndarray]:
+    def draw(self, faces: Sequence[EncodedFace], clip: Tensor) -> Iterator[np.ndarray]:
         """For each face, RGB patches of frames × 96 × 96 × 3, to be pasted over its box."""
         return self._each(faces, clip, mouths_only=False, cropped=False)
 
-    def film(self, faces: Sequence[Face], clip: Tensor) -> Iterator[np.ndarray]:
+    def film(self, faces: Sequence[EncodedFace], clip: Tensor) -> Iterator[np.ndarray]:
         """For each face, mouth crops of frames × 96 × 96. More than half of the face need not be drawn."""
         if "crops" in self._streams.tuning:
             return self._each(faces, clip, mouths_only=True, cropped=True)
-        return map(Face.crops, faces, self._each(faces, clip, mouths_only=True, cropped=False))
+        return map(EncodedFace.crops, faces, self._each(faces, clip, mouths_only=True, cropped=False))
 
     def _each(
-        self, faces: Sequence[Face], clip: Tensor, mouths_only: bool, cropped: bool
+        self, faces: Sequence[EncodedFace], clip: Tensor, mouths_only: bool, cropped: bool
     ) -> Iterator[np.ndarray]:
         """The device draws the next group of faces while the host fetches and uses the one before."""
         size = max(1, _BATCHES_A_GROUP * self.frames_at_once // len(clip))
@@ -118,7 +120,7 @@ class LipSync:
 
     @torch.inference_mode()
     def _start(
-        self, faces: Sequence[Face], clip: Tensor, mouths_only: bool, cropped: bool
+        self, faces: Sequence[EncodedFace], clip: Tensor, mouths_only: bool, cropped: bool
     ) -> Callable[[], np.ndarray]:
         window = self._common_window(faces) if mouths_only else WHOLE
         bgr = self._decode(faces, clip, window)
@@ -136,7 +138,7 @@ class LipSync:
 
         return finish
 
-    def _decode(self, faces: Sequence[Face], clip: Tensor, window: Window) -> Tensor:
+    def _decode(self, faces: Sequence[EncodedFace], clip: Tensor, window: Window) -> Tensor:
         """All frames of the first face, then of the second. A batch runs on from one face to the next."""
         features = [torch.cat(level) for level in zip(*(face.features for face in faces), strict=True)]
         count = len(faces) * len(clip)
@@ -146,11 +148,11 @@ class LipSync:
         ]
         return torch.cat(drawn)[:count]
 
-    def _crop(self, face: Face, patches: Tensor) -> Tensor:
+    def _crop(self, face: EncodedFace, patches: Tensor) -> Tensor:
         parts = patches.permute(0, 3, 1, 2).split(self.frames_at_once)
         return torch.cat([face.camera.crops(part) for part in parts])
 
-    def _common_window(self, faces: Sequence[Face]) -> Window:
+    def _common_window(self, faces: Sequence[EncodedFace]) -> Window:
         """On a GPU its edges are round numbers, because cuDNN plans anew for each shape."""
         step = 1 if self._streams.device.type == "cpu" else _WINDOW_STEP
         rows, columns = (

@@ -90,7 +90,7 @@ class _Wav2LipAnimator:
             return [Motion(mouth=_flat(crops)) for crops in self.lipsync.film(faces, clip)]
         return list(map(self._motion, faces, self.lipsync.draw(faces, clip)))
 
-    def _encode_face(self, face_id: str) -> "lipsync.Face":
+    def _encode_face(self, face_id: str) -> "lipsync.EncodedFace":
         geometry = self._media.faces[face_id].geometry
         assert geometry.box
         return self.lipsync.encode_face(self._media.photograph(face_id), geometry.box, geometry.landmarks)
@@ -100,7 +100,7 @@ class _Wav2LipAnimator:
         frames = self.lipsync.encode_clip(self._media.speech(self._media.items[clip_id]))
         return frames if self._viewer.sees_motion else frames[len(frames) // 2, None]
 
-    def _motion(self, face: "lipsync.Face", patches: np.ndarray) -> Motion:
+    def _motion(self, face: "lipsync.EncodedFace", patches: np.ndarray) -> Motion:
         from avgrid.stimuli.face.lipsync import paste
 
         motion, forms = Motion(), self._viewer.forms

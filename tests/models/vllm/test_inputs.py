@@ -16,7 +16,7 @@ from avgrid.models.base import Answer
 from avgrid.models.vllm import engine as vllm_engine
 from avgrid.models.vllm import model as vllm
 from avgrid.models.vllm.chat import thinned
-from avgrid.study.cells import grid
+from avgrid.study.cells import cells_of
 from avgrid.study.design import prepare
 from avgrid.tasks.replies import said
 from support import tiny_chat
@@ -151,7 +151,7 @@ def test_only_cells_that_were_answered_wrongly_get_new_keys(folder_of, tmp_path,
             tmp_path, video={"on": {"type": "still"}, "off": {"type": "none"}}, models={"m": model}
         )
         design = prepare(str(study))
-        blocks = grid.blocks(design.stages[0], design.materials, 0, {})
+        blocks = cells_of(design.stages[0], design.materials).blocks(0, {})
         return {(cell.video, cell.key) for block in blocks for cell in block}
 
     phi = {"type": "vllm", "model": str(folder_of("phi4mm")), "trust_remote_code": True}
