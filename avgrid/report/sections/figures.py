@@ -94,7 +94,9 @@ def heat_maps(results: Results) -> Iterator[Figure]:
 
 def noise(results: Results, study: Mapping[str, Any]) -> Iterator[Figure]:
     given = study.get("noise") or {}
-    levels = {name: level for name, level in given.items() if level is None or "snr_db" in level}
+    levels: dict[str, Any] = {
+        name: level for name, level in given.items() if level is None or "snr_db" in level
+    }
     ordered = sorted(levels, key=lambda name: levels[name]["snr_db"] if levels[name] else float("inf"))
     steps = {name: f"{levels[name]['snr_db']:g}" if levels[name] else "clean" for name in ordered}
     if len(set(steps.values())) < 2:
