@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avgrid.tasks.transcribe import scorer, wer
+from avgrid.tasks.transcribe import wer
 from avgrid.tasks.transcribe.fillers import Fillers
+from avgrid.tasks.transcribe.metrics import ODD_RATES
 from avgrid.tasks.transcribe.normalisers import named
 from support.studies import read_csv
 from support.transcripts import analyzed, counted, lines, one, speakers
@@ -114,7 +115,7 @@ def test_refusals_and_other_odd_answers_have_rates_of_their_own_in_each_group(tm
     rows[1]["hypothesis"] += " [unintelligible]"
     rows[-1]["hypothesis"] += " thank you" * 40
     report = analyzed(tmp_path, rows)
-    odd = {metric.name for metric in scorer.ODD_RATES.values()}
+    odd = {metric.name for metric in ODD_RATES.values()}
     assert {
         (x["group"], x["metric"]): x["value"] for x in report.groups if x["metric"] in odd and x["value"]
     } == {
