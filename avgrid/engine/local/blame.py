@@ -76,21 +76,28 @@ class Failure(NamedTuple):
 
 
 class FailureStreak:
+    """Keeps totals, since a streak on too few items to stop its stage can last for all of their cells."""
+
     def __init__(self) -> None:
-        self._done = 0
-        self._failures: list[Failure] = []
+        self._done = self._failed = self._killers = 0
+        self._errors, self._items = Counter[str](), set[str]()
 
     def add(self, done: int, failures: Sequence[Failure]) -> str | None:
         """Returns a reason to stop, if there is one."""
         self._done += done
-        self._failures += [failure for failure in failures if failure.new]
-        failed = len(self._failures)
-        if self._done > _HARDLY * (self._done + failed):
-            self._done, self._failures = 0, []
+        for failure in failures:
+            if failure.new:
+                self._failed += 1
+                self._killers += failure.killer
+                self._errors[failure.error] += 1
+                self._items.add(failure.item)
+        failed, tried = self._failed, self._failed + self._done
+        if self._done > _HARDLY * tried:
+            self._done = self._failed = self._killers = 0
+            self._errors.clear()
+            self._items.clear()
             return None
-        items = {failure.item for failure in self._failures}
-        killers = sum(failure.killer for failure in self._failures)
-        if killers < _STREAK_KILLERS and (failed < _STREAK_CELLS or len(items) < _STREAK_ITEMS):
+        if self._killers < _STREAK_KILLERS and (failed < _STREAK_CELLS or len(self._items) < _STREAK_ITEMS):
             return None
-        error, count = Counter(failure.error for failure in self._failures).most_common(1)[0]
-        return f"{failed:,} of the last {failed + self._done:,} cells failed, {count:,} of them with: {error}"
+        error, count = self._errors.most_common(1)[0]
+        return f"{failed:,} of the last {tried:,} cells failed, {count:,} of them with: {error}"
