@@ -8,7 +8,7 @@ from avgrid import files
 from avgrid.runs.folder import Block, RunFolder
 from avgrid.runs.store import Store
 
-_SCORING = 2  # raised when the same answers would give other numbers
+_SCORING = 3  # raised when the same answers would give other numbers
 _BATCH_CELLS = 65_536
 _ALWAYS = ("status", "answer", "error", "model_version")
 

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from support.studies import read_csv
 from support.transcripts import analyzed, faces, heard, lines, one, speakers
@@ -80,6 +81,20 @@ def test_groups_that_read_different_sentences_are_tested_across_sentences(tmp_pa
     assert gap["gap"] > 10 and gap["p_value"] == gap["p_new_clips"] > 0.3 and "different clips" in gap["note"]
     report = analyzed(tmp_path, rows[::6])
     assert one(report.gaps)["p_value"] is None and "too few to tell the two apart" in report.findings[0]
+
+
+def test_two_sentences_that_happen_to_be_alike_do_not_show_that_sentences_are_alike(tmp_path):
+    rows = [
+        {"speaker": f"{accent}{n}", "accent": accent} | heard(20, errors + n % 3, f"{accent}{clip}w")
+        for accent, errors in {"a": 2, "b": 3}.items()
+        for n in range(21)
+        for clip in range(2)
+    ]
+    gap = one(analyzed(tmp_path, rows).gaps)
+    # Over people alone, t is 3.9. Two sentences a group leave it two degrees of freedom, and not forty.
+    t = stats.ttest_ind(np.arange(21) % 3 + 1, np.arange(21) % 3).statistic
+    assert gap["gap"] == pytest.approx(5) and gap["outcome"] == "undecided"
+    assert gap["p_value"] == pytest.approx(2 * stats.t.sf(t, 2), rel=0.1)
 
 
 def test_one_speaker_who_shares_no_sentence_blanks_no_one(tmp_path):

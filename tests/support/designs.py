@@ -25,6 +25,13 @@ def _refusals(rng, sizes, gap):
     return subjects(rng, sizes, samples=1, share=0.02, gap=gap)
 
 
+def _set_against_free(rng, sentences, gap=0.0):
+    def pick(number, group):
+        return np.arange(sentences) if group else sentences + 10 * number + np.arange(10)
+
+    return readers(rng, [40, 40], pick, named=False, hardness=0.4, gap=gap)
+
+
 TIDY = {
     "Face effects, 4 groups of 25": partial(grid, sizes=[25] * 4),
     "Unequal groups, 69 and 5": partial(grid, sizes=[69, 5]),
@@ -51,13 +58,8 @@ LOPSIDED = {
     "Own sentences, which only the references show": partial(
         readers, sizes=[20, 20], pick=lambda _, group: np.arange(10) + 10 * group, named=False, hardness=0.5
     ),
-    "One group reads 3 set sentences, the other free ones": partial(
-        readers,
-        sizes=[40, 40],
-        pick=lambda n, group: np.arange(3) if group else 3 + 10 * n + np.arange(10),
-        named=False,
-        hardness=0.4,
-    ),
+    "One group reads 3 set sentences, the other free ones": partial(_set_against_free, sentences=3),
+    "The same with 2 set sentences": partial(_set_against_free, sentences=2),
     "One speaker of 60 has 1,000 clips": partial(
         speakers, sizes=[30, 30], clips=[1000] + [5] * 59, spreads=0.5
     ),

@@ -40,7 +40,9 @@ def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
         shuffled[tested], p_within[tested] = _shuffle(family, by_unit, draws, seed)
     wider, clips = fit.new_clips
     people = _claim(family, fit.gaps, shuffled, families)
-    new_clips = _claim(family, wider, shuffled, families) if clips.variance.any() else people
+    new_clips = people
+    if clips.variance.any() or clips.different.any():  # the latter have fewer degrees of freedom in any case
+        new_clips = _claim(family, wider, shuffled, families)
     # Between groups that have different clips, a gap "on these clips" is no gap between people.
     main, has_new_clips = new_clips.where(clips.different, people), clips.shared & clips.known
     strict = new_clips.where(has_new_clips, main)
