@@ -37,10 +37,9 @@ def encode_picture(frames: Iterable[np.ndarray]) -> bytes:
 
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
-        # x264's output depends on its number of threads, so it gets one on every machine.
-        stream = container.add_stream(
-            "libx264", rate=FPS, options={"crf": "18", "preset": "veryfast", "threads": "1"}
-        )
+        # x264's output depends on its number of threads, and its AVX-512 code differs from call to call.
+        options = {"crf": "18", "preset": "veryfast", "threads": "1", "x264-params": "cpu-independent=1"}
+        stream = container.add_stream("libx264", rate=FPS, options=options)
         stream.pix_fmt = "yuv420p"
         converter, last = VideoReformatter(), None
         for index, frame in enumerate(frames):

@@ -73,3 +73,14 @@ def test_each_track_is_the_same_whatever_it_is_joined_with(file):
 
 def test_the_same_input_gives_the_same_bytes(file):
     assert video.mux(video.encode_picture(frames()), video.encode_sound(sound())) == file
+
+
+@pytest.mark.parametrize("size", [(96, 96), (256, 192), (112, 144)])
+def test_the_same_frames_give_the_same_file_whatever_the_memory_held(size):
+    rng, (height, width), made = np.random.default_rng(0), size, set()
+    scene = rng.integers(0, 256, (height // 8, width // 8 + 4, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    for _ in range(8):
+        for length in rng.integers(100, 60_000, 200):  # leaves other bytes in the memory that x264 is given
+            rng.integers(0, 256, length, np.uint8)
+        made.add(video.encode_picture(scene[:, shift : shift + width] for shift in range(30)))
+    assert len(made) == 1
