@@ -21,8 +21,8 @@ from avgrid.stimuli.face import lipsync
 from avgrid.stimuli.items import Face
 from avgrid.stimuli.media import video
 from avgrid.stimuli.media.images import Geometry
-from avgrid.stimuli.picture.base import NoVideo
-from avgrid.stimuli.picture.recorded import StillVideo
+from avgrid.stimuli.picture.base import NoVideo, Viewer
+from avgrid.stimuli.picture.recorded import NaturalVideo, StillVideo
 from avgrid.stimuli.sound import Clean, Sound
 from avgrid.study.cells import cells_of
 from avgrid.study.inputs.items import ItemReader
@@ -103,7 +103,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick(folder, monkeypatch):
-    """Hashes stand for encoded files, since x264 does not always repeat itself."""
+    """Hashes stand for encoded files, which is much quicker."""
     monkeypatch.setattr(video, "encode_picture", lambda frames: fingerprint(*(f[::4, ::4] for f in frames)))
     monkeypatch.setattr(video, "encode_sound", fingerprint)
     monkeypatch.setattr(video, "mux", fingerprint)
@@ -252,12 +252,26 @@ def test_pictures_of_samples(folder):
     assert not clashes(*(({}, samples, sounds, pictures) for samples in tables))
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="crops end with the sound, and keys ignore it")
 def test_a_videos_mouth_with_and_without_a_condition_that_plays_its_sound(folder):
     tables = (read_items(folder, "sample", [{"video": "short_sound.mp4"}], sound) for sound in (True, False))
     muted = [picture for picture in variants(PICTURES, folder) if not picture.keeps_sound()]
     clean = list(variants([Clean], folder))
     assert not clashes(*(({}, with_detectors(samples)[0], clean, muted) for samples in tables))
+
+
+def test_a_muted_videos_mouth_is_whole_and_only_those_that_were_cut_have_new_keys(folder):
+    rows, viewer = (
+        [{"video": "short_sound.mp4"}, {"video": "a.mp4"}],
+        Viewer({"mouth"}, True, 2, False, False, lambda _: 0),
+    )
+    (short, even), (short_unheard, even_unheard) = (
+        with_detectors(read_items(folder, "sample", rows, sound))[0].values() for sound in (True, False)
+    )
+    muted, heard = NaturalVideo(type="natural", sound=False), NaturalVideo(type="natural")
+    assert len(muted.render_sample(short, viewer)["mouth"]) == 10
+    assert len(heard.render_sample(short, viewer)["mouth"]) < 8
+    assert muted.sample_key(short, viewer) != muted.sample_key(short_unheard, viewer)
+    assert muted.sample_key(even, viewer) == muted.sample_key(even_unheard, viewer)
 
 
 class Scaled(Sound):

@@ -105,7 +105,10 @@ class Picture(Condition):
             "frames": viewer.most_frames if form == "frames" else None,
             "detector": sample.detector.identity if sample.detector and form == "mouth" else None,
         }
-        return self._key(parts, viewer, forms, self.plays_sound(sample))
+        return self._key(parts | self.sample_key_parts(sample, form), viewer, forms, self.plays_sound(sample))
+
+    def sample_key_parts(self, sample: Item, form: Form) -> dict[str, Any]:
+        return {}
 
     def _key(self, parts: dict[str, Any], viewer: Viewer, forms: Set[Form], with_sound: bool) -> str:
         sent = {*forms, "audio"} if with_sound and viewer.hears_audio else forms

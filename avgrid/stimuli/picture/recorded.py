@@ -1,9 +1,10 @@
 """Pictures that need no network: a still, and a sample as it was recorded."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from avgrid.stimuli.items import Item
 from avgrid.stimuli.media import footage, images, video
 from avgrid.stimuli.media.cache import Media
 from avgrid.stimuli.media.video import SilentVideo
-from avgrid.stimuli.picture.base import Motion, Picture, Viewer, Visuals
+from avgrid.stimuli.picture.base import Form, Motion, Picture, Viewer, Visuals
 
 
 class StillVideo(Picture):
@@ -75,6 +76,12 @@ class NaturalVideo(Picture):
     def keeps_sound(self) -> bool:
         return self.sound
 
+    def sample_key_parts(self, sample: Item, form: Form) -> dict[str, Any]:
+        """In folders of format 1, muted mouth crops ended with a shorter soundtrack."""
+        frames = math.ceil(sample.duration_s * video.FPS - 0.49)  # as many as `footage.frames` gives
+        ends_early = video.frame_count(sample.samples) < frames
+        return {"whole": True} if form == "mouth" and not self.sound and sample.samples and ends_early else {}
+
     def render_sample(self, sample: Item, viewer: Viewer) -> Visuals:
         (form,) = self.forms(sample, viewer)
         if form == "image":
@@ -85,7 +92,9 @@ class NaturalVideo(Picture):
         if form == "mouth":
             assert sample.detector
             crops = mouth_tracking.crops(partial(_frames, sample), sample.detector)
-            return {"mouth": crops[: video.frame_count(sample.samples)] if sample.samples else crops}
+            if self.plays_sound(sample):
+                crops = crops[: video.frame_count(sample.samples)]
+            return {"mouth": crops}
         encode = partial(video.encode_picture, map(video.even_sized, _frames(sample)))
         return {"video": SilentVideo(encode, partial(_original_file, sample))}
 
