@@ -38,7 +38,8 @@ def test_one_clip_a_speaker_cannot_say_what_more_would_bring(tmp_path):
 
 
 def test_an_attribute_within_speakers_is_planned_as_paired(tmp_path):
-    rows = [row | {"style": "fh"[n % 2]} for n, row in enumerate(speakers({"a": 0.05, "b": 0.5}, size=30))]
+    rows = speakers({"a": 0.05, "b": 0.5}, size=30)
+    rows = [row | {"style": "fh"[(n + n // 4) % 2]} for n, row in enumerate(rows)]  # each sentence has both
     gap = analyzed(tmp_path, rows, compare=["style"]).gaps[0]
     (line,) = avgrid.power(tmp_path / "out", units=[60]).lines
     assert line["gap"] == pytest.approx((gap["high"] - gap["gap"]) * (2.0 + 0.85) / 2.0, rel=0.01)
