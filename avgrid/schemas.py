@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic.json_schema import models_json_schema
 
-from avgrid.analysis import cells
+from avgrid.analysis import cells, own_metrics
 from avgrid.models.registry import BUILT_IN, find_kind
 from avgrid.runs import manifest, store
 from avgrid.runs.record import Record
@@ -55,7 +55,7 @@ def _row(title: str, schema: pa.Schema) -> dict[str, Any]:
 
 def generate() -> dict[str, str]:
     """Each file's name and text."""
-    columns = (*ResponseScorer.columns, *ClassifyScorer.columns)  # the latter include those of transcripts
+    columns = (*ResponseScorer.columns, *ClassifyScorer.columns, *own_metrics.NORMALISED)
     schemas = {
         "study": _study(),
         "run": Record.model_json_schema(),

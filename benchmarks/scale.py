@@ -55,16 +55,16 @@ def _resume(study: Path, out: Path, cells: int) -> tuple[float, float, float]:
     from avgrid.api import run as running
     from avgrid.engine.ray import cluster
 
-    make_report, report_s = running.make_report, []
+    report_on, report_s = running.report_on, []
 
     def timed_report(*arguments: object, **options: object) -> object:
-        seconds, report = _timed(lambda: make_report(*arguments, **options))
+        seconds, report = _timed(lambda: report_on(*arguments, **options))
         report_s.append(seconds)
         return report
 
     stale = RuntimeError("a finished study must start no Ray")
     with (
-        mock.patch.object(running, "make_report", timed_report),
+        mock.patch.object(running, "report_on", timed_report),
         mock.patch.object(cluster, "connect") as ray,
     ):
         ray.side_effect = stale

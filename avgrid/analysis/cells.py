@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from avgrid import files
 from avgrid.analysis import layout
 from avgrid.analysis.attributes import Labels
 from avgrid.analysis.judged.scores import JudgeScorer
+from avgrid.analysis.own_metrics import OwnFunctions
 from avgrid.analysis.results import primary_of
 from avgrid.analysis.scores import ROW, STATES, Scores
 from avgrid.analysis.sources.base import AnswerSource
@@ -58,6 +60,7 @@ class Scoring:
     def __init__(self, source: AnswerSource, path: str) -> None:
         self.source, self.path = source, path
         self.judging = JudgeScorer(source) if source.task.judged else None
+        self._own = OwnFunctions(source)
         self.scorers: dict[str, Scorer] = {}  # by the type of their task
         self.versions: dict[str, Counter[str]] = defaultdict(Counter)  # that each stage was served by
         self.cut_to_nothing = Counter[str]()  # each stage's answers that the token limit left without text
@@ -82,7 +85,8 @@ class Scoring:
             task = Transcribe()
         if task.type not in self.scorers:
             options = ScoringOptions(
-                normaliser=analysis.normaliser,
+                normaliser=analysis.normaliser_name(),
+                own_normaliser=self._own.normaliser,
                 fillers=analysis.fillers,
                 named_metrics=analysis.named_metrics(),
                 truth_column=lambda name: truth_column(name, self.source.labels.attributes),
@@ -116,8 +120,10 @@ class Scoring:
     def _score(self) -> list[Scores]:
         source, labels = self.source, self.source.labels
         scorers = [self._scorer(stage) for stage in source.stages]
-        own = schema_with(each for scorer in scorers for each in scorer.columns)
-        schema = pa.schema([*own, *(pa.field(name, pa.string()) for name in labels.attributes)])
+        own = schema_with([*(each for scorer in scorers for each in scorer.columns), *self._own.columns])
+        schema = pa.schema(
+            [*own, *(pa.field(name, pa.string()) for name in (*labels.attributes, *source.kept))]
+        )
         parts: dict[tuple[str, ...], list[Scores]] = defaultdict(list)
         written = 0
         with files.create(self.path) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
@@ -125,13 +131,16 @@ class Scoring:
                 for batch in self._batches(stage, scorer):
                     batch, index = _labelled(batch, labels)
                     for scored in scorer.score(stage, batch):
+                        if scorer is not self.judging:
+                            scored = self._own.added_to(scored, batch)
                         cells = _cells(stage, batch, scored, schema, source.analysis)
                         writer.write_table(cells)
                         for part in _by_row(cells, index, scored, written):
                             parts[tuple(part.row.values())].append(part)
                         written += len(cells)
         source.release()
-        return [Scores.joined(parts.pop(row)) for row in _in_order(list(parts), source.study)]
+        rows = (Scores.joined(parts.pop(row)) for row in _in_order(list(parts), source.study))
+        return [replace(row, metrics=self._own.settled(row.metrics)) for row in rows]
 
     def _check_named_metrics(self) -> None:
         known = list(dict.fromkeys(metric.name for row in self.rows for metric in row.metrics))

@@ -42,6 +42,7 @@ class GateResult:
 
     outcome: GateOutcome
     checks: list[Check]
+    decimals: int = 2  # with which the report writes its numbers
 
 
 def decide(
@@ -68,7 +69,7 @@ def decide(
     outcome: GateOutcome = (
         "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
     )
-    return GateResult(outcome=outcome, checks=checks)
+    return GateResult(outcome=outcome, checks=checks, decimals=summary.decimals)
 
 
 class _Checker:

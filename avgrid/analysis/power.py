@@ -37,6 +37,7 @@ class Power:
     alpha: float
     families: int
     lines: list[Line]
+    decimals: int = 2  # with which the report writes its numbers
 
 
 def spreads(results: Results) -> list[Line]:
@@ -169,7 +170,7 @@ def plan_power(
                     for name, v in zip(_GAPS, variances, strict=True)
                 }
                 lines.append(head | line | {"note": "; ".join(why + notes)})
-    return Power(power=wanted, alpha=alpha, families=families, lines=lines)
+    return Power(power=wanted, alpha=alpha, families=families, lines=lines, decimals=summary.decimals)
 
 
 def _notes(spread: power.Spread, kept: Line) -> list[str]:

@@ -1,5 +1,6 @@
 """The main tables of a report, from scores."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -82,6 +83,16 @@ class Results:
     def row_names(self) -> list[str]:
         return [*ROW, *self.analysis.within]
 
+    @property
+    def decimals(self) -> int:
+        """Two, unless a primary metric is on a scale so small that they would hide its gaps."""
+        sizes: dict[str, float] = {}
+        for line in self.main([*self.report.overall, *self.report.groups]):
+            if line["value"] and not self.metrics[line["metric"]].percent:
+                sizes[line["metric"]] = max(abs(line["value"]), sizes.get(line["metric"], 0))
+        least = min(sizes.values(), default=math.inf)
+        return min(12, 3 - math.ceil(math.log10(least))) if least <= 1 else 2
+
     def place(self, line: Line) -> tuple[str, ...]:
         """The row of a line."""
         return tuple(line[name] for name in self.row_names)
@@ -107,7 +118,7 @@ class Results:
 
 
 def primary_of(metrics: Collection[Metric], analysis: Analysis) -> Metric:
-    return next((metric for metric in metrics if metric.name == analysis.primary_metric), next(iter(metrics)))
+    return next((metric for metric in metrics if metric.name == analysis.primary_name()), next(iter(metrics)))
 
 
 def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -> Results:

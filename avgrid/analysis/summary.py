@@ -12,6 +12,7 @@ from avgrid.analysis.results import Results
 from avgrid.analysis.scores import ROW
 from avgrid.errors import InputError, describe, suggestion
 from avgrid.study.analysis import Analysis
+from avgrid.tables.records import as_text
 
 NAME = "report.json"
 FORMAT_VERSION = 2
@@ -40,6 +41,7 @@ class Summary(BaseModel):
     analysis: Analysis
     metrics: dict[str, MetricFacts]
     primary: list[tuple[str, str, str]]  # stage, field and metric
+    decimals: int = 2  # with which its numbers are written
     findings: list[str]
     warnings: list[str]
     overall: list[Line]
@@ -94,6 +96,7 @@ def summarise(results: Results, spreads: list[Line], source: str, basis: Basis |
             for name, m in results.metrics.items()
         },
         primary=[(*row, metric) for row, metric in results.primary.items()],
+        decimals=results.decimals,
         findings=report.findings,
         warnings=report.warnings,
         overall=report.overall,
@@ -110,7 +113,19 @@ def summarise(results: Results, spreads: list[Line], source: str, basis: Basis |
 
 
 def alternatives(where: Where) -> dict[str, list[str]]:
-    return {name: [values] if isinstance(values, str) else list(values) for name, values in where.items()}
+    return {
+        name: [*map(_as_typed, values)] if _is_several(values) else [_as_typed(values)]
+        for name, values in where.items()
+    }
+
+
+def _is_several(values: object) -> bool:
+    return isinstance(values, Iterable) and not isinstance(values, str)
+
+
+def _as_typed(value: object) -> str:
+    """A number from Python is spelled as a table's would be."""
+    return value if isinstance(value, str) else as_text(value)
 
 
 def _content(folder: str) -> dict[str, Any] | None:

@@ -1,15 +1,28 @@
 """How numbers are written, and rows are named."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from avgrid.analysis.lines import Line
 from avgrid.tasks.metrics import Metric
 
 BLANK = "–"
+_DECIMALS = ContextVar("decimals", default=2)
+
+
+@contextmanager
+def with_decimals(decimals: int) -> Iterator[None]:
+    """For all the numbers of one report, whose tables, figures and sentences must agree."""
+    token = _DECIMALS.set(decimals)
+    try:
+        yield
+    finally:
+        _DECIMALS.reset(token)
 
 
 def number(value: float | None, sign: str = "") -> str:
-    return BLANK if value is None else format(value, f"{sign}z.2f")
+    return BLANK if value is None else format(value, f"{sign}z.{_DECIMALS.get()}f")
 
 
 def span(line: Line, low: str = "low", high: str = "high") -> str:

@@ -4,13 +4,13 @@ import dataclasses
 import json
 from dataclasses import dataclass, field
 
-from avgrid import files
-from avgrid.files import Path
 from avgrid.models.base import grouped
 from avgrid.models.services.base import Service
 from avgrid.study import cost
 from avgrid.study.cells import cells_of
 from avgrid.study.design import Design, prepare
+from avgrid.study.inputs.pilot import Pilot
+from avgrid.study.load import StudySource
 from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
 
@@ -44,9 +44,11 @@ class Plan:
     notes: list[str]
 
 
-def plan(study: Path, *, faces_per_group: int | None = None) -> Plan:
+def plan(
+    study: StudySource, *, units_per_group: int | None = None, faces_per_group: int | None = None
+) -> Plan:
     """Validate a study and all its files, count its cells, and estimate its cost. Loads no model."""
-    design = prepare(files.absolute(study), faces_per_group=faces_per_group)
+    design = prepare(study, pilot=Pilot.of(faces_per_group, units_per_group))
     materials = design.materials
     stages = {stage.name: _plan(stage, design) for stage in design.stages}
     costs = [stages[stage.name].cost_usd for stage in _paying(design)]

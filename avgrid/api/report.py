@@ -1,4 +1,4 @@
-"""Reporting on a run, or on transcripts from elsewhere."""
+"""Reporting on a run, or on transcripts or scores from elsewhere."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,20 +7,25 @@ from pydantic import ValidationError
 from rich.console import Console
 
 from avgrid import files, terminal
-from avgrid.analysis.results import Report
+from avgrid.analysis.sources.given_scores import Meaning
+from avgrid.analysis.sources.rows import Columns
 from avgrid.analysis.sources.run import RunAnswers
-from avgrid.analysis.sources.table import Columns, TableAnswers
+from avgrid.analysis.sources.table import TableAnswers
 from avgrid.errors import InputError, suggestion
 from avgrid.files import Path
 from avgrid.report.build import build
 from avgrid.report.destination import Destination
-from avgrid.study.analysis import Analysis
+from avgrid.report.written import WrittenReport
+from avgrid.study.analysis import DEFAULT_NORMALISER, Analysis
 from avgrid.tables.read import column_name
 
 
-def make_report(run: Path, *, quiet: bool = False) -> Report:
+def make_report(run: Path, *, quiet: bool = False) -> WrittenReport:
     """Score and test a run's stored answers, and write the report under `report/`. Calls no model."""
-    source = RunAnswers(files.absolute(run))
+    return report_on(RunAnswers(files.absolute(run)), quiet)
+
+
+def report_on(source: RunAnswers, quiet: bool) -> WrittenReport:
     return build(source, Destination(files.join(source.folder.path, "report"), run=source.as_stored), quiet)
 
 
@@ -34,38 +39,67 @@ def analyze(
     within: Sequence[str] = (),
     reference: str = "reference",
     hypothesis: str | Sequence[str] = "hypothesis",
+    score: str | Sequence[str] = (),
+    weight: str | None = None,
+    per: str | None = None,
+    lower_is_better: bool | None = None,
+    scale: tuple[float, float] | None = None,
     columns: Mapping[str, str] | None = None,
     seed: int = 0,
     quiet: bool = False,
     **settings: Any,
-) -> Report:
-    """Write the whole report to `out`, from a table of references and transcripts.
+) -> WrittenReport:
+    """Write the whole report to `out`, from a table of references and transcripts, or of scores.
 
     `settings` are further keys of a study's `analysis`, such as `normaliser`.
     """
     path, out = files.absolute(table), files.absolute(out)
     _check_out(out)
-    hypotheses = [hypothesis] if isinstance(hypothesis, str) else hypothesis
     named = Columns(
         unit=column_name(unit),
         item=item and column_name(item),
         reference=column_name(reference),
-        hypotheses=[*map(column_name, hypotheses)],
+        hypotheses=_names(hypothesis),
         roles={role: column_name(name) for role, name in (columns or {}).items()},
+        scores=_names(score),
+        weight=column_name(weight or per or "") or None,
     )
-    source = TableAnswers(path, named, _analysis({"compare": compare, "within": within, **settings}), seed)
+    analysis = _analysis({"compare": compare, "within": within, **settings})
+    meaning = Meaning(lower_is_better=lower_is_better, are_counts=bool(per), scale=scale)
+    _check_scores(named, meaning, analysis, weighted_twice=bool(weight and per))
+    source = TableAnswers(path, named, meaning, analysis, seed)
     for note in source.notes:
         terminal.say(Console(stderr=True, quiet=quiet), f"Note: {note}")
     return build(source, Destination(out, [path]), quiet)
 
 
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [*map(column_name, [given] if isinstance(given, str) else given)]
+
+
+def _check_scores(columns: Columns, meaning: Meaning, analysis: Analysis, weighted_twice: bool) -> None:
+    if not columns.scores:
+        if columns.weight or meaning != Meaning():
+            raise InputError("--weight, --per, --scale and which way is better are for --score. Add it.")
+    elif weighted_twice:
+        raise InputError("give --weight for scores that are rates, or --per for counts, and not both.")
+    elif analysis.named_metrics() or analysis.normaliser != DEFAULT_NORMALISER or len(columns.hypotheses) > 1:
+        raise InputError(
+            "--score takes the scores as they are. Leave it out, or the options that score transcripts."
+        )
+    elif meaning.scale and not (len(meaning.scale) == 2 and meaning.scale[0] < meaning.scale[1]):
+        raise InputError("--scale takes the least and the most that a score can be, as in 1,5.")
+
+
 def _analysis(settings: dict[str, Any]) -> Analysis:
     for name in ("compare", "within"):
         settings[name] = [settings[name]] if isinstance(settings[name], str) else settings[name]
+    if not isinstance(settings.get("metrics", ()), list | tuple):
+        settings["metrics"] = [settings["metrics"]]
     if settings.get("remedies"):
         raise InputError("remedies need a run. Add the changed transcripts as one more column of hypotheses.")
     try:
-        return Analysis.model_validate(settings)
+        return Analysis.model_validate(settings, context={"folder": ""})
     except ValidationError as error:
         raise InputError(*map(_problem, error.errors())) from None
 

@@ -10,6 +10,7 @@ from avgrid.analysis.gate import PRIMARY, GateResult, decide
 from avgrid.analysis.lines import Line
 from avgrid.analysis.power import Power, Size, plan_power
 from avgrid.analysis.summary import Summary, Where
+from avgrid.analysis.wording import with_decimals
 from avgrid.api.report import make_report
 from avgrid.errors import InputError
 from avgrid.files import Path
@@ -58,9 +59,10 @@ def gate(
         raise InputError("a limit must be a finite number, and that of a gap above 0.")
     out, whole, folder = current_report(run)
     narrowed = whole.narrowed(where or {})
-    return decide(
-        narrowed, gaps, ceilings or {}, floors or {}, doubts(out, narrowed, folder), skip_small_groups
-    )
+    with with_decimals(whole.decimals):
+        return decide(
+            narrowed, gaps, ceilings or {}, floors or {}, doubts(out, narrowed, folder), skip_small_groups
+        )
 
 
 def power(
@@ -90,7 +92,7 @@ def show(run: Path, *, where: Where | None = None, count: int = 10, export: Path
     if export is None:
         return cells
     if not folder:
-        raise InputError("a table of transcripts has no stimuli to export. Leave out --export.")
+        raise InputError("a table from elsewhere has no stimuli to export. Leave out --export.")
     from avgrid.api.export import export_stimuli
 
     paths = export_stimuli(folder, {cell["key"] for cell in cells if cell["key"]}, files.absolute(export))

@@ -1,5 +1,6 @@
 """Running a study, and seeing how far it has come."""
 
+import html
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ from importlib import resources
 from rich.console import Console
 
 from avgrid import files, signals, storage_retry, terminal
-from avgrid.analysis.results import Report
-from avgrid.api.report import make_report
+from avgrid.analysis.sources.run import RunAnswers
+from avgrid.api.report import report_on
 from avgrid.engine import runner
 from avgrid.engine.local import watchdog
 from avgrid.engine.ray import shared_paths
@@ -18,6 +19,7 @@ from avgrid.errors import InputError, describe
 from avgrid.files import Path
 from avgrid.nets import tuning
 from avgrid.report.destination import Destination
+from avgrid.report.written import WrittenReport
 from avgrid.runs import earlier_studies, former_keys, lease
 from avgrid.runs import refresh as refreshing
 from avgrid.runs.folder import RunFolder
@@ -28,21 +30,35 @@ from avgrid.runs.status import RunStatus, read_status
 from avgrid.runs.store import Store
 from avgrid.study.analysis import DEFAULT_NORMALISER
 from avgrid.study.design import Design, prepare
+from avgrid.study.inputs.pilot import Pilot
+from avgrid.study.load import IN_MEMORY, StudySource, place_of
 from avgrid.study.stages import Stage
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     status: RunStatus
-    report: Report
+    report: WrittenReport
     stopped: list[str]  # why any stage ended early
     answers: Reuse
 
+    def __repr__(self) -> str:
+        return f"<Outcome: {self._progress()} {self.report!r}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(self._progress())}</p>\n{self.report._repr_html_()}"
+
+    def _progress(self) -> str:
+        found, state = self.status, "Complete" if self.status.complete else "Incomplete"
+        of = f" of {found.pilot}" if found.pilot else ""
+        return f"{state}, with {found.done:,} of {found.cells:,} cells{of}."
+
 
 def run(
-    study: Path,
+    study: StudySource,
     out: Path,
     *,
+    units_per_group: int | None = None,
     faces_per_group: int | None = None,
     refresh: str | Sequence[str] = (),
     quiet: bool = False,
@@ -64,16 +80,16 @@ def run(
         with _writing(out):
             before = RunFolder.earlier(out)
         design = prepare(
-            study := files.absolute(study),
+            study,
             *((before.pins, before.detections) if before else ()),
-            faces_per_group=faces_per_group,
+            pilot=Pilot.of(faces_per_group, units_per_group),
         )
         design, former = former_keys.keep(design, before)
         again = refreshing.stages_named(design, [refresh] if isinstance(refresh, str) else refresh)
         with _writing(out):
             stack.enter_context(lease.hold(out, partial(terminal.say, console)))
-            folder = _take_over(out, study, design, former, again, console)
-            budgets.link_run(out, study, design.stages)
+            folder = _take_over(out, place_of(study), design, former, again, console)
+            budgets.link_run(out, place_of(study), design)
             census = Census(folder, design.stages)
         for note in design.notes:
             terminal.say(console, f"Note: {note}")
@@ -86,7 +102,8 @@ def run(
                 folder.keep_libraries(census.answered)
                 _compact(folder, design, console)
                 signals.check()
-                found, report = read_status(folder), make_report(out, quiet=quiet)
+                found = read_status(folder)
+                report = report_on(RunAnswers(out, design.study.analysis.own_functions()), quiet)
                 if found.complete or not again:  # or the same command must try the failed cells alone
                     refreshing.end(out, but=[s for s in design.stages if found.stages[s.name].remaining])
                 return Outcome(status=found, report=report, stopped=stopped, answers=reuse)
@@ -102,7 +119,7 @@ def _take_over(
     report = Destination(files.join(out, "report"), run=before)
     report.check()
     refreshing.begin(out, design, again, libraries_so_far(out, before), partial(terminal.say, console))
-    folder = RunFolder.lay_out(out, design, before, files.base_name(study))
+    folder = RunFolder.lay_out(out, design, before, None if study == IN_MEMORY else files.base_name(study))
     folder.record.former_keys = former
     if before and earlier_studies.is_another_study(out, before, folder.record):
         folder.record.set_default_normaliser(DEFAULT_NORMALISER, design.study.analysis)
@@ -113,7 +130,11 @@ def _take_over(
             f"and its record and report are now in {place}.",
         )
     kept = folder.record.study["analysis"]["normaliser"]
-    if kept != design.study.analysis.normaliser and any(s.task == "transcribe" for s in design.stages):
+    if (
+        isinstance(kept, str)
+        and kept != design.study.analysis.normaliser
+        and any(s.task == "transcribe" for s in design.stages)
+    ):
         terminal.say(
             console,
             f"Note: this run began with the normaliser `{kept}`, and keeps it. To score words and not how "

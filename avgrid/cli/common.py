@@ -18,9 +18,12 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder.",
 OutOption = Annotated[
     str, typer.Option("--out", metavar="RUN", help="The run folder: new, or one to resume.")
 ]
-PilotOption = Annotated[
+UnitsOption = Annotated[
     int | None,
-    typer.Option(min=1, metavar="N", help="A pilot of N faces a group. The full run reuses its answers."),
+    typer.Option(min=1, metavar="N", help="A pilot of N people a group. The full run reuses its answers."),
+]
+FacesOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="A pilot of N faces a group, with all the clips.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

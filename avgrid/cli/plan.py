@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import avgrid
-from avgrid.cli.common import Exit, JsonOption, PilotOption, StudyArgument, print_json
+from avgrid.cli.common import Exit, FacesOption, JsonOption, StudyArgument, UnitsOption, print_json
 
 if TYPE_CHECKING:
     from avgrid.api.plan import StagePlan
@@ -17,11 +17,16 @@ ScratchOption = Annotated[
 ]
 
 
-def plan(study: StudyArgument, as_json: JsonOption = False, faces_per_group: PilotOption = None) -> None:
+def plan(
+    study: StudyArgument,
+    as_json: JsonOption = False,
+    units_per_group: UnitsOption = None,
+    faces_per_group: FacesOption = None,
+) -> None:
     """Validate a study and all its files, count its cells, and estimate its cost. Loads no model."""
     from avgrid import terminal
 
-    found = avgrid.plan(study, faces_per_group=faces_per_group)
+    found = avgrid.plan(study, faces_per_group=faces_per_group, units_per_group=units_per_group)
     if as_json:
         print_json(found)
         return

@@ -20,6 +20,14 @@ def assignments(option: str, given: Many) -> list[tuple[str, str]]:
     return [(name.strip(), value.strip()) for name, _, value in (text.partition("=") for text in given or ())]
 
 
+def _ends(scale: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, scale.split(","))
+    except ValueError:
+        raise InputError(f"--scale takes two numbers, as in 1,5, and not '{scale}'.") from None
+    return low, high
+
+
 def _stop_if_incomplete(report: "Report", remedy: str) -> None:
     if any(line["failed"] or line["pending"] for line in report.overall):
         warn(f"Incomplete: the tables leave out failed and pending cells. {remedy}")
@@ -32,7 +40,7 @@ def report(run: RunArgument) -> None:
 
 
 def analyze(
-    table: Annotated[str, typer.Argument(metavar="TABLE", help="References, transcripts and labels.")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="Labels, and transcripts or scores.")],
     unit: Annotated[str, typer.Option(metavar="COL", help="Who is compared: the speaker, or the face.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the report.")],
     item: Annotated[
@@ -47,20 +55,48 @@ def analyze(
         Many,
         typer.Option(metavar="COL", help="What was heard; one for each model.", show_default="hypothesis"),
     ] = None,
+    score: Annotated[
+        Many,
+        typer.Option(metavar="COL", help="Ready-made scores, in place of transcripts; one for each model."),
+    ] = None,
+    weight: Annotated[
+        str | None, typer.Option(metavar="COL", help="What each score weighs in a mean, such as its words.")
+    ] = None,
+    per: Annotated[
+        str | None, typer.Option(metavar="COL", help="What each score is a count among, as errors in words.")
+    ] = None,
+    lower_is_better: Annotated[
+        bool | None,
+        typer.Option(
+            "--lower-is-better/--higher-is-better",
+            help="Of scores.",
+            show_default="lower for wer, errors, loss",
+        ),
+    ] = None,
+    scale: Annotated[
+        str | None, typer.Option(metavar="1,5", help="The least and the most that a score can be.")
+    ] = None,
     column: Annotated[
         Many,
         typer.Option(
-            metavar="ROLE=COL", help="Name the column of model, noise, video, status, repeat or speaker."
+            metavar="ROLE=COL", help="Name the column of model, noise, video, status, repeat, speaker or id."
         ),
     ] = None,
     normaliser: Annotated[
         str,
-        typer.Option("--normaliser", "--normalizer", help="words, paper, english, multilingual or ascii."),
+        typer.Option(
+            "--normaliser",
+            "--normalizer",
+            help="words, paper, english, multilingual, ascii, or FILE.py:FUNCTION.",
+        ),
     ] = "words",
     primary_metric: Annotated[
-        str, typer.Option(metavar="NAME", help="The metric on which findings rest.")
-    ] = "wer",
-    metric: Annotated[Many, typer.Option(metavar="NAME", help="Also test this metric's gaps.")] = None,
+        str | None,
+        typer.Option(metavar="NAME", help="The metric on which findings rest.", show_default="wer"),
+    ] = None,
+    metric: Annotated[
+        Many, typer.Option(metavar="NAME", help="Also test this metric's gaps. It may be FILE.py:FUNCTION.")
+    ] = None,
     bins: Annotated[Many, typer.Option(metavar="COL=30,50", help="Cut a numeric column into groups.")] = None,
     filler: Annotated[
         Many, typer.Option(metavar="WORD", help="A filler word.", show_default="uh, um")
@@ -72,7 +108,7 @@ def analyze(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the permutations.")] = 0,
 ) -> None:
-    """Write the whole report from transcripts that you already have."""
+    """Write the whole report from transcripts or scores that you already have."""
     found = avgrid.analyze(
         table,
         out,
@@ -82,6 +118,11 @@ def analyze(
         within=[name.strip() for names in within or () for name in names.split(",")],
         reference=reference,
         hypothesis=hypothesis or "hypothesis",
+        score=score or (),
+        weight=weight,
+        per=per,
+        lower_is_better=lower_is_better,
+        scale=_ends(scale) if scale else None,
         columns=dict(assignments("--column", column)),
         seed=seed,
         normaliser=normaliser,

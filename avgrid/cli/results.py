@@ -75,7 +75,7 @@ def gate(
 ) -> None:
     """A verdict for CI: exit 0 if the limits surely hold, 1 if one is surely broken, and 4 otherwise."""
     from avgrid import terminal
-    from avgrid.analysis.wording import number, span
+    from avgrid.analysis.wording import number, span, with_decimals
 
     verdict = avgrid.gate(
         run,
@@ -90,19 +90,20 @@ def gate(
     else:
         checks = sorted(verdict.checks, key=lambda check: (check.outcome == "pass", check.outcome))
         counts = Counter(check.outcome for check in checks)
-        rows = [
-            [
-                c.outcome,
-                c.row,
-                c.subject,
-                c.metric or "",
-                c.reason,
-                number(c.value),
-                span(vars(c)),
-                c.limit or "",
+        with with_decimals(verdict.decimals):
+            rows = [
+                [
+                    c.outcome,
+                    c.row,
+                    c.subject,
+                    c.metric or "",
+                    c.reason,
+                    number(c.value),
+                    span(vars(c)),
+                    c.limit or "",
+                ]
+                for c in checks[: len(checks) - counts["pass"] + _MOST_PASSES]
             ]
-            for c in checks[: len(checks) - counts["pass"] + _MOST_PASSES]
-        ]
         console, heads = terminal.output(), ["outcome", "row", "subject", "metric", "reason"]
         terminal.print_table(console, "Checks", heads, ["value", "interval", "limit"], rows)
         tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
@@ -129,6 +130,7 @@ def power(
 ) -> None:
     """From a pilot, the smallest gap that a study of each size would find."""
     from avgrid import terminal
+    from avgrid.analysis.wording import with_decimals
     from avgrid.report.render.power import print_power
 
     found = avgrid.power(
@@ -137,7 +139,8 @@ def power(
     if as_json:
         print_json(found)
     else:
-        print_power(terminal.output(), found)
+        with with_decimals(found.decimals):
+            print_power(terminal.output(), found)
 
 
 def show(

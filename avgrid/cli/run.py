@@ -8,11 +8,12 @@ import typer
 import avgrid
 from avgrid.cli.common import (
     Exit,
+    FacesOption,
     JsonOption,
     OutOption,
-    PilotOption,
     RunArgument,
     StudyArgument,
+    UnitsOption,
     print_json,
     warn,
 )
@@ -29,10 +30,22 @@ RefreshOption = Annotated[
 
 
 def run(
-    study: StudyArgument, out: OutOption, faces_per_group: PilotOption = None, refresh: RefreshOption = None
+    study: StudyArgument,
+    out: OutOption,
+    units_per_group: UnitsOption = None,
+    faces_per_group: FacesOption = None,
+    refresh: RefreshOption = None,
 ) -> None:
     """Run a study or resume it, then report."""
-    _finish(lambda: avgrid.run(study, out, faces_per_group=faces_per_group, refresh=refresh or ()))
+    _finish(
+        lambda: avgrid.run(
+            study,
+            out,
+            faces_per_group=faces_per_group,
+            units_per_group=units_per_group,
+            refresh=refresh or (),
+        )
+    )
 
 
 def demo(out: OutOption) -> None:
@@ -77,7 +90,10 @@ def status(run: RunArgument, as_json: JsonOption = False) -> None:
     title = "Complete" if found.complete else "Incomplete"
     terminal.print_table(console, "Pilot" if found.pilot else title, ["stage"], names, rows)
     if found.pilot:
-        terminal.say(console, f"This is {found.pilot}. Run without --faces-per-group for the whole study.")
+        terminal.say(
+            console,
+            f"This is {found.pilot}. Run without --faces-per-group or --units-per-group for the whole study.",
+        )
     for error, count in found.errors.items():
         terminal.say(console, f"{count:,} failed in {error}")
 

@@ -7,13 +7,14 @@ from avgrid import files, terminal
 from avgrid.analysis import power, summary
 from avgrid.analysis.cells import Scoring
 from avgrid.analysis.contrasts import paired_differences
-from avgrid.analysis.results import COLUMNS, Report, Results, analyse
+from avgrid.analysis.results import COLUMNS, Results, analyse
 from avgrid.analysis.sources.base import AnswerSource
+from avgrid.analysis.wording import with_decimals
 from avgrid.report import doubts, findings
 from avgrid.report.destination import Destination
 from avgrid.report.parts import Data, Section
 from avgrid.report.render import text_tables
-from avgrid.report.render.html import page
+from avgrid.report.render.html import for_notebooks, page
 from avgrid.report.render.terminal import print_report
 from avgrid.report.sections import (
     classify,
@@ -26,6 +27,7 @@ from avgrid.report.sections import (
     respond,
     transcribe,
 )
+from avgrid.report.written import WrittenReport
 from avgrid.study import groups
 
 # Every task gets the common tables, tests, figures and findings. These have sections of their own besides.
@@ -36,10 +38,14 @@ _SECTIONS_OF_TASKS = {
 }
 
 
-def build(source: AnswerSource, destination: Destination, quiet: bool) -> Report:
+def build(source: AnswerSource, destination: Destination, quiet: bool) -> WrittenReport:
     groups.check(source.analysis, source.labels.attributes)
     with destination.replacing() as scratch:
-        report, sections = _write(source, scratch, destination.path)
+        scoring = Scoring(source, files.join(scratch, "cells.parquet"))
+        results = analyse(scoring.rows_for_tests(), source.labels, source.analysis, source.study["seed"])
+        with with_decimals(results.decimals):
+            sections = _write(results, scoring, scratch, destination.path)
+    report = results.report
     if not quiet:
         console = terminal.output()
         print_report(console, sections, report.findings, report.warnings)
@@ -48,12 +54,23 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Report
         terminal.say(console, f"The report is {files.join(destination.path, 'report.html')}")
     for line in (*report.overall, *report.groups, *report.pairs, *report.gaps):
         line["note"] = str(line["note"])  # callers get plain data
-    return report
+    shown_as = f"{_folder_name(source, destination.path)}{'/report' if source.folder else ''}"
+    return WrittenReport(
+        **vars(report),
+        path=destination.path,
+        headline=findings.headline(results),
+        _data={data.name: data for section in sections for data in section.data},
+        _html=for_notebooks(source.study["name"], results, sections, shown_as),
+    )
 
 
-def _write(source: AnswerSource, scratch: str, out: str) -> tuple[Report, list[Section]]:
-    scoring = Scoring(source, files.join(scratch, "cells.parquet"))
-    results = analyse(scoring.rows_for_tests(), source.labels, source.analysis, source.study["seed"])
+def _folder_name(source: AnswerSource, out: str) -> str:
+    folder = source.folder.path if source.folder else out
+    return "RUN" if files.is_uri(folder) else os.path.basename(folder)
+
+
+def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> list[Section]:
+    source = scoring.source
     report, baselines = results.report, {s.name: s.upstream for s in source.stages if s.upstream}
     report.contrasts.extend(paired_differences(results, baselines))
     sections = _sections(results, scoring, baselines)
@@ -63,8 +80,7 @@ def _write(source: AnswerSource, scratch: str, out: str) -> tuple[Report, list[S
     warnings = [*(text for each in sections for text in each.warnings), *findings.warnings(results)]
     report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 
-    folder = source.folder.path if source.folder else out
-    shown_as = "RUN" if files.is_uri(folder) else os.path.basename(folder)
+    shown_as = _folder_name(source, out)
     texts = dict(_files(sections))
     texts["report.html"] = page(source.study["name"], results, sections, _notes(source), scratch, shown_as)
     for path, text in texts.items():
@@ -72,7 +88,7 @@ def _write(source: AnswerSource, scratch: str, out: str) -> tuple[Report, list[S
     basis = doubts.basis(source, scoring.versions, out)
     numbers = summary.summarise(results, power.spreads(results), source.fingerprint, basis)
     files.write(files.join(scratch, summary.NAME), summary.finished(numbers, ["cells.parquet", *texts]))
-    return report, sections
+    return sections
 
 
 def _notes(source: AnswerSource) -> Sequence[str]:

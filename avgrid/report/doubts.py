@@ -46,7 +46,7 @@ def doubts(out: str, summary: Summary, folder: RunFolder | None) -> list[Doubt]:
     """`summary` may be narrowed to some of the rows of the report in `out`."""
     found = list(_mixed_versions(summary, folder))
     if pilot := summary.basis.pilot:
-        found.append(Doubt("", f"{pilot}; run the study without --faces-per-group"))
+        found.append(Doubt("", f"{pilot}; run the study without --faces-per-group or --units-per-group"))
     if folder and refresh.is_cut_short(folder.path):
         found.append(Doubt("", "a refresh was cut short; run the study again"))
     table = os.path.join(out, summary.basis.table or "")

@@ -38,6 +38,7 @@ _OWN_NAMES = {
     "services",
     "ratings",
     "earlier",
+    "functions",
 }
 
 

@@ -13,7 +13,7 @@ from avgrid.runs.store import Store
 from avgrid.study.analysis import Analysis
 
 FORMAT_VERSION = 1
-_PILOT = re.compile(r"This is (a pilot of (\d+) of the (\d+) faces)\.")
+_PILOT = re.compile(r"This is (a pilot of (\d+) of the (\d+) \w+( and .*)?)\.")
 _UNKNOWN = "unknown"
 _LIBRARIES = (
     "avgrid",

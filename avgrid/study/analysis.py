@@ -2,18 +2,67 @@
 
 from collections.abc import Collection
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from avgrid.errors import suggestion
 from avgrid.settings import Name, Settings
+from avgrid.study.functions import OwnFunction, OwnMetric, OwnNormaliser
 from avgrid.tasks.registry import METRIC_NAMES, check_metric_name
+from avgrid.tasks.scoring import OWN_NORMALISER
 
 Normaliser = Literal["words", "paper", "english", "multilingual", "ascii"]
 DEFAULT_NORMALISER: Normaliser = "words"
-# Known here, so that a slip is caught before the run and not after it.
-MetricName = Annotated[str, AfterValidator(check_metric_name), Field(examples=METRIC_NAMES)]
+
+
+def _name_of(metric: str | OwnMetric) -> str:
+    return metric if isinstance(metric, str) else metric.name
+
+
+def _is_a_name(given: Any) -> bool:
+    return isinstance(given, str) and ":" not in given and not given.endswith(".py")
+
+
+def _parse_normaliser(given: Any, info: ValidationInfo) -> Normaliser | OwnNormaliser:
+    if _is_a_name(given):
+        return TypeAdapter[Normaliser](Normaliser).validate_python(given)
+    return OwnNormaliser.parse(given, info)
+
+
+def _parse_metric(given: Any, info: ValidationInfo) -> str | OwnMetric:
+    """Names are checked here, so that a slip is caught before the run and not after it."""
+    if _is_a_name(given):
+        own = [each.name for each in (info.data or {}).get("metrics", ()) if isinstance(each, OwnMetric)]
+        return given if given in own else check_metric_name(given)
+    if (metric := OwnMetric.parse(given, info)).name in METRIC_NAMES:
+        raise ValueError(
+            f"avgrid has a metric '{metric.name}'. Write {{function: …, name: my_{metric.name}}}."
+        )
+    return metric
+
+
+_DUMP = PlainSerializer(lambda value: value if isinstance(value, str) else value.model_dump(mode="json"))
+_FunctionInFile = Annotated[str, Field(pattern=r"\.py:\w+$")]
+_AnyNormaliser = Annotated[
+    Normaliser | OwnNormaliser,
+    PlainValidator(_parse_normaliser, json_schema_input_type=Normaliser | _FunctionInFile | dict[str, Any]),
+    _DUMP,
+]
+_AnyMetric = Annotated[
+    str | OwnMetric,
+    PlainValidator(_parse_metric, json_schema_input_type=str | dict[str, Any]),
+    _DUMP,
+    Field(examples=METRIC_NAMES),
+]
 
 
 class FillerFilter(Settings):
@@ -45,11 +94,11 @@ class Analysis(Settings):
     """Smaller groups are described but not tested."""
     useful_gap: float | None = Field(None, gt=0)
     """The least gap that matters, in the primary metric's points. By default a twentieth of its scale."""
-    primary_metric: MetricName | None = None
-    """The metric on which findings rest. By default the task's own: `wer` for transcripts."""
-    metrics: list[MetricName] = []
+    metrics: list[_AnyMetric] = []
     """Further metrics to test, as exploratory. `semantic_similarity` is computed only if named."""
-    normaliser: Normaliser = DEFAULT_NORMALISER
+    primary_metric: _AnyMetric | None = None
+    """The metric on which findings rest. By default the task's own: `wer` for transcripts."""
+    normaliser: _AnyNormaliser = DEFAULT_NORMALISER
     """How transcripts become words before they are compared. A run folder keeps the default it began with."""
     fillers: list[Name] = Field(["uh", "um"], min_length=1)
     remedies: dict[Name, Annotated[FillerFilter | Fallback, Field(discriminator="type")]] = {}
@@ -68,8 +117,29 @@ class Analysis(Settings):
             dict.fromkeys((entry,) if isinstance(entry, str) else tuple(entry) for entry in self.compare)
         )
 
+    @model_validator(mode="after")
+    def _own_metrics_differ(self) -> Self:
+        names = [metric.name for metric in self.own_metrics()]
+        for name in (name for name in names if names.count(name) > 1):
+            raise ValueError(f"two metrics are named '{name}'. Give one another `name`.")
+        return self
+
     def named_metrics(self) -> list[str]:
-        return [self.primary_metric, *self.metrics] if self.primary_metric else self.metrics
+        return [_name_of(each) for each in (self.primary_metric, *self.metrics) if each]
+
+    def primary_name(self) -> str | None:
+        return _name_of(self.primary_metric) if self.primary_metric else None
+
+    def own_metrics(self) -> list[OwnMetric]:
+        own = [each for each in self.metrics if isinstance(each, OwnMetric)]
+        first = self.primary_metric
+        return [first, *own] if isinstance(first, OwnMetric) and first not in own else own
+
+    def own_functions(self) -> list[OwnFunction]:
+        return [each for each in (self.normaliser, *self.own_metrics()) if not isinstance(each, str)]
+
+    def normaliser_name(self) -> str:
+        return self.normaliser if isinstance(self.normaliser, str) else OWN_NORMALISER
 
     def wants(self, metric: str) -> bool:
         return metric in self.named_metrics()

@@ -16,10 +16,10 @@ from avgrid.stimuli.sound import Clean
 from avgrid.study import attributes, prompt_checks
 from avgrid.study.cells import cells_of, trials
 from avgrid.study.input_commands import name_makers
-from avgrid.study.inputs.faces import pilot_faces
 from avgrid.study.inputs.locate import Detections, group_of, locate
+from avgrid.study.inputs.pilot import Pilot
 from avgrid.study.inputs.read import Tables, read_tables
-from avgrid.study.load import load_study
+from avgrid.study.load import StudySource, load_study, place_of
 from avgrid.study.materials import Materials
 from avgrid.study.spec import NO_VIDEO, Study
 from avgrid.study.stages import Stage, list_stages
@@ -36,17 +36,17 @@ class Design:
 
 
 def prepare(
-    path: str,
+    study: StudySource,
     pins: Pins | None = None,
     detections: Detections | None = None,
     *,
-    faces_per_group: int | None = None,
+    pilot: Pilot | None = None,
 ) -> Design:
     """Raise one `InputError` with all of a study's problems, or return its design.
 
     A resumed run passes the hub commits and face detections that it has on record.
     """
-    return design_study(load_study(path), path, pins, detections, faces_per_group=faces_per_group)
+    return design_study(load_study(study), place_of(study), pins, detections, pilot=pilot)
 
 
 def design_study(
@@ -55,7 +55,7 @@ def design_study(
     pins: Pins | None,
     detections: Detections | None,
     *,
-    faces_per_group: int | None = None,
+    pilot: Pilot | None = None,
     has_run: bool = False,
 ) -> Design:
     pins = {} if pins is None else Resumed(pins)
@@ -78,10 +78,8 @@ def design_study(
     name_makers(study, path, problems)
     problems.raise_any()
     notes = found.notes + _notes(study, stages, found)
-    if faces_per_group is not None:
-        pilot = pilot_faces(materials.faces, _compared(study, found.known), faces_per_group, study.seed)
-        notes.append(f"This is a pilot of {len(pilot)} of the {len(materials.faces)} faces.")
-        materials.faces = pilot
+    if pilot:
+        notes.append(pilot.cut(study, materials, found.known))
     if study.task.judged:
         notes += trials.voice_notes(study, materials, found.known)
     for judge in judges:  # last, because trials name their responses by place in the final grid

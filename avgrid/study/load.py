@@ -1,8 +1,9 @@
-"""Reading a study file, with errors that name the line."""
+"""Reading a study from its file or a dict, with errors that name the place."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import yaml
@@ -46,8 +47,39 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 
 
-def load_study(path: str) -> Study:
-    return load_settings(path, Study, "a study. It needs at least the keys name, clips and models.")
+StudySource = files.Path | Mapping[str, Any]
+IN_MEMORY = "the study"  # what messages call one that has no file
+
+
+def place_of(study: StudySource) -> str:
+    """The full name of its file, or IN_MEMORY."""
+    if isinstance(study, Mapping):
+        return IN_MEMORY
+    if not isinstance(study, str | os.PathLike):
+        raise InputError(f"a study is a file's path or a dict, and not a {type(study).__name__}.")
+    return files.absolute(study)
+
+
+def load_study(study: StudySource) -> Study:
+    """In a dict, relative paths start at the working directory."""
+    if not isinstance(study, Mapping):
+        return load_settings(
+            place_of(study), Study, "a study. It needs at least the keys name, clips and models."
+        )
+    given = _plain(study)
+    try:
+        return Study.model_validate(given, context={"folder": os.getcwd()})
+    except ValidationError as error:
+        raise InputError(*(_explain(detail, partial(_in_dict, given)) for detail in error.errors())) from None
+
+
+def _plain(value: Any) -> Any:
+    """As a file would give it: paths as text, and dicts and lists of the plain kinds."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def load_settings(path: str, kind: type[Loaded], wanted: str) -> Loaded:
@@ -67,7 +99,9 @@ def load_settings(path: str, kind: type[Loaded], wanted: str) -> Loaded:
     try:
         return kind.model_validate(given, context={"folder": files.parent(path)})
     except ValidationError as error:
-        raise InputError(*(_explain(path, root, detail) for detail in error.errors())) from None
+        raise InputError(
+            *(_explain(detail, partial(_in_file, path, root)) for detail in error.errors())
+        ) from None
 
 
 def _read(path: str) -> str:
@@ -134,7 +168,7 @@ def _explain_yaml(path: str, text: str, error: yaml.YAMLError) -> str:
     return f"{path}, line {mark.line + 1}: {error.problem}. {remedy}"
 
 
-def _explain(path: str, root: yaml.Node | None, detail: Any) -> str:
+def _explain(detail: Any, locate: Callable[[Sequence[str | int]], tuple[str, list[str]]]) -> str:
     message = detail["msg"].removeprefix("Value error, ")
     steps = list(detail["loc"])
     if detail["type"] == "missing":
@@ -142,12 +176,22 @@ def _explain(path: str, root: yaml.Node | None, detail: Any) -> str:
     elif detail["type"] != "value_error":
         message = f"{message[0].lower()}{message[1:]}."
     unknown = re.match(r"unknown key '(.*?)'", message)
-    line, keys = _locate(root, [*steps, unknown[1]] if unknown else steps)
+    place, keys = locate([*steps, unknown[1]] if unknown else steps)
     section = ".".join(keys[:-1] if unknown else keys)
-    return f"{path}, line {line}: {section}: {message}" if section else f"{path}, line {line}: {message}"
+    return f"{place}: {section}: {message}" if section else f"{place}: {message}"
 
 
-def _locate(node: yaml.Node | None, steps: Sequence[str | int]) -> tuple[int, list[str]]:
+def _in_dict(given: Any, steps: Sequence[str | int]) -> tuple[str, list[str]]:
+    keys = []
+    for step in steps:
+        children = dict(enumerate(given)) if isinstance(given, list) else given
+        if isinstance(children, dict) and step in children:
+            given = children[step]
+            keys.append(str(step))
+    return IN_MEMORY, keys
+
+
+def _in_file(path: str, node: yaml.Node | None, steps: Sequence[str | int]) -> tuple[str, list[str]]:
     """Follow pydantic's path through the file. Steps that only name a union's branch are skipped."""
     line, keys = 1, []
     for step in steps:
@@ -161,4 +205,4 @@ def _locate(node: yaml.Node | None, steps: Sequence[str | int]) -> tuple[int, li
             start, node = children[str(step)]
             line = start.start_mark.line + 1
             keys.append(str(step))
-    return line, keys
+    return f"{path}, line {line}", keys

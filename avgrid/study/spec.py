@@ -134,7 +134,8 @@ class Study(Settings):
             and not self.task.scores_recognisers
         ):
             metrics += Transcribe.possible_metrics()
-        return list(dict.fromkeys(metric.name for metric in metrics))
+        own = [metric.name for metric in self.analysis.own_metrics()]
+        return list(dict.fromkeys([*(metric.name for metric in metrics), *own]))
 
     def shown_videos(self) -> dict[str, Picture]:
         """The video conditions that show something."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from avgrid.tables.read import Table
 
 # What R, pandas, SQL and spreadsheets write for a missing value. `None` is often a real answer, and stays.
-_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#name?", "#num!"}
+MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#name?", "#num!"}
 # A data frame writes 4 as 4.0 once its column has a blank.
 _WHOLE = re.compile(r"^(-?\d+)\.0+$")
 _INVISIBLE = re.compile(r"[\s\u200b\u2060\ufeff]+")
@@ -68,7 +68,7 @@ def respellings(
 
 
 def _missing_keys(spellings: dict[str, list[str]]) -> list[str]:
-    others = [labels[0] for key, labels in spellings.items() if key and key not in _MISSING]
+    others = [labels[0] for key, labels in spellings.items() if key and key not in MISSING]
     # Among EU and AS, or US and ZA, NA is North America or Namibia.
     codes = others and all(re.fullmatch("[A-Z]{2}", label) for label in others)
-    return [key for key in spellings if not key or (key in _MISSING and not (codes and key == "na"))]
+    return [key for key in spellings if not key or (key in MISSING and not (codes and key == "na"))]

@@ -11,6 +11,7 @@ import pyarrow as pa
 from avgrid.tasks.metrics import Counts, Metric
 
 UNSCORED = ("failed", "pending")  # the statuses that are our trouble, and not the model's behaviour
+OWN_NORMALISER = "own"  # in place of a normaliser's name, for a user's function
 
 
 class ScoredStage(Protocol):
@@ -26,6 +27,7 @@ class ScoringOptions:
     named_metrics: Collection[str]  # a costly metric is computed only if the study names it
     truth_column: Callable[[str], str]  # from a user's name for a column to its name in a batch
     has_values: Callable[[str, str], bool]  # whether any answer of a stage fills one of the stored columns
+    own_normaliser: Callable[[str], str] | None = None  # from a text to its words, with spaces between
 
 
 class ScoreColumn(NamedTuple):

@@ -13,7 +13,7 @@ def lab(server_without_ray, tmp_path, monkeypatch):
     """A toy study, its run folder and a server that hears every word. Runs make no report, which is slow."""
     server, folder = server_without_ray, tmp_path / "run"
     server.respond = lambda call: WORDS
-    monkeypatch.setattr("avgrid.api.run.make_report", lambda *_, **__: None)
+    monkeypatch.setattr("avgrid.api.run.report_on", lambda *_, **__: None)
 
     def run(models, faces=4, clips=2, *options, **settings):
         models = {"m": models} if "type" in models else models

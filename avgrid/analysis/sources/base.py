@@ -1,6 +1,6 @@
 """What a report is made from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +9,10 @@ from avgrid.analysis.attributes import Labels
 from avgrid.runs.folder import RunFolder
 from avgrid.runs.record import StageRecord
 from avgrid.study.analysis import Analysis
+from avgrid.study.functions import OwnFunction
 from avgrid.tasks.base import Task
+
+KEPT = "table."  # starts the name in cells.parquet of each further column of a user's table
 
 
 class AnswerSource:
@@ -23,11 +26,16 @@ class AnswerSource:
     notes: Sequence[str]  # on how the input was read
     paths: Sequence[str]  # of the user's tables, which the notes may name
     fingerprint: str  # changes when the answers do
+    kept: Sequence[str] = ()  # further columns of the batches, which go into cells.parquet as they are
     folder: RunFolder | None = None  # if they are a run's
 
     def batches(self, stage: StageRecord, stored: Sequence[str] = ()) -> Iterator[pa.Table]:
         """The manifest's columns, each cell's answer so far, and any further `stored` columns of it."""
         raise NotImplementedError
+
+    def call(self, function: OwnFunction) -> Callable[..., Any]:
+        """What stands for a user's metric or normaliser while these answers are scored."""
+        return function.call
 
     def release(self) -> None:
         """Let go of what only `batches` needs."""

@@ -26,7 +26,10 @@ def stages(folder: RunFolder, analysis: Analysis) -> list[StageRecord]:
 
 
 def batches(folder: RunFolder, analysis: Analysis, name: str) -> Iterator[pa.Table]:
-    remedy, fillers = analysis.remedies[name], normalisers.fillers_of(analysis.normaliser, analysis.fillers)
+    remedy, fillers = (
+        analysis.remedies[name],
+        normalisers.fillers_of(analysis.normaliser_name(), analysis.fillers),
+    )
     second: dict[tuple[object, ...], tuple[object, ...]] = {}
     for batch in answers.batches(folder, remedy.to) if isinstance(remedy, Fallback) else ():
         second.update(zip(parquet.to_rows(batch, _PLACE), parquet.to_rows(batch, _ANSWER), strict=True))

@@ -11,15 +11,18 @@ from avgrid.analysis.sources.base import AnswerSource
 from avgrid.errors import InputError
 from avgrid.runs import answers
 from avgrid.runs.folder import RunFolder
+from avgrid.runs.function_results import FunctionResults
 from avgrid.runs.record import StageRecord
 from avgrid.study.analysis import Analysis
+from avgrid.study.functions import OwnFunction
 from avgrid.tasks.registry import AnyTask
 
 
 class RunAnswers(AnswerSource):
     folder: RunFolder
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, functions: Sequence[OwnFunction] = ()) -> None:
+        """`functions` are those of the study, loaded. Without them, their stored results serve."""
         found = RunFolder.open(path)
         self.as_stored, self.fingerprint = found.record, answers.fingerprint(found)
         self.folder = RunFolder(found.path, found.record.without_secrets())
@@ -34,6 +37,18 @@ class RunAnswers(AnswerSource):
         self.analysis = Analysis.model_validate(self.study["analysis"])
         self.labels = Labels(answers.input_tables(self.folder), self.analysis.bins)
         self.stages = [*self.folder.record.stages, *remedies.stages(self.folder, self.analysis)]
+        self._results = {
+            each.model_dump_json(): FunctionResults(found.path, each)
+            for each in functions or self.analysis.own_functions()
+        }
+
+    def call(self, function: OwnFunction) -> FunctionResults:
+        return self._results[function.model_dump_json()]
+
+    def release(self) -> None:
+        for results in self._results.values():
+            results.save()
+        self._results.clear()
 
     def batches(self, stage: StageRecord, stored: Sequence[str] = ()) -> Iterator[pa.Table]:
         if stage.name in self.analysis.remedies:

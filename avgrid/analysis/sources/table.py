@@ -1,8 +1,7 @@
-"""A table of transcripts from elsewhere, laid out as a run's cells are."""
+"""A table of transcripts or scores from elsewhere, laid out as a run's cells are."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,44 +9,27 @@ import pyarrow.compute as pc
 
 from avgrid import files
 from avgrid.analysis.attributes import Labels
-from avgrid.analysis.scores import STATES
-from avgrid.analysis.sources.base import AnswerSource
-from avgrid.errors import InputError, Problems, suggestion
+from avgrid.analysis.sources.base import KEPT, AnswerSource
+from avgrid.analysis.sources.given_scores import GivenCounts, Meaning
+from avgrid.analysis.sources.rows import CONDITIONS, Columns, Rows
+from avgrid.errors import InputError, Problems
 from avgrid.runs.record import StageRecord
 from avgrid.study import attributes
 from avgrid.study.analysis import Analysis
 from avgrid.study.spec import NO_VIDEO
-from avgrid.tables.columns import Column, combined, firsts, read_columns, turns
-from avgrid.tables.labels import respellings
-from avgrid.tables.read import column_name, require, stream_records
+from avgrid.tables.columns import Column, combined, firsts, turns
+from avgrid.tables.read import column_name
+from avgrid.tasks.given import GivenScores
 from avgrid.tasks.scoring import UNSCORED
 from avgrid.tasks.transcribe.task import Transcribe
 
-CONDITIONS = ("model", "noise", "video")
-ROLES = (*CONDITIONS, "status", "repeat", "speaker", "model_version")  # found by name, unless mapped
-_MOST_CONDITIONS = 30  # a `video` column with more values holds files, not conditions
 _BATCH_CELLS = 65_536
-
-
-@dataclass(frozen=True, kw_only=True)
-class Columns:
-    """Spelled as `column_name` spells them."""
-
-    unit: str
-    item: str | None
-    reference: str
-    hypotheses: Sequence[str]
-    roles: Mapping[str, str]
 
 
 class TableAnswers(AnswerSource):
     notes: list[str]
 
-    def __init__(self, path: str, columns: Columns, analysis: Analysis, seed: int) -> None:
-        for role in set(columns.roles) - set(ROLES):
-            raise InputError(
-                f"--column: '{role}' is no role that a column can have. {suggestion(role, ROLES)}"
-            )
+    def __init__(self, path: str, columns: Columns, meaning: Meaning, analysis: Analysis, seed: int) -> None:
         self._columns = columns
         self._compared = [[*map(column_name, names)] for names in analysis.comparisons()]
         named = [*(name for names in self._compared for name in names), *map(column_name, analysis.bins)]
@@ -55,12 +37,16 @@ class TableAnswers(AnswerSource):
         within = [n for n in analysis.within if n not in CONDITIONS or n in named]
         self._attributes = list(dict.fromkeys([*named, *map(column_name, within)]))
         self.analysis = analysis.model_copy(update={"within": within})
-        self._path, self.paths, self.task = path, [path], Transcribe()
+        self._path, self.paths = path, [path]
         self.fingerprint, file_name = files.sha256(path), os.path.basename(path.partition("?")[0])
         self.study = {"name": file_name, "seed": seed, "hashes": {path: self.fingerprint}}
-        self._read([n for n in analysis.within if n not in within])
+        self._rows = Rows(path, columns, self._attributes, [n for n in analysis.within if n not in within])
+        self.notes, self._labels = self._rows.notes, self._rows.labels
+        self.kept = [KEPT + name for name in self._rows.others]
+        self._given = GivenCounts(self._rows, columns, meaning) if columns.scores else None
+        self.task = GivenScores(metric=self._given.metric) if self._given else Transcribe()
         owners = self._owners() if columns.item else None
-        self._rows: dict[str, np.ndarray] = {}  # each row's place among the clips, and the faces, or -1
+        self._places: dict[str, np.ndarray] = {}  # each row's place among the clips, and the faces, or -1
         self._repeats: np.ndarray
         self._tables = self._crossed(owners) if owners is not None else self._by_unit()
         problems = Problems()
@@ -68,87 +54,30 @@ class TableAnswers(AnswerSource):
         attributes.check(self.analysis, known, problems, path)
         problems.raise_any()
         self.labels = Labels(self._tables, self.analysis.bins, self._unit_noun())
-        self._cells_of: dict[str, tuple[str, np.ndarray]] = {}  # each stage's column of transcripts, and rows
+        self._cells_of: dict[str, tuple[str, np.ndarray]] = {}  # each stage's column of answers, and rows
         self.stages = list(self._list_stages(default=os.path.splitext(file_name)[0]))
 
     def _unit_noun(self) -> str:
         hints = {"face": "faces", "speaker": "speakers", "client": "speakers", "subject": "subjects"}
         return next((noun for hint, noun in hints.items() if hint in self._columns.unit), "units")
 
-    def _read(self, conditions: list[str]) -> None:
-        columns, path = self._columns, self._path
-        own = [columns.unit, *filter(None, [columns.item]), columns.reference, *columns.hypotheses]
-        if len(set(own[-1 - len(columns.hypotheses) :])) <= len(columns.hypotheses):
-            raise InputError("--reference and each --hypothesis must name different columns.")
-        required = list(dict.fromkeys([*own, *self._attributes, *columns.roles.values()]))
-        required += [name for name in conditions if name not in columns.roles]
-        with stream_records(path, required) as (table, names, records):
-            require(table, required)
-            free = set(table.columns) - {*own, *self._attributes, *columns.roles.values()}
-            roles = {role: role for role in ROLES if role in free} | dict(columns.roles)
-            self._numbers, self._texts = read_columns(names, records, {*required, *roles.values()})
-        labels = {columns.unit, *filter(None, [columns.item]), *self._attributes, *roles.values()}
-        self._labels = {name: Column.of(self._texts[name]) for name in labels}
-        self.notes, self._roles = table.notes, roles
-        for role, name in list(roles.items()):
-            values, given = self._labels[name].values, role in columns.roles or role in conditions
-            if role == "status" and (unknown := sorted({v.lower() for v in values} - {"", *STATES})):
-                text = (
-                    f"{path}: '{unknown[0]}' in {name} is no status that avgrid knows ({', '.join(STATES)})"
-                )
-                if given or any(value.lower() in STATES for value in values):
-                    raise InputError(f"{text}. Correct it, or rename the column.")
-                table.notes.append(f"{text}, so that column is ignored and every row is scored.")
-                del roles[role]
-            elif (
-                role in CONDITIONS[1:]
-                and not given
-                and len(values) > min(_MOST_CONDITIONS, len(self._numbers) / 2)
-            ):
-                table.notes.append(f"{path}: {name} has too many values to be a condition, and is ignored.")
-                del roles[role]
-            elif role in CONDITIONS and not given and len(values) > 1:
-                table.notes.append(f"{path}: each value of the column {name} is reported apart.")
-        merged = [name for name in self._attributes if name not in (columns.unit, columns.item)]
-        spelled = {name: self._labels[name].array().tolist() for name in merged}
-        for name, changes in respellings(table, self._numbers.tolist(), spelled).items():
-            self._labels[name] = self._labels[name].respelled(changes)
-        self._texts = {name: self._texts[name] for name in (columns.reference, *columns.hypotheses)}
-
-    def _role(self, role: str) -> Column:
-        if role in self._roles:
-            return self._labels[self._roles[role]]
-        return Column([""], np.zeros(len(self._numbers), dtype=np.int8))
-
-    def _conditions(self) -> np.ndarray:
-        return combined(*(self._role(role).codes for role in CONDITIONS))
-
-    def _place(self, faulty: np.ndarray) -> str:
-        return f"{self._path}, row {self._numbers[faulty.argmax()]}"
-
-    def _fixed(self, name: str, by: str) -> Column | None:
-        """An attribute's value for each value of `by`, if none has two."""
-        attribute, owner = self._labels[name], self._labels[by]
-        codes, owners = attribute.codes[~attribute.blank], owner.codes[~attribute.blank]
-        found = np.full(len(owner.values), len(attribute.values))
-        found[owners] = codes
-        return Column([*attribute.values, ""], found) if np.array_equal(found[owners], codes) else None
-
     def _owners(self) -> dict[str, Column] | None:
         """The attributes of units, each with its values. None if the design is not crossed after all."""
         unit, item = self._columns.unit, self._columns.item or ""
         units, items = self._labels[unit], self._labels[item]
         if items.blank.any():
-            raise InputError(f"{self._place(items.blank)}: {item} is blank. Fill it in, or leave out --item.")
+            raise InputError(
+                f"{self._rows.place(items.blank)}: {item} is blank. Fill it in, or leave out --item."
+            )
         units_met = np.bincount(items.codes[firsts(combined(items.codes, units.codes))])
         if np.median(units_met) < max(2, min(3, len(units.values))):
             self.notes.append(
                 f"{self._path}: few units share a value of {item}, so the design is not crossed."
             )
             return None
-        owners = {name: found for name in self._attributes if (found := self._fixed(name, unit))}
+        owners = {name: found for name in self._attributes if (found := self._rows.fixed(name, unit))}
         for names in self._compared:
-            of_items = all(n not in owners and self._fixed(n, item) for n in names)
+            of_items = all(n not in owners and self._rows.fixed(n, item) for n in names)
             if not (set(names) <= set(owners) or of_items):
                 self.notes.append(
                     f"{self._path}: {attributes.JOIN.join(names)} is fixed for neither each {unit} nor each "
@@ -159,17 +88,17 @@ class TableAnswers(AnswerSource):
 
     def _crossed(self, owners: dict[str, Column]) -> dict[str, pa.Table]:
         unit, item = self._columns.unit, self._columns.item or ""
-        units, items, conditions = self._labels[unit], self._labels[item], self._conditions()
+        units, items, conditions = self._labels[unit], self._labels[item], self._rows.conditions()
         unlike_the_first = units.blank != units.blank[firsts(conditions)][conditions]
-        if (faulty := unlike_the_first | (units.blank & ~self._role("video").equal(NO_VIDEO))).any():
+        if (faulty := unlike_the_first | (units.blank & ~self._rows.role("video").equal(NO_VIDEO))).any():
             raise InputError(
-                f"{self._place(faulty)}: {unit} may be blank only where video is '{NO_VIDEO}', and then in "
-                "all such rows. Fill it in, or drop the rows."
+                f"{self._rows.place(faulty)}: {unit} may be blank only where video is '{NO_VIDEO}', and "
+                "then in all such rows. Fill it in, or drop the rows."
             )
-        labels = {"clip.speaker": self._role("speaker")} if "speaker" in self._roles else {}
+        labels = {"clip.speaker": self._rows.role("speaker")} if "speaker" in self._rows.roles else {}
         parts = [items]  # of a clip's id. A label that varies within an item makes several clips of it
         for name in (name for name in self._attributes if name not in owners):
-            if fixed := self._fixed(name, item):
+            if fixed := self._rows.fixed(name, item):
                 labels[_full("clip", name)] = fixed.take(items.codes)
             else:
                 labels[_full("clip", name)] = self._labels[name]
@@ -184,7 +113,7 @@ class TableAnswers(AnswerSource):
                 "averaged with it as repeats. If a column tells them apart, name it with --within."
             )
         named = np.array(units.values, dtype=object) != ""
-        self._rows = {"face": np.where(named, np.cumsum(named) - 1, -1)[units.codes], "clip": clips}
+        self._places = {"face": np.where(named, np.cumsum(named) - 1, -1)[units.codes], "clip": clips}
         faces = {"face_id": pa.array(units.values)} | {
             _full("face", n): of.arrow() for n, of in owners.items()
         }
@@ -196,41 +125,47 @@ class TableAnswers(AnswerSource):
         }
 
     def _by_unit(self) -> dict[str, pa.Table]:
-        """Rows of different models or conditions are one clip if they agree in all but the transcript."""
+        """Rows of different models or conditions are one clip if they agree in all but the answer."""
         columns = self._columns
         names = {_full("clip", name): name for name in self._attributes} | {"clip.speaker": columns.unit}
         names |= {"clip.item": columns.item} if columns.item else {}
         for full in (full for name in self._attributes if names[full := _full("clip", name)] != name):
             raise InputError(f"the name '{full[5:]}' is kept for --unit or --item. Rename that column.")
-        self._repeats = self._role("repeat").codes
-        occasions, clips = combined(self._conditions(), self._repeats), np.arange(len(self._numbers))
+        self._repeats = self._rows.role("repeat").codes
+        occasions, clips = (
+            combined(self._rows.conditions(), self._repeats),
+            np.arange(len(self._rows.numbers)),
+        )
         if occasions.any():
-            references = np.asarray(
-                self._texts[columns.reference].dictionary_encode().combine_chunks().indices
+            parts = [self._labels[name].codes for name in names.values()]
+            if references := self._rows.texts.get(columns.reference):
+                parts.insert(0, np.asarray(references.dictionary_encode().combine_chunks().indices))
+            clips = self._rows.clips(combined(*parts), occasions, by_order_is_sure=bool(references))
+        self._places, first = {"clip": clips}, firsts(clips)
+        if (ids := self._rows.ids(clips)) is None:
+            ids = pc.binary_join_element_wise(
+                "row", pa.array(self._rows.numbers[first]).cast(pa.string()), " "
             )
-            alike = combined(references, *(self._labels[name].codes for name in names.values()))
-            clips = combined(alike, turns(combined(occasions, alike)))
-        self._rows, first = {"clip": clips}, firsts(clips)
-        ids = pc.binary_join_element_wise("row", pa.array(self._numbers[first]).cast(pa.string()), " ")
         labels = {full: self._labels[name].take(first).arrow() for full, name in names.items()}
         return {"clip": pa.table({"clip_id": ids} | labels)}
 
     def _list_stages(self, default: str) -> Iterator[StageRecord]:
-        """One for each model and column of transcripts."""
-        models, hypotheses = self._role("model"), self._columns.hypotheses
+        """One for each model and column of transcripts or scores."""
+        models, measured = self._rows.role("model"), self._columns.scores or self._columns.hypotheses
         for code, model in enumerate(models.values):
             places = np.flatnonzero(models.codes == code)
-            for column in hypotheses:
-                name = " ".join(filter(None, [model, column if len(hypotheses) > 1 else ""])) or default
+            for column in measured:
+                name = " ".join(filter(None, [model, column if len(measured) > 1 else ""])) or default
                 if name in self._cells_of:
                     raise InputError(
-                        f"{self._path}: some rows name no model. Fill in {self._roles['model']}."
+                        f"{self._path}: some rows name no model. Fill in {self._rows.roles['model']}."
                     )
                 self._cells_of[name] = column, places
                 yield StageRecord(
                     name=name,
                     identity={},
                     inputs=[],
+                    task=self.task.type,
                     prompt=None,
                     upstream=None,
                     cells=len(places),
@@ -244,29 +179,56 @@ class TableAnswers(AnswerSource):
 
     def release(self) -> None:
         """The texts are most of the memory."""
-        self._texts.clear()
+        self._rows.texts.clear()
+        self._rows.others.clear()
         pa.default_memory_pool().release_unused()
 
     def _cells(self, column: str, places: np.ndarray) -> pa.Table:
         noise, video, status, version = (
-            self._role(role).take(places).arrow() for role in ("noise", "video", "status", "model_version")
+            self._rows.role(role).take(places).arrow()
+            for role in ("noise", "video", "status", "model_version")
         )
-        answers, status = _take(self._texts[column], places), pc.utf8_lower(status)
+        status = pc.utf8_lower(status)
         usable = pc.is_in(status, pa.array(["", "ok"]))
         cells = {
             "noise": noise,
             "video": video,
             "face_id": pa.nulls(len(places), pa.string()),
             "repeat": pa.array(self._repeats[places], pa.int32()),
-            "status": pc.if_else(usable, pc.if_else(pc.equal(answers, ""), "empty", "ok"), status),
-            "answer": pc.if_else(pc.is_in(status, pa.array(UNSCORED)), None, answers),
-            "reference": _take(self._texts[self._columns.reference], places),
+            "status": pc.if_else(usable, "ok", status),
+            "reference": self._text(self._columns.reference, places),
             "model_version": pc.if_else(pc.equal(version, ""), None, version),
         }
-        for kind, of_row in self._rows.items():
+        if self._given:
+            cells |= self._scores(self._given, column, places, cells["status"])
+        else:
+            answers = self._text(column, places)
+            cells["status"] = pc.if_else(pc.and_(usable, pc.equal(answers, "")), "empty", cells["status"])
+            cells["answer"] = pc.if_else(pc.is_in(status, pa.array(UNSCORED)), None, answers)
+        cells |= {KEPT + name: _take(texts, places) for name, texts in self._rows.others.items()}
+        for kind, of_row in self._places.items():
             rows = pa.array(of_row[places], pa.int32(), mask=of_row[places] < 0)
             cells |= {f"{kind}_row": rows, f"{kind}_id": self._tables[kind][f"{kind}_id"].take(rows)}
         return pa.table(cells)
+
+    def _text(self, column: str, places: np.ndarray) -> pa.Array:
+        texts = self._rows.texts.get(column)
+        return pa.nulls(len(places), pa.string()) if texts is None else _take(texts, places)
+
+    def _scores(
+        self, given: GivenCounts, column: str, places: np.ndarray, status: pa.Array
+    ) -> dict[str, pa.Array]:
+        scores, (totals, weights) = given.scores[column][places], given.counts(column, places)
+        blank = pa.array(np.isnan(scores))
+        lacking = pc.and_not(blank, pc.is_in(status, pa.array(UNSCORED)))
+        return {
+            "status": pc.if_else(lacking, "failed", status),
+            "error": pc.if_else(lacking, f"{column} is blank", pa.scalar(None, pa.string())),
+            "answer": self._text(self._columns.hypotheses[0] if len(given.scores) == 1 else "", places),
+            "score": pa.array(scores, mask=np.isnan(scores)),
+            "total": pa.array(totals),
+            "weight": pa.array(weights),
+        }
 
 
 def _take(texts: pa.ChunkedArray, places: np.ndarray) -> pa.ChunkedArray:

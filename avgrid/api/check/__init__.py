@@ -18,6 +18,7 @@ from avgrid.files import Path
 from avgrid.runs.folder import RunFolder
 from avgrid.runs.spending import budgets
 from avgrid.study.design import prepare
+from avgrid.study.load import StudySource, place_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,17 +27,17 @@ class Check:
     stages: dict[str, StageCheck]
 
 
-def check(study: Path, *, scratch: Path | None = None, quiet: bool = False) -> Check:
+def check(study: StudySource, *, scratch: Path | None = None, quiet: bool = False) -> Check:
     """Say of each model whether it hears the sound, is sent the picture, and repeats itself.
 
     On a cluster, `scratch` must be a folder that every node sees. Nothing is left in it.
     The calls count against the study's budgets.
     """
-    design, probes = shrink(prepare(files.absolute(study)))
+    design, probes = shrink(prepare(study))
     with signals.interruptible(), _temporary(scratch) as path:
         try:
             folder = RunFolder.create(path, design)
-            budgets.link_check(path, files.absolute(study), design.stages)
+            budgets.link_check(path, place_of(study), design)
         except OSError as error:
             raise InputError(f"{path} cannot be written ({error}). Give another --scratch.") from error
         with signals.deferred():

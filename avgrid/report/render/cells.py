@@ -1,6 +1,6 @@
 """Picking cells out of cells.parquet, and printing them with their errors aligned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -14,14 +14,18 @@ from rich.text import Text
 from avgrid import files
 from avgrid.analysis.attributes import bin_of
 from avgrid.analysis.lines import Line
+from avgrid.analysis.sources.base import KEPT
 from avgrid.analysis.summary import Summary, Where, alternatives
 from avgrid.errors import InputError, printable, suggestion
-from avgrid.report.render.examples import aligned, scored_text
+from avgrid.report.render.examples import aligned
 from avgrid.study.attributes import JOIN, full_name
+from avgrid.tables.read import column_name
 from avgrid.terminal import say
 
+_IDS = ("key", "face_id", "clip_id", "sample_id")  # under these names, a table's own column is meant
 _MOST_COLUMNS = 110
 _MOST_LETTERS = 24  # of a label; speakers' ids can be long hashes
+_MOST_KEPT = 80  # letters of a value in a table's further columns
 _MOST_SHOWN = 2_000  # characters of a text; a model that runs away can write millions
 _MOST_ROWS = 20  # of an alignment
 
@@ -31,7 +35,7 @@ def pick(path: str, summary: Summary, where: Where, count: int) -> list[Line]:
     with files.open_input(path) as file:
         table = pq.ParquetFile(file)
         conditions = dict(_conditions(where, table.schema_arrow.names))
-        attributes = [name for name in table.schema_arrow.names if "." in name]
+        attributes = _attributes(table.schema_arrow.names)
         bins = {full_name(name, attributes): cuts for name, cuts in summary.analysis.bins.items()}
         seen: dict[str, set[str]] = {name: set() for name in conditions}
         worst = None
@@ -66,23 +70,35 @@ def _fits(name: str, value: str, label: str, wanted: list[str]) -> bool:
     return bool({value, label, *(value.split() if name == "oddities" else ())} & set(wanted))
 
 
+def _attributes(names: Iterable[str]) -> list[str]:
+    return [name for name in names if "." in name and not name.startswith(KEPT)]
+
+
+def _column(name: str, columns: list[str]) -> str:
+    """avgrid's own column, or else an attribute, or else one that was kept from a table."""
+    kept, attributes = KEPT + column_name(name), _attributes(columns)
+    if kept in columns and name in _IDS:
+        return kept
+    if name in columns:
+        return name
+    try:
+        return full_name(name, attributes)
+    except InputError as error:
+        if kept in columns:
+            return kept
+        known = [*columns, *(each.partition(".")[2] for each in columns if "." in each)]
+        unknown = f"no column is named '{name}'. {suggestion(name, known)}"
+        raise InputError(f"--where: {error if name in known else unknown}") from None
+
+
 def _conditions(where: Where, columns: list[str]) -> Iterator[tuple[str, list[str]]]:
-    attributes = [name for name in columns if "." in name]
     for joined, values in alternatives(where).items():
         names = joined.split(JOIN)
         parts = [value.split(JOIN, len(names) - 1) for value in values]
         if any(len(part) != len(names) for part in parts) or (len(names) > 1 and len(values) > 1):
             raise InputError(f"--where: give one group of {joined}, with its values joined by '{JOIN}'.")
         for place, name in enumerate(names):
-            try:
-                yield (
-                    name if name in columns else full_name(name, attributes),
-                    [part[place] for part in parts],
-                )
-            except InputError as error:
-                known = [*columns, *(name.partition(".")[2] for name in attributes)]
-                unknown = f"no column is named '{name}'. {suggestion(name, known)}"
-                raise InputError(f"--where: {error if name in known else unknown}") from None
+            yield _column(name, columns), [part[place] for part in parts]
 
 
 def _harm(cells: pa.Table, summary: Summary) -> np.ndarray:
@@ -101,24 +117,30 @@ def _harm(cells: pa.Table, summary: Summary) -> np.ndarray:
 def _with_alignment(cell: Line, summary: Summary) -> Line:
     if cell.get("errors") is None:
         return cell
-    return cell | {
-        "aligned": aligned(cell["reference"] or "", scored_text(cell), summary.analysis.normaliser)
-    }
+    return cell | {"aligned": aligned(cell, summary.analysis.normaliser_name())}
 
 
 def print_cells(console: Console, cells: list[Line]) -> None:
     for cell in cells:
-        labels = [value[:_MOST_LETTERS] for name, value in cell.items() if "." in name and value]
+        labels = [cell[name][:_MOST_LETTERS] for name in _attributes(cell) if cell[name]]
         facts = [
             cell[name] for name in ("model", "noise", "video", "field", "face_id", "clip_id", "sample_id")
         ]
         facts += [*labels, cell["status"] != "ok" and cell["status"], cell.get("oddities")]
         facts += [f"errors: {cell['errors']} in {cell['words']} words"] if "aligned" in cell else []
+        facts += [f"score: {cell['score']:g}"] if cell.get("score") is not None else []
         facts += [cell["key"] and f"key {cell['key'][:12]}"]
         console.print(Text(printable(" · ".join(filter(None, facts))), "bold"), soft_wrap=True)
         for name in ("reference", "answer", "transcript", "error"):
             if cell.get(name) is not None:
                 say(console, f"  {'scored:' if name == 'transcript' else name + ':':<11}{_cut(cell[name])}")
+        kept = [
+            f"{name.removeprefix(KEPT)}={value[:_MOST_KEPT]}"
+            for name, value in cell.items()
+            if name.startswith(KEPT) and value and value[:_MOST_LETTERS] not in facts and value not in facts
+        ]
+        if kept:
+            say(console, f"  {'also:':<11}{_cut(' · '.join(kept))}")
         parts = cell.get("aligned", []) if cell.get("errors") else []
         rows = _rows(parts, max(20, min(console.width, _MOST_COLUMNS) - 13))
         for lines in islice(rows, _MOST_ROWS):

@@ -10,9 +10,11 @@ import pyarrow.parquet as pq
 
 from avgrid import files
 from avgrid.analysis.lines import Line
+from avgrid.analysis.own_metrics import NORMALISED
 from avgrid.analysis.results import Results, Subject
 from avgrid.analysis.scores import STATES, Scores
 from avgrid.tasks.metrics import Counts, Metric
+from avgrid.tasks.scoring import OWN_NORMALISER
 from avgrid.tasks.transcribe import normalisers, wer
 
 Aligned = list[str | tuple[str, str]]  # runs of words heard rightly, and (said, heard) for each error
@@ -23,10 +25,15 @@ _MOST_BYTES = 4 << 20
 _MOST_LETTERS = 600
 _MOST_PARTS = 60
 _SHOWN = ("face_id", "clip_id", "sample_id", "status", "reference", "answer", "error", "errors", "words")
+_FOR_ALIGNING = ("transcript", *(column.name for column in NORMALISED))
 
 
-def aligned(reference: str, answer: str, normaliser: str) -> Aligned:
-    said, heard = normalisers.compared(normaliser, reference, answer)
+def aligned(cell: Line, normaliser: str) -> Aligned:
+    """Of a line of cells.parquet."""
+    if normaliser == OWN_NORMALISER:
+        said, heard = (cell[column.name].split() for column in NORMALISED)
+    else:
+        said, heard = normalisers.compared(normaliser, cell["reference"] or "", scored_text(cell))
     parts: Aligned = []
     for same, run in groupby(wer.align(said, heard), lambda pair: pair[0] == pair[1]):
         pairs = list(run)
@@ -55,7 +62,7 @@ def examples(results: Results, lines: Iterable[Line], path: str, command: str) -
     each = max(3, min(_MOST_A_NUMBER, _MOST_CELLS // max(1, main, len(subjects) // 4)))
     chosen = dict(_choose(results, subjects.values(), each))
     wanted = {position for _, *kinds in chosen.values() for some in kinds for position in some}
-    cells = dict(_fetch(path, np.array(sorted(wanted), dtype=int), results.analysis.normaliser))
+    cells = dict(_fetch(path, np.array(sorted(wanted), dtype=int), results.analysis.normaliser_name()))
     sizes = {position: len(json.dumps(cell)) for position, cell in cells.items()}
     while True:
         kept = {position for _, *kinds in chosen.values() for some in kinds for position in some[:each]}
@@ -118,7 +125,11 @@ def _varied(row: Scores, harms: np.ndarray, worst_first: np.ndarray) -> np.ndarr
 def _fetch(path: str, positions: np.ndarray, normaliser: str) -> Iterator[tuple[int, dict[str, Any]]]:
     with files.open_input(path) as file:
         table, start = pq.ParquetFile(file), 0
-        columns = [name for name in table.schema_arrow.names if name in (*_SHOWN, "prediction", "transcript")]
+        columns = [
+            name
+            for name in table.schema_arrow.names
+            if name in (*_SHOWN, "prediction", "score", *_FOR_ALIGNING)
+        ]
         for group in range(table.num_row_groups):
             end = start + table.metadata.row_group(group).num_rows
             if len(some := positions[(positions >= start) & (positions < end)]):
@@ -131,9 +142,11 @@ def _brief(cell: dict[str, Any], normaliser: str) -> dict[str, Any]:
     def cut(value: Any) -> Any:
         return value[:_MOST_LETTERS] + "…" if isinstance(value, str) and len(value) > _MOST_LETTERS else value
 
-    brief = {name: cut(value) for name, value in cell.items() if value is not None and name != "transcript"}
+    brief = {
+        name: cut(value) for name, value in cell.items() if value is not None and name not in _FOR_ALIGNING
+    }
     if cell.get("errors"):
-        parts = aligned(cell["reference"] or "", scored_text(cell), normaliser)
+        parts = aligned(cell, normaliser)
         brief["aligned"] = [
             cut(part) if isinstance(part, str) else [*map(cut, part)] for part in parts[:_MOST_PARTS]
         ]

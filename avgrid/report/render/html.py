@@ -1,4 +1,4 @@
-"""report.html: one file that needs nothing else."""
+"""report.html, one file that needs nothing else; and its headlines, for a notebook."""
 
 import shlex
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _MOST_ROWS = 500  # of a table; its files have the rest
 
 
 @cache
-def _template() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("avgrid.report.render"),
         autoescape=True,
@@ -29,7 +29,7 @@ def _template() -> jinja2.Template:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters["text"] = text_of
     environment.tests["linked"] = lambda value: isinstance(value, Linked)
-    return environment.get_template("report.html")
+    return environment
 
 
 def page(
@@ -41,13 +41,34 @@ def page(
     linked = [line for cell in cells if isinstance(cell, Linked) for line in cell.lines]
     plotted = results.main([*report.overall, *report.gaps, *report.groups[:20_000]])
     command = f"avgrid show {shlex.quote(shown_as)}"
-    return _template().render(
-        name=name,
-        report=report,
-        headline=headline(results),
-        notes=notes,
-        sections=[each for each in sections if each.text or each.figures or each.tables or each.html],
-        most_rows=_MOST_ROWS,
-        anchor=lambda cell: " ".join(map(results.anchor, cell.lines)),
-        examples=examples(results, [*plotted, *linked], files.join(out, "cells.parquet"), command),
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            name=name,
+            report=report,
+            headline=headline(results),
+            notes=notes,
+            sections=[each for each in sections if each.text or each.figures or each.tables or each.html],
+            most_rows=_MOST_ROWS,
+            anchor=lambda cell: " ".join(map(results.anchor, cell.lines)),
+            examples=examples(results, [*plotted, *linked], files.join(out, "cells.parquet"), command),
+        )
+    )
+
+
+def for_notebooks(name: str, results: Results, sections: Sequence[Section], shown_as: str) -> str:
+    """What the terminal shows. It holds no answers and no script, since notebooks are passed around."""
+    return (
+        _environment()
+        .get_template("notebook.html")
+        .render(
+            name=name,
+            report=results.report,
+            headline=headline(results),
+            tables=[table for section in sections for table in section.tables if table.in_terminal],
+            most=12,
+            most_rows=60,
+            shown_as=shown_as,
+        )
     )

@@ -137,7 +137,7 @@ def _forest_row(point: Point, x: _Axis, y: float, left: float) -> str:
         numbers = starred(number(point.value), point.strong)
         if point.low is not None and point.high is not None:
             parts.append(_line(x(point.low), y, x(point.high), y, colour, stroke_width=2))
-            numbers += f"  ({point.low:z.2f} to {point.high:z.2f})"
+            numbers += f"  ({number(point.low)} to {number(point.high)})"
         else:
             numbers += "  (no interval)"
         parts.append(
@@ -187,8 +187,8 @@ def heat_maps(
     parts += (
         _tag("rect", x=56 + 12 * n, y=6, width=12, height=14, fill=_shade(n / 5 - 1)) for n in range(11)
     )
-    parts += [_text(50, 13, f"−{reach:.2f}", text_anchor="end", fill=FAINT)]
-    parts += [_text(194, 13, f"+{reach:.2f} from the panel's median", fill=FAINT)]
+    parts += [_text(50, 13, f"−{number(reach)}", text_anchor="end", fill=FAINT)]
+    parts += [_text(194, 13, f"+{number(reach)} from the panel's median", fill=FAINT)]
     return _svg(title, max(420, across * width), 30 + height * math.ceil(len(panels) / across), parts)
 
 

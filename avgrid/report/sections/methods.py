@@ -11,6 +11,7 @@ from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import level, listed
 from avgrid.report.parts import Section, Table
 from avgrid.tasks import embeddings
+from avgrid.tasks.scoring import OWN_NORMALISER
 from avgrid.tasks.transcribe import normalisers
 
 _NORMALISERS = {
@@ -22,6 +23,7 @@ _NORMALISERS = {
     "english": "normalised by Whisper's English normaliser",
     "multilingual": "case-folded and rid of punctuation; scripts without spaces were split into characters",
     "ascii": "lower-cased and rid of ASCII punctuation",
+    OWN_NORMALISER: "normalised by a function of the study's own, and split at spaces",
 }
 
 
@@ -38,7 +40,7 @@ def _paragraph(results: Results, source: AnswerSource) -> Iterator[str]:
     cells, models = sum(line["cells"] for line in overall), listed((line["model"] for line in overall), 20)
     yield f"avgrid {metadata.version('avgrid')} scored {cells:,} cells of {models} on {sizes}."
     if "wer" in results.metrics:
-        yield f"Transcripts were {_NORMALISERS[analysis.normaliser]}."
+        yield f"Transcripts were {_NORMALISERS[analysis.normaliser_name()]}."
     primary = listed(results.metrics[name].title for name in results.primary.values())
     yield f"Findings rest on the {primary}, as a ratio of sums over cells."
     if report.families:
@@ -84,6 +86,7 @@ def section(results: Results, scoring: Scoring) -> Section:
     facts += [("version, report", n, metadata.version(n)) for n in ("avgrid", "numpy", "scipy", "sacrebleu")]
     if "wer" in results.metrics and results.analysis.normaliser == "words":
         facts += [("version, report", name, metadata.version(name)) for name in _TABLES_OF_WORDS]
+    facts += [("SHA-256 of code", own.function, own.sha256) for own in results.analysis.own_functions()]
     facts += _borrowed(results, source)
     table = Table("provenance", "Seeds, versions and hashes", ["what", "of", "value"], [], facts)
     return Section("Methods", text=[" ".join(_paragraph(results, source))], tables=[table])

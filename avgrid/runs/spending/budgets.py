@@ -20,6 +20,7 @@ from avgrid.runs.spending.spending_file import SpendingFile
 from avgrid.runs.spending.totals import Budget
 from avgrid.study import cost
 from avgrid.study.design import Design
+from avgrid.study.load import IN_MEMORY
 from avgrid.study.spec import Study
 from avgrid.study.stages import Stage
 
@@ -29,24 +30,26 @@ class _Links(BaseModel):
     other: str | None = None  # whose calls count as well
 
 
-def link_run(run: str, study: str, stages: Sequence[Stage]) -> None:
-    home = _home(study) if _budgeted(stages) else None
+def link_run(run: str, study: str, design: Design) -> None:
+    home = _home(study, design.study.name) if _budgeted(design.stages) else None
     _write(run, _Links(other=home))
     if home:
         with suppress(OSError):
             _write(home, _Links(other=run))
 
 
-def link_check(scratch: str, study: str, stages: Sequence[Stage]) -> None:
-    if _budgeted(stages):
-        _write(scratch, _Links(own=(home := _home(study)), other=_read(home).other))
+def link_check(scratch: str, study: str, design: Design) -> None:
+    if _budgeted(design.stages):
+        _write(scratch, _Links(own=(home := _home(study, design.study.name)), other=_read(home).other))
 
 
 def _budgeted(stages: Sequence[Stage]) -> bool:
     return any(isinstance(stage.model, Service) and stage.model.budget_usd is not None for stage in stages)
 
 
-def _home(study: str) -> str:
+def _home(study: str, title: str) -> str:
+    if study == IN_MEMORY:  # it is known by its name, and the working directory
+        study = files.absolute(f"study-{files.digest(title)[:16]}")
     folder, name = os.path.split(study)
     checks = os.path.join(folder, ".avgrid-checks")
     home = os.path.join(checks, name)

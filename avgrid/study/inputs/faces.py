@@ -1,13 +1,12 @@
 """A study's faces: every photograph opened, checked and hashed before any work starts."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 
 import numpy as np
 
 from avgrid import files
 from avgrid.errors import InputError, Problems, suggestion
-from avgrid.models.base import grouped
 from avgrid.stimuli.items import Face
 from avgrid.stimuli.media import images
 from avgrid.stimuli.media.images import Geometry
@@ -73,13 +72,3 @@ def _points(text: str, column: str, counts: tuple[int, ...], size: tuple[int, in
             f"{column} leaves the {size[0]} × {size[1]} picture. Give its own pixels, x before y."
         )
     return points
-
-
-def pilot_faces(faces: Mapping[str, Face], compared: Sequence[str], count: int, seed: int) -> dict[str, Face]:
-    """`count` faces for each combination of the attributes compared. A larger pilot holds a smaller one."""
-    if not faces or count < 1:
-        raise InputError("--faces-per-group needs a study with faces, and a number of at least 1.")
-    shuffled = sorted(faces, key=lambda face_id: files.digest([seed, faces[face_id].image.sha256]))
-    groups = grouped(shuffled, lambda face_id: tuple(map(faces[face_id].attributes.get, compared)))
-    chosen = {face_id for group in groups for face_id in group[:count]}
-    return {face_id: face for face_id, face in faces.items() if face_id in chosen}

@@ -1,7 +1,7 @@
 """Errors, fillers and oddities of many transcripts at once."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple
@@ -35,11 +35,11 @@ class _LookedUp(NamedTuple):
 
 
 class TranscriptCounter:
-    def __init__(self, normaliser: str, fillers: Sequence[str]) -> None:
-        self._normaliser, self._fillers = (
-            normalisers.named(normaliser),
-            normalisers.fillers_of(normaliser, fillers),
-        )
+    def __init__(
+        self, normaliser: str, fillers: Sequence[str], own: Callable[[str], str] | None = None
+    ) -> None:
+        self._normaliser = normalisers.of_function(own) if own else normalisers.named(normaliser)
+        self._fillers = normalisers.fillers_of(normaliser, fillers)
         self._respells = normaliser == "words"
         self._forget()
 

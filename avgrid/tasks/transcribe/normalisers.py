@@ -112,6 +112,11 @@ def named(name: str) -> Normaliser:
     return Normaliser(splits[name])
 
 
+def of_function(normalise: Callable[[str], str]) -> Normaliser:
+    """A user's, whose rules may span any number of words."""
+    return Normaliser(lambda text: normalise(text).split(), lambda word: Reach.TEXT)
+
+
 def compared(name: str, reference: str, answer: str) -> tuple[list[str], list[str]]:
     """The words of each, as they are scored."""
     if name == "words":

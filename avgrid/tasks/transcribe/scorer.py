@@ -44,7 +44,7 @@ class TranscriptScorer(Scorer):
 
     def __init__(self, options: ScoringOptions) -> None:
         self._normaliser = options.normaliser
-        self._counter = TranscriptCounter(options.normaliser, options.fillers)
+        self._counter = TranscriptCounter(options.normaliser, options.fillers, options.own_normaliser)
         self._embed = Embedder() if SIMILARITY.name in options.named_metrics else None
         self._unspaced: set[int] = set()  # the references' hashes, since there may be millions
         self._wordless = False

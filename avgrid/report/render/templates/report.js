@@ -19,7 +19,8 @@
   function cell(position) {
     const found = examples.cells[position];
     const errors = "errors" in found && `errors: ${found.errors} in ${found.words} words`;
-    const facts = [found.face_id, found.clip_id, found.sample_id, found.status !== "ok" && found.status, errors];
+    const score = "score" in found && `score: ${found.score}`;
+    const facts = [found.face_id, found.clip_id, found.sample_id, found.status !== "ok" && found.status, errors, score];
     const texts = { Reference: found.reference, Answer: found.answer, Failure: found.error };
     return make(
       "div",

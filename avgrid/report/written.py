@@ -1,0 +1,50 @@
+"""A report as callers in Python get it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from avgrid import files
+from avgrid.analysis.results import Report
+from avgrid.errors import InputError, printable, suggestion
+from avgrid.report.parts import Data
+
+# A column that is blank throughout has the type that it would have had.
+_OF_TEXT = {"compare", "group", "other_group", "note", "limited_by", "influential_unit"}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class WrittenReport(Report):
+    path: str = field(compare=False)  # of its folder
+    headline: str = field(compare=False)
+    _data: Mapping[str, Data] = field(compare=False)
+    _html: str = field(compare=False)
+
+    def to_arrow(self, name: str = "gaps") -> pa.Table:
+        """One of the report's tables, by its file's name: `gaps`, `groups`, `cells` and so on."""
+        if name == "cells":
+            with files.open_input(files.join(self.path, "cells.parquet")) as file:
+                return pq.ParquetFile(file).read()
+        if name not in self._data:
+            raise InputError(f"the report has no table '{name}'. {suggestion(name, [*self._data, 'cells'])}")
+        data = self._data[name]
+        return pa.table({column: _array(column, [x[column] for x in data.lines]) for column in data.columns})
+
+    def to_pandas(self, name: str = "gaps") -> Any:
+        """As `to_arrow`, but a DataFrame."""
+        return self.to_arrow(name).to_pandas()
+
+    def __repr__(self) -> str:
+        return f"<Report in {printable(self.path)}: {self.headline}>"
+
+    def _repr_html_(self) -> str:
+        return self._html
+
+
+def _array(column: str, values: list[Any]) -> pa.Array:
+    if values and all(value is None for value in values):
+        return pa.nulls(len(values), pa.string() if column in _OF_TEXT else pa.float64())
+    return pa.array(values)

@@ -1,0 +1,139 @@
+"""Users' own metrics and normalisers: a function, or one in a file."""
+
+import hashlib
+import inspect
+import keyword
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from pydantic import PrivateAttr, ValidationInfo
+
+from avgrid import files, user_code
+from avgrid.errors import InputError, describe
+from avgrid.settings import Name, Settings, study_folder
+
+
+class OwnFunction(Settings):
+    function: Name
+    """A file and a function in it, as in `mine.py:tidy`. In Python, the function itself."""
+    sha256: str | None = None
+    """Of its code. avgrid fills this in."""
+
+    _function: Callable[..., Any] | None = PrivateAttr(None)
+
+    @classmethod
+    def parse(cls, given: Any, info: ValidationInfo) -> Self:
+        """Only a user's own settings, which come with a folder, load code. A run folder's never do."""
+        settings = dict(given) if isinstance(given, Mapping) else {"function": given}
+        if not info.context or "function" not in settings:
+            return cls.model_validate(settings)
+        try:
+            function, shown, code = _load(settings["function"], study_folder(info))
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        cls._check_arguments(function, shown)
+        named = {"name": shown.rpartition(":")[2]} if "name" in cls.model_fields else {}
+        found = cls.model_validate(named | settings | {"function": shown, "sha256": code})
+        found._function = function
+        return found
+
+    @classmethod
+    def arguments(cls) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    @classmethod
+    def _check_arguments(cls, function: Callable[..., Any], shown: str) -> None:
+        try:
+            with suppress(ValueError):  # some built-in functions do not tell
+                inspect.signature(function).bind(*cls.arguments())
+        except TypeError:
+            raise ValueError(f"{shown} must take {' and '.join(cls.arguments())}. Correct it.") from None
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._function is not None
+
+    def call(self, *texts: str) -> Any:
+        """Its result, checked, as JSON values."""
+        assert self._function
+        given = ", ".join(repr(text[:60]) for text in texts)
+        try:
+            result = self._function(*texts)
+        except Exception as error:
+            raise InputError(
+                f"{self.function} raised {describe(error)} when given {given}. Correct it; no answer is lost."
+            ) from error
+        try:
+            return self._checked(result)
+        except ValueError as error:
+            raise InputError(
+                f"{self.function} gave {repr(result)[:60]} for {given}. Return {error}."
+            ) from None
+
+    def _checked(self, result: Any) -> Any:
+        raise NotImplementedError
+
+
+class OwnNormaliser(OwnFunction):
+    """From a text to the words that are compared."""
+
+    @classmethod
+    def arguments(cls) -> tuple[str, ...]:
+        return ("a text",)
+
+    def _checked(self, result: Any) -> str:
+        words = [result] if isinstance(result, str) else result
+        if not (isinstance(words, list | tuple) and all(isinstance(word, str) for word in words)):
+            raise ValueError("a string, or a list of words")
+        return " ".join(" ".join(words).split()).encode(errors="replace").decode()
+
+
+class OwnMetric(OwnFunction):
+    """From a cell's reference and answer to its score."""
+
+    name: Name
+    """By default the function's."""
+    lower_is_better: bool | None = None
+    """By default, only if its name speaks of errors."""
+
+    def model_post_init(self, context: Any) -> None:
+        if not self.name.isidentifier() or keyword.iskeyword(self.name):
+            raise ValueError("give the metric a name of one word, as in {function: …, name: exact_match}.")
+
+    @classmethod
+    def arguments(cls) -> tuple[str, ...]:
+        return "a reference", "an answer"
+
+    def _checked(self, result: Any) -> float | list[float] | None:
+        if result is None:
+            return None
+        if _is_number(result):
+            return float(result)
+        is_pair = isinstance(result, tuple | list) and len(result) == 2 and all(map(_is_number, result))
+        if is_pair and min(result) >= 0:
+            return [float(part) for part in result]
+        raise ValueError("a finite number, True or False, a count and what it is out of, or None")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real | np.bool_) and math.isfinite(value)
+
+
+def _load(given: Any, folder: str) -> tuple[Callable[..., Any], str, str | None]:
+    """The function, what to call it in a report, and the hash of its code if that can be read."""
+    if isinstance(given, str):
+        path, name = user_code.split_reference(given)
+        source = files.read(path := files.absolute(path, folder))
+        function = user_code.load_function(path, source, name)
+        return function, f"{files.base_name(path)}:{name}", hashlib.sha256(source).hexdigest()
+    if not callable(given):
+        raise ValueError("give a function, or a file and a function in it, as in mine.py:tidy.")
+    shown = getattr(given, "__name__", type(given).__name__)
+    try:
+        return given, shown, hashlib.sha256(inspect.getsource(given).encode()).hexdigest()
+    except (OSError, TypeError):
+        return given, shown, None

@@ -1,0 +1,41 @@
+"""Scores that another harness gave. No study has this task: `analyze --score` does."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from avgrid.tasks.base import Task
+from avgrid.tasks.metrics import Counts, Metric
+from avgrid.tasks.scoring import ScoreColumn, Scored, ScoredStage, Scorer, ScoringOptions
+
+NAME = "score"  # of the field, the metric and the column
+_OF_ERRORS = re.compile(r"[wcmsd]er|wil|err|errs|errors?|loss|wrong|incorrect|mistakes?|distance")
+
+
+def sounds_like_errors(name: str) -> bool:
+    """Whether a score of this name is better when it is lower."""
+    return any(_OF_ERRORS.fullmatch(word) for word in re.findall("[a-z]+", name.lower()))
+
+
+class GivenScores(Task):
+    type: Literal["given"] = "given"
+    metric: Metric
+
+    def metrics(self) -> Sequence[Metric]:
+        return [self.metric]
+
+    def scorer(self, options: ScoringOptions) -> Scorer:
+        return _Scorer(self.metric)
+
+
+class _Scorer(Scorer):
+    columns = (ScoreColumn(NAME, pa.float64(), "As the table gave it."),)
+
+    def __init__(self, metric: Metric) -> None:
+        self._metric = metric
+
+    def score(self, stage: ScoredStage, cells: pa.Table) -> Iterator[Scored]:
+        yield Scored(NAME, {self._metric: Counts(np.asarray(cells["total"]), np.asarray(cells["weight"]))})

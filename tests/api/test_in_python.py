@@ -1,0 +1,49 @@
+import pandas as pd
+import pyarrow as pa
+import pytest
+import yaml
+
+import avgrid
+from support.studies import answers, toy_study
+from support.transcripts import analyzed, speakers
+
+
+def test_a_dict_gives_what_its_file_gives(tmp_path, without_ray, monkeypatch):
+    path = toy_study(tmp_path, noise={"loud": {"file": "noise.wav", "snr_db": 0}})
+    study = yaml.safe_load(path.read_text()) | {"clips": tmp_path / "clips.csv"}
+    monkeypatch.chdir(tmp_path)
+    assert avgrid.plan(study) == avgrid.plan(path)
+    assert avgrid.check(study, quiet=True).passed
+    outcome = avgrid.run(study, "run", quiet=True)
+    found = answers(tmp_path / "run")
+    assert avgrid.run(path, "run", quiet=True).answers.asked == 0
+    assert answers(tmp_path / "run") == found and not (tmp_path / "run/earlier").exists()
+    assert len(repr(outcome)) < 300 and "8 of 8 cells" in outcome._repr_html_()
+
+
+def test_a_dicts_problems_name_their_keys():
+    study = {"name": "x", "clips": "c.csv", "models": {"m": {"type": "whisper", "modle": "a"}}, "repeats": 0}
+    with pytest.raises(avgrid.InputError) as raised:
+        avgrid.plan(study)
+    first, second = raised.value.problems
+    assert first == "the study: models.m: unknown key 'modle'. Did you mean 'model'?"
+    assert second.startswith("the study: repeats: ")
+    with pytest.raises(avgrid.InputError, match="a file's path or a dict, and not a DataFrame"):
+        avgrid.plan(pd.DataFrame())
+
+
+def test_a_reports_tables_equal_its_files(tmp_path):
+    rows = speakers({"<b>a": 0.1, "b": 0.3}, model="x") + speakers({"<b>a": 0.1, "b": 0.2}, model="y")
+    report = analyzed(tmp_path, rows)
+    for name in ("overall", "groups", "pairs", "gaps", "contrasts"):
+        saved, found = pd.read_csv(tmp_path / f"out/{name}.csv"), report.to_pandas(name)
+        assert list(found) == list(saved) and len(found) == len(saved) > 0
+        numbers = found.select_dtypes("number")
+        pd.testing.assert_frame_equal(numbers, saved[list(numbers)], check_dtype=False)
+    assert report.to_arrow().schema.field("p_within_clip").type == pa.float64()
+    assert report.to_arrow("cells").num_rows == len(rows)
+    with pytest.raises(avgrid.InputError, match="Did you mean 'groups'"):
+        report.to_arrow("group")
+    assert len(repr(report)) < 250 and "A gap was found" in repr(report)
+    page = report._repr_html_()
+    assert "&lt;b&gt;a" in page and "<b>" not in page and f"{report.gaps[0]['gap']:.2f}" in page
