@@ -1,6 +1,7 @@
 """Adding what users' own functions give to the cells that a task has scored."""
 
 import math
+from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.errors import InputError
 from avgrid.study.functions import OwnMetric, OwnNormaliser
-from avgrid.tasks.given import sounds_like_errors
+from avgrid.tasks.given import sounds_like_errors, usual_range
 from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.replies import said
 from avgrid.tasks.scoring import UNSCORED, ScoreColumn, Scored
@@ -75,7 +76,7 @@ class _Measure:
         self._own, self._call = own, call
         self.placeholder = Metric(own.name, own.name.replace("_", " "))
         self._are_pairs: bool | None = None
-        self._are_binary, self._least = True, 0.0
+        self._numbers = array("d")
 
     def of(self, cells: list[tuple[str, str] | None]) -> tuple[Metric, Counts]:
         parts = {cell: self._parts(self._call(*cell)) if cell else (0, 0) for cell in dict.fromkeys(cells)}
@@ -89,16 +90,17 @@ class _Measure:
         self._are_pairs = isinstance(result, list)
         if isinstance(result, list):
             return result[0], result[1]
-        self._are_binary &= result in (0, 1)
-        self._least = min(self._least, result)
+        self._numbers.append(result)
         return result, 1
 
     def metric(self) -> Metric:
-        lower, binary = self._own.lower_is_better, self._are_binary and not self._are_pairs
+        lower, numbers = self._own.lower_is_better, np.asarray(self._numbers)
+        binary = not self._are_pairs and bool(np.isin(numbers, (0, 1)).all())
         return replace(
             self.placeholder,
             percent=bool(self._are_pairs),
             higher_is_better=not (sounds_like_errors(self._own.name) if lower is None else lower),
-            bounds=(0, 1) if binary else (-math.inf if self._least < 0 else 0, math.inf),
+            bounds=(0, 1) if binary else (-math.inf if (numbers < 0).any() else 0, math.inf),
             proportion=binary,
+            usual=usual_range(self._own.name, numbers) if len(numbers) else None,
         )

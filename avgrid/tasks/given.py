@@ -12,12 +12,23 @@ from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.scoring import ScoreColumn, Scored, ScoredStage, Scorer, ScoringOptions
 
 NAME = "score"  # of the field, the metric and the column
+_ERROR_RATE = re.compile(r"(?<![a-z])([wcmsd]er|wil|error.?rate)(?![a-z])")
 _OF_ERRORS = re.compile(r"[wcmsd]er|wil|err|errs|errors?|loss|wrong|incorrect|mistakes?|distance")
 
 
 def sounds_like_errors(name: str) -> bool:
     """Whether a score of this name is better when it is lower."""
     return any(_OF_ERRORS.fullmatch(word) for word in re.findall("[a-z]+", name.lower()))
+
+
+def usual_range(name: str, scores: np.ndarray) -> tuple[float, float] | None:
+    """Good scores must not make the scale look short, nor a few wild ones make it look long."""
+    if scores.min() >= 0 and _ERROR_RATE.search(name.lower()):
+        return 0, 100 if np.quantile(scores, 0.9) > 3 else 1
+    if scores.min() >= 0 and scores.max() <= 1:
+        return 0, 1
+    low, high = np.quantile(scores, [0.05, 0.95]).tolist()
+    return (low, high) if low < high else None
 
 
 class GivenScores(Task):

@@ -21,12 +21,13 @@ class Metric:
     can_run_away: bool = False  # whether one cell's total can be many times its weight
     runaway_length: int = 0  # of an answer that runs away, in the weights' unit; 0 if that cannot hurt
     per_person: bool = False  # whether each person's cells are scaled to weigh the same in all
+    usual: tuple[float, float] | None = None  # where scores lie, on a scale whose ends nobody has stated
 
     def ends(self, counts: "Counts") -> tuple[float, float]:
         """The least and most that one person could score: the bounds, or 0 and 100%, or the cells' range."""
         used = counts.weights > 0
         seen = counts.totals[used] / counts.weights[used] if used.any() and not self.percent else np.r_[0, 1]
-        low, high = self.bounds
+        seen, (low, high) = np.r_[seen, self.usual or ()], self.bounds
         return low if math.isfinite(low) else seen.min(), high if math.isfinite(high) else seen.max()
 
     def errors(self, counts: "Counts") -> np.ndarray:

@@ -173,3 +173,17 @@ def test_ids_and_other_columns_are_kept_for_show(tmp_path):
     assert sorted(each["clip_id"] for each in shown) == [row["utt_id"] for row in rows[1::4]]
     assert "mic_type=m3" in avgrid_cli("show", out, "--where", "clip_id=007").out
     assert "theirs" not in (out / "report.html").read_text()
+
+
+@pytest.mark.parametrize("unit", [1, 100])
+def test_a_few_people_with_good_scores_pass_no_gate(tmp_path, unit):
+    rows = [row | {"wer": unit * (0.04 + row["seconds"] / 1000)} for row in rated(size=10)]
+    assert one(analyzed(tmp_path, rows, score="wer").gaps, "score")["outcome"] == "undecided"
+    assert avgrid.gate(tmp_path / "out", max_gap=0.05 * unit).outcome == "inconclusive"
+
+
+def test_one_wild_score_does_not_make_large_gaps_harmless(tmp_path):
+    rows = [row | {"delay": row["seconds"]} for row in rated(size=150)]
+    rows[0]["delay"] = 1000
+    gap = one(analyzed(tmp_path, rows, score="delay").gaps, "score")
+    assert gap["gap_at_most"] < 50 and gap["outcome"] == "undecided"

@@ -126,7 +126,7 @@ def useful_gap(family: Family) -> float:
     metric, given = family.metric, family.analysis.useful_gap
     if given is not None and family.primary:
         return given / (100 if metric.percent else 1)
-    low, high = (0, 1) if metric.percent else metric.ends(family.fit.counts)
+    low, high = (0, 1) if metric.percent else metric.usual or metric.ends(family.fit.counts)
     return 0.05 * (high - low)
 
 

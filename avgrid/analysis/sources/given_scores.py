@@ -84,6 +84,9 @@ class GivenCounts:
             higher_is_better=not (all(map(given.sounds_like_errors, names)) if lower is None else lower),
             bounds=(low, high),
             proportion=binary and (low, high) == (0, 1) and not weighted,
+            usual=None
+            if meaning.scale or signed or meaning.are_counts
+            else given.usual_range(" ".join(names), values),
         )
 
     def _formula(self, weight: str | None) -> str:
