@@ -14,6 +14,7 @@ from avgrid import files, owned
 from avgrid.datasets import babble, bfw, casual_conversations, chicago_faces, choose, common_voice
 from avgrid.datasets.accents import OF_THE_PAPER, best_voted
 from avgrid.datasets.dataset import Dataset
+from avgrid.datasets.formats import folder, hub_layout, huggingface, kaldi, lhotse, nemo
 from avgrid.errors import InputError, suggestion
 from avgrid.files import Path
 from avgrid.stimuli.media.audio import RATE_HZ
@@ -21,6 +22,11 @@ from avgrid.tables import write
 from avgrid.tables.read import column_name
 
 _KINDS: dict[str, Callable[..., Dataset]] = {
+    "kaldi": kaldi.read,
+    "nemo": nemo.read,
+    "lhotse": lhotse.read,
+    "huggingface": huggingface.read,
+    "folder": folder.read,
     "common-voice": common_voice.read,
     "chicago-faces": chicago_faces.read,
     "casual-conversations": casual_conversations.read,
@@ -69,11 +75,18 @@ def import_dataset(
     multiracial: bool = False,
     frames: bool = False,
     activity: str | None = None,
+    config: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    speakers: Path | None = None,
+    speaker_folder: int | None = None,
 ) -> Imported:
     """Write the faces, clips or samples table of a data set. The options are those of `avgrid import`."""
     if kind not in _KINDS:
         raise InputError(f"There is no importer '{kind}'. {suggestion(kind, _KINDS)}")
-    source, out = files.absolute(source), files.absolute(out)
+    on_the_hub = kind == "huggingface" and isinstance(source, str) and hub_layout.is_name(source)
+    source, out = str(source) if on_the_hub else files.absolute(source), files.absolute(out)
+    if speaker_folder is not None and speaker_folder < 1:
+        raise InputError(f"--speaker-folder is {speaker_folder}. Give 1 for the first level of subfolders.")
     _check_counts(kind, per_group=per_group, per_accent=per_accent, per_speaker=per_speaker)
     if per_group and activity:
         raise InputError("--per-group would part adjacent segments. Use `balance` in the study instead.")
@@ -89,13 +102,19 @@ def import_dataset(
         "multiracial": multiracial,
         "frames": frames,
         "activity": activity,
+        "config": config,
+        "columns": columns,
+        "speakers": speakers and files.absolute(speakers),
+        "speaker_folder": speaker_folder,
     }
-    with _file_errors(source, out):
+    with _file_errors(source, out, must_exist=not on_the_hub):
         write.check_kind(out)
         dataset = _open(kind, source, {name: option for name, option in options.items() if option})
         if os.path.realpath(out) in map(os.path.realpath, dataset.sources):
             raise InputError(f"{out} is the data set's own table. Give --out another name.")
         by = [_column(dataset, name, "--by") for name in _listed(by)] or dataset.by
+        if per_group and not by:
+            raise InputError(f"--per-group needs groups. Give --by one of: {', '.join(dataset.columns[3:])}.")
         where = {_column(dataset, name, "--where"): _listed(values) for name, values in (where or {}).items()}
         notes, remarks, chosen = list(dataset.notes), list[str](), None
         # Choosing takes a pass of its own, which holds only ids.
@@ -106,7 +125,7 @@ def import_dataset(
             chosen = best_voted(dataset, candidates, per_accent, per_speaker, seed, remarks)
         entries, tally = choose.eligible(dataset, where, present, notes), choose.Tally(dataset, by)
         kept = entries if chosen is None else (e for e in entries if e[dataset.columns[0]] in chosen)
-        write.write_table(out, dataset.columns, tally.count(kept))
+        write.write_table(out, dataset.columns, tally.count(dataset.finish(kept, out, remarks)))
     groups = {
         group: ImportedGroup(rows=people.total(), people=len(people) - ("" in people))
         for group, people in sorted(tally.people.items())
@@ -130,7 +149,7 @@ def make_babble(source: Path, out: Path, *, talkers: int = 30, seconds: float = 
 
 
 def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--column" if name == "columns" else "--" + name.replace("_", "-")
 
 
 def _listed(names: Sequence[str]) -> list[str]:
@@ -164,9 +183,9 @@ def _column(dataset: Dataset, name: str, flag: str) -> str:
 
 
 @contextmanager
-def _file_errors(source: str, out: str) -> Iterator[None]:
+def _file_errors(source: str, out: str, must_exist: bool = True) -> Iterator[None]:
     try:
-        if not files.exists(source):
+        if must_exist and not files.exists(source):
             raise InputError(f"{source} does not exist. Correct the path.")
         yield
     except OSError as error:

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from avgrid.cli.common import JsonOption, print_json
-from avgrid.errors import printable
+from avgrid.errors import InputError, printable
 
 _VOICE, _FACES, _CONVERSATIONS = "common-voice", "chicago-faces", "casual-conversations"
+_LAYOUTS = "kaldi, nemo, lhotse, huggingface, folder"
 SeedOption = Annotated[int, typer.Option(min=0, metavar="N", help="Fixes every choice made by lot.")]
 
 
@@ -16,8 +17,10 @@ def _option(text: str, metavar: str | None = None, kind: str | None = None) -> A
 
 
 def import_(
-    kind: Annotated[str, typer.Argument(help="common-voice, chicago-faces, casual-conversations or bfw.")],
-    source: Annotated[str, typer.Argument(help="The unpacked data set, or its table or annotations.")],
+    kind: Annotated[str, typer.Argument(help=f"{_LAYOUTS}, {_VOICE}, {_FACES}, {_CONVERSATIONS} or bfw.")],
+    source: Annotated[
+        str, typer.Argument(help="The unpacked data set, its manifest or table, or its name on the hub.")
+    ],
     out: Annotated[str, _option("The table to write: .csv, .tsv, .jsonl or .parquet.", "TABLE")],
     per_group: Annotated[int | None, _option("A seeded sample of N rows a group.", "N")] = None,
     by: Annotated[list[str] | None, _option("The columns that make a group.", "COL,COL")] = None,
@@ -27,8 +30,21 @@ def import_(
     present: Annotated[bool, typer.Option("--present", help="Keep only rows whose files are there.")] = False,
     media_root: Annotated[str | None, _option("Where the media files are, if elsewhere.", "FOLDER")] = None,
     seed: SeedOption = 0,
+    split: Annotated[str | None, _option("train, dev, test…, if a data set has several.", "NAME")] = None,
+    speakers: Annotated[
+        str | None, _option("A table of speakers' attributes to join.", "TABLE", _LAYOUTS)
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        _option("A column's role, such as text=sentence. May be repeated.", "ROLE=COL", _LAYOUTS),
+    ] = None,
+    config: Annotated[
+        str | None, _option("huggingface's configuration, if it has several.", "NAME", _LAYOUTS)
+    ] = None,
+    speaker_folder: Annotated[
+        int | None, _option("The level of a folder's subfolders that are speakers, from 1.", "N", _LAYOUTS)
+    ] = None,
     languages: Annotated[str, _option("Only these, such as en,de,zh-CN.", "A,B", _VOICE)] = "",
-    split: Annotated[str | None, _option("validated (default), train, dev, test…", "NAME", _VOICE)] = None,
     accents: Annotated[str, _option("Only these English accents, such as us,uk,indian.", "A,B", _VOICE)] = "",
     per_accent: Annotated[int | None, _option("The N best-voted clips of each accent.", "N", _VOICE)] = None,
     per_speaker: Annotated[int | None, _option("Of those, at most N by one speaker.", "N", _VOICE)] = None,
@@ -46,13 +62,17 @@ def import_(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write the faces, clips or samples table of a public data set."""
+    """Write the faces, clips or samples table of a data set."""
     from avgrid import terminal
     from avgrid.api.datasets import import_dataset
 
     wanted: dict[str, list[str]] = {}
-    for column, _, values in (condition.partition("=") for condition in where or ()):
-        wanted.setdefault(column, []).extend(values.split(","))
+    for name, _, values in (condition.partition("=") for condition in where or ()):
+        wanted.setdefault(name, []).extend(values.split(","))
+    roles: dict[str, str] = {}
+    for role, _, name in (pair.partition("=") for pair in column or ()):
+        if not name or roles.setdefault(role, name) != name:
+            raise InputError(f"--column {role} must name one column. Write it as in text=sentence.")
     found = import_dataset(
         kind,
         source,
@@ -72,13 +92,21 @@ def import_(
         multiracial=multiracial,
         frames=frames,
         activity=activity,
+        config=config,
+        columns=roles,
+        speakers=speakers,
+        speaker_folder=speaker_folder,
     )
     if as_json:
         print_json(found)
         return
     console = terminal.output()
     rows = [
-        (name or "(blank)", f"{group.rows:,}", f"{group.people:,}" if group.people else "unknown")
+        (
+            name or ("(blank)" if found.by else "all"),
+            f"{group.rows:,}",
+            f"{group.people:,}" if group.people else "unknown",
+        )
         for name, group in found.groups.items()
     ]
     title = f"Wrote {found.rows:,} rows to {found.path}"

@@ -1,1 +1,1 @@
-"""One importer for each public data set, and babble."""
+"""One importer for each public data set and for each common layout, and babble."""

@@ -155,13 +155,14 @@ class Tally:
 
     def notes(self) -> list[str]:
         notes, rows = [], sum(people.total() for people in self.people.values())
+        nameless = "the rows without a group" if self._by else "the table"
         for group, people in sorted(self.people.items()):
             most, total = max((n for person, n in people.items() if person), default=0), people.total()
             # Among a handful of people, an even share is large too, and dominates nobody.
             uneven = len(people) <= 3 or most > 1.5 * total / len(people)
             if uneven and most >= max(_DOMINANT_ROWS, _DOMINANT_SHARE * total):
                 notes.append(
-                    f"One {self._person} dominates {group or 'the rows without a group'}, with {most:,} of "
+                    f"One {self._person} dominates {group or nameless}, with {most:,} of "
                     f"{total:,} rows ({most / total:.0%}). Its result says much about that one person."
                 )
         if self._wordless:

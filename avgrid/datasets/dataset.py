@@ -25,6 +25,8 @@ class Dataset:
     halves: str | None = None  # a column of true and false, which share each balanced group equally
     exact: bool = False  # whether a group that is too small is an error
     notes: list[str] = field(default_factory=list)
+    # Given the rows that are kept, the table's path and the notes, writes any media that those rows need.
+    finish: Callable[[Iterable[Entry], str, list[str]], Iterable[Entry]] = lambda entries, out, notes: entries
 
 
 def name_of(path: str) -> str:
@@ -33,6 +35,15 @@ def name_of(path: str) -> str:
 
 def stem(name: str) -> str:
     return os.path.splitext(name)[0]
+
+
+def relative(path: str, folder: str) -> str:
+    """With `/` between its parts. A path that is not under the folder stays as it is."""
+    inner, outer = (
+        p.partition("?")[0] if files.is_uri(p) else p.replace(os.sep, "/") for p in (path, folder)
+    )
+    outer = f"{outer.rstrip('/')}/"
+    return inner[len(outer) :] if f"{inner}/".startswith(outer) else path
 
 
 def walk(folder: str, *, skip: Collection[str] = (), depth: int = _DEPTH) -> Iterator[str]:

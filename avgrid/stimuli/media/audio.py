@@ -3,7 +3,7 @@
 import io
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, repeat
@@ -41,8 +41,9 @@ class Part(NamedTuple):
 class Recording:
     """One file's sound. Parts that are asked for in order are decoded in one pass."""
 
-    def __init__(self, data: bytes, name: str) -> None:
-        self._data, self._name = data, name
+    def __init__(self, data: bytes, name: str, channels: Sequence[int] | None = None) -> None:
+        """`channels` are those to hear, from 0, if not all."""
+        self._data, self._name, self._channels = data, name, channels
         self._pieces = joined_files.split(data, name)
         self._first_pause: int | None = None
         self._rewind()
@@ -50,7 +51,10 @@ class Recording:
     def _rewind(self) -> None:
         # The decoder must not refer to this object, or the file would stay in memory until a collection.
         self._energy, self._pauses = np.zeros(2), list[float]()
-        blocks = chain.from_iterable(map(_blocks, self._pieces, repeat(self._name), repeat(self._pauses)))
+        blocks: Blocks = chain.from_iterable(
+            map(_blocks, self._pieces, repeat(self._name), repeat(self._pauses))
+        )
+        blocks = blocks if self._channels is None else _only(blocks, list(self._channels))
         self._coming = _resampled(_averaged(blocks, self._energy), self._name)
         self._held: deque[np.ndarray] = deque()
         self._start = self._end = 0  # of the samples that are held
@@ -142,6 +146,11 @@ def _length(data: bytes) -> int:
         for block, rate_hz in _blocks(data, "", []):
             seconds += len(block) / rate_hz
     return round(seconds * RATE_HZ)
+
+
+def _only(blocks: Blocks, channels: list[int]) -> Blocks:
+    for block, rate_hz in blocks:
+        yield block if block.shape[1] == 1 else block[:, channels], rate_hz  # a pause has one channel
 
 
 def _averaged(blocks: Blocks, energy: np.ndarray) -> Blocks:

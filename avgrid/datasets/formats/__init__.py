@@ -1,0 +1,1 @@
+"""The layouts in which any speech corpus may come: Kaldi's, NeMo's, Lhotse's, Hugging Face's and folders."""

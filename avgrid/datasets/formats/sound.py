@@ -1,0 +1,109 @@
+"""The sound of the rows that are kept. What has no file of its own gets one, beside the table."""
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import soundfile
+
+from avgrid import files, owned
+from avgrid.datasets.dataset import stem
+from avgrid.datasets.formats.utterance import Header, Utterance, raise_first
+from avgrid.errors import InputError, Problems
+from avgrid.stimuli.media import audio, containers
+from avgrid.tables.spans import Span
+
+# Gives the bytes in these rows of a table, each with its row.
+Embedded = Callable[[str, Collection[int]], Iterator[tuple[int, bytes]]]
+_SUFFIXES = {b"RIFF": ".wav", b"fLaC": ".flac", b"OggS": ".ogg", b"ID3": ".mp3", b"\xff": ".mp3"}
+
+
+def prepare(utterances: Sequence[Utterance], out: str, embedded: Embedded | None, notes: list[str]) -> None:
+    """Afterwards each is a file, or a part of one, that is heard with all of its channels."""
+    folder = files.join(files.parent(out), f"{stem(files.base_name(out))}_audio")
+    if embedded:
+        _unpack(utterances, embedded, folder, notes)
+    _settle(utterances, notes)
+    _separate([each for each in utterances if each.channels is not None], folder, notes)
+
+
+def read_header(path: str) -> Header:
+    with files.open_input(path) as file:
+        start = file.read(1024)
+        if start.startswith(b"NIST") and b"shorten" in start:
+            raise InputError(f"{path} is compressed with shorten. Convert it to WAV with sph2pipe.")
+        file.seek(0)
+        if not start.startswith((b"ID3", b"\xff")):  # libsndfile guesses an MP3's length
+            with suppress(soundfile.LibsndfileError), soundfile.SoundFile(file) as sound:
+                return Header(sound.channels, sound.samplerate, sound.frames / sound.samplerate or None)
+    try:
+        with containers.open_container(path) as container:
+            stream, length = container.streams.audio[0], container.duration
+            return Header(stream.channels, stream.rate, length / 1e6 if length else None)
+    except Exception as error:  # each decoder has its own family of errors
+        raise InputError(f"{path} is damaged or is not audio. Replace it with a file that plays.") from error
+
+
+def _keep(data: bytes, folder: str) -> str:
+    suffix = next((suffix for start, suffix in _SUFFIXES.items() if data.startswith(start)), ".audio")
+    owned.write_once(path := files.join(folder, hashlib.sha256(data).hexdigest()[:24] + suffix), data)
+    return path
+
+
+def _unpack(utterances: Sequence[Utterance], embedded: Embedded, folder: str, notes: list[str]) -> None:
+    tables = defaultdict[str, dict[int, Utterance]](dict)
+    for each in utterances:
+        if each.row is not None:
+            tables[each.audio][each.row] = each
+    for table, rows in tables.items():
+        for row, data in embedded(table, rows):
+            rows[row].audio = _keep(data, folder)
+    if count := sum(map(len, tables.values())):
+        notes.append(f"Recordings that lay inside the data set were written to {folder}: {count:,}.")
+
+
+def _settle(utterances: Sequence[Utterance], notes: list[str]) -> None:
+    problems, remarks, header = Problems(), Counter[str](), lru_cache(4096)(read_header)
+    for each in utterances:
+        if not each.settle and each.channels is None:
+            continue
+        with problems.at(each.place):
+            if not (files.exists if files.is_uri(each.audio) else os.path.exists)(each.audio):
+                if each.channels is not None:
+                    raise InputError(
+                        f"{each.audio} is not there, so its channel cannot be written out. "
+                        "Put it there, or keep the others with --present."
+                    )
+                continue
+            found = header(each.audio)
+            remarks.update(filter(None, (settle(each, found) for settle in each.settle)))
+            if each.channels and max(each.channels) >= found.channels:
+                raise InputError(
+                    f"it is on channel {max(each.channels) + 1}, counting from 1, but {each.audio} has "
+                    f"{found.channels}. Correct the channel, or the file."
+                )
+            if each.channels and len(each.channels) == found.channels:
+                each.channels = None
+    raise_first(problems)
+    notes += [f"{remark}: {count:,}." for remark, count in remarks.items()]
+
+
+def _separate(utterances: Sequence[Utterance], folder: str, notes: list[str]) -> None:
+    """A study averages a file's channels, and would hear the other side of a call too."""
+    problems, sides = Problems(), defaultdict[tuple[str, tuple[int, ...] | None], list[Utterance]](list)
+    for each in utterances:
+        sides[each.audio, each.channels].append(each)
+    for (path, channels), parts in sides.items():
+        recording = audio.Recording(files.read(path), path, channels)
+        for each in sorted(parts, key=lambda each: each.span.start_s or 0):
+            with problems.at(each.place):
+                data = audio.wav_file(recording.part(*each.span).pcm)
+                each.audio, each.span = _keep(data, folder), Span()
+    raise_first(problems)
+    if utterances:
+        notes.append(
+            f"Clips that have their own channel of a recording were written to {folder}: {len(utterances):,}."
+        )
