@@ -108,7 +108,8 @@ def _sox(words: Iterator[str], played: Played) -> None:
     for word in words:
         option, value = (word[:2], word[2:]) if re.match("-[trbce].", word) else (word, "")
         if option in ("-t", "--type"):
-            _expect(value or next(words, word), r"\.?(wav|flac|mp3|sph|nist|ogg|opus|aiff?)")
+            kinds = "wav|flac" if opened else "wav|flac|mp3|sph|nist|ogg|opus|aiff?"
+            _expect(value or next(words, word), rf"\.?({kinds})")
         elif re.fullmatch(r"-[qRDG]|-V\d?|--no-dither|--ignore-length", word):
             pass
         elif not opened:

@@ -66,8 +66,9 @@ def read(
     folder, notes = _data_folder(source, split), list[str]()
     if not files.exists(files.join(folder, "text")):
         raise InputError(f"{folder} has no file `text`. Give a data folder with transcripts.")
-    wav_scp, texts, who = _pairs(folder, "wav.scp"), _pairs(folder, "text"), _speakers(folder)
+    wav_scp, texts = _pairs(folder, "wav.scp"), _pairs(folder, "text")
     segments = _segments(folder, wav_scp)
+    who = _speakers(folder, segments)
     _check_overlap(folder, "text", texts, segments)
     notes += left_out("transcripts without a recording", [name for name in texts if name not in segments])
     used = dict.fromkeys(segment.recording for segment in segments.values())
@@ -148,8 +149,11 @@ def _check_overlap(folder: str, name: str, lines: dict[str, _Line], wanted: dict
         )
 
 
-def _speakers(folder: str) -> dict[str, str]:
+def _speakers(folder: str, segments: dict[str, _Segment]) -> dict[str, str]:
     if lines := _pairs(folder, "utt2spk"):
+        _check_overlap(folder, "utt2spk", lines, segments)
+        if crowded := next((line for line in lines.values() if len(line.value.split()) > 1), None):
+            raise InputError(f"{crowded.place}: '{crowded.value}' is several words. Give one speaker's id.")
         return {name: line.value for name, line in lines.items()}
     return {name: who for who, line in _pairs(folder, "spk2utt").items() for name in line.value.split()}
 

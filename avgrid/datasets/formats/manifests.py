@@ -46,7 +46,7 @@ def _values(lines: Iterator[str], path: str) -> Iterator[tuple[int, Any]]:
             number += getattr(error, "lineno", 1) - 1 if is_whole else 0
             cause = getattr(error, "msg", None) or describe(error)
             raise InputError(
-                f"{path}, line {number}: this is not JSON ({cause}). Give one object a line, or one list of them."
+                f"{path}, line {number}: this is not JSON ({cause}). Give one object a line, or one list."
             ) from error
         yield from enumerate(found, 1) if is_whole and isinstance(found, list) else [(number, found)]
         is_first = False

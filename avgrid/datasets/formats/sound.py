@@ -38,11 +38,11 @@ def read_header(path: str) -> Header:
         file.seek(0)
         if not start.startswith((b"ID3", b"\xff")):  # libsndfile guesses an MP3's length
             with suppress(soundfile.LibsndfileError), soundfile.SoundFile(file) as sound:
-                return Header(sound.channels, sound.samplerate, sound.frames / sound.samplerate or None)
+                return Header(sound.channels, sound.samplerate, sound.frames / sound.samplerate or None, True)
     try:
         with containers.open_container(path) as container:
             stream, length = container.streams.audio[0], container.duration
-            return Header(stream.channels, stream.rate, length / 1e6 if length else None)
+            return Header(stream.channels, stream.rate, length / 1e6 if length else None, False)
     except Exception as error:  # each decoder has its own family of errors
         raise InputError(f"{path} is damaged or is not audio. Replace it with a file that plays.") from error
 
@@ -80,6 +80,8 @@ def _settle(utterances: Sequence[Utterance], notes: list[str]) -> None:
                 continue
             found = header(each.audio)
             remarks.update(filter(None, (settle(each, found) for settle in each.settle)))
+            if found.is_exact and found.length_s:
+                containers.check_reached(each.audio, found.length_s, *each.span)
             if each.channels and max(each.channels) >= found.channels:
                 raise InputError(
                     f"it is on channel {max(each.channels) + 1}, counting from 1, but {each.audio} has "

@@ -39,7 +39,7 @@ _CHANNELS = ("channel", "channel_id")
 _TIMES = [(start, end) for start in ("start", "begin") for end in ("end", "stop")]
 _TIMES += [(start + unit, end + unit) for unit in ("_time", "_sec", "_seconds") for start, end in _TIMES]
 _SECONDS = re.compile(r"\d+(\.\d+)?")
-_ROUNDING_S = 0.05
+_ROUNDING_S = 0.15  # with an encoder's padding
 _MOST_PADDING_S = 1  # around a clip that was cut already
 
 

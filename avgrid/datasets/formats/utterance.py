@@ -16,6 +16,7 @@ class Header(NamedTuple):
     channels: int
     rate_hz: int
     length_s: float | None
+    is_exact: bool  # the length, which is an estimate in an MP3
 
 
 # Decides what depends on the file, whose header is read only if the row is kept. It may return a remark.

@@ -50,7 +50,7 @@ def test_librispeech(tmp_path):
     texts = {
         "test-clean/19/198/19-198.trans.txt": "19-198-0001 SECOND\n19-198-0000 FIRST\n19-198-0002 LOST\n",
         "test-clean/26/495/26-495.trans.txt": "26-495-0000 THIRD\n",
-        "SPEAKERS.TXT": ";ID |SEX| SUBSET |MINUTES| NAME\n19 | F | test-clean | 9.1 | A\n26 | M | test-clean | 8 | |B|C",
+        "SPEAKERS.TXT": ";ID |SEX| SUBSET | NAME\n19  | F | test-clean | A\n26  | M | test-clean | |B|C",
     }
     names = ["19/198/19-198-0000", "19/198/19-198-0001", "26/495/26-495-0000"]
     sounds = tree(tmp_path, [f"test-clean/{name}.flac" for name in names], texts)

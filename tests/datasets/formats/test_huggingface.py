@@ -8,12 +8,12 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-import datasets
 import pytest
-from datasets import Audio, ClassLabel, Dataset, DatasetDict
 from huggingface_hub import constants
 
+import datasets
 from avgrid.errors import InputError
+from datasets import Audio, ClassLabel, Dataset, DatasetDict
 from support.corpora import cut, imported, record, write_files
 from support.studies import write_table
 
@@ -73,7 +73,7 @@ def test_save_to_disk(tmp_path):
     (test, sounds), (train, _) = speech(tmp_path, embedded=False), speech(tmp_path, seed=10)
     train.save_to_disk(tmp_path / "set" / "edge")  # an earlier save, whose shard stays
     DatasetDict(train=train, edge=test).save_to_disk(tmp_path / "set", num_shards={"train": 1, "edge": 2})
-    with pytest.raises(InputError, match="several splits: edge, train. Name one with --split"):
+    with pytest.raises(InputError, match=r"several splits: edge, train. Name one with --split"):
         imported("huggingface", tmp_path / "set", tmp_path)
     check(imported("huggingface", tmp_path / "set", tmp_path, split="edge"), sounds)
     check(imported("huggingface", tmp_path / "set" / "edge", tmp_path), sounds)
@@ -81,7 +81,8 @@ def test_save_to_disk(tmp_path):
 
 def test_the_library_is_not_needed(tmp_path):
     speech(tmp_path)[0].save_to_disk(tmp_path / "set")
-    code = "import sys, avgrid; sys.modules['datasets'] = None; avgrid.import_dataset('huggingface', 'set', 'c.csv')"
+    code = "import sys, avgrid; sys.modules['datasets'] = None\n"
+    code += "avgrid.import_dataset('huggingface', 'set', 'c.csv')"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert len(list(tmp_path.glob("c_audio/*.flac"))) == 3
 
@@ -95,7 +96,7 @@ def test_other_columns_and_arrays_of_samples(tmp_path):
         "who": [{"id": "01", "sex": "f"}, {"id": "1", "sex": "m"}],
     }
     Dataset.from_dict(columns).to_parquet(path := tmp_path / "a.parquet")
-    with pytest.raises(InputError, match="no column of text, but .*said.* --column text=NAME"):
+    with pytest.raises(InputError, match=r"no column of text, but .*said.* --column text=NAME"):
         imported("huggingface", path, tmp_path)
     found = imported("huggingface", path, tmp_path, columns={"text": "said", "speaker": "who.id"})
     assert found.column("text", "speaker", "who_sex") == [("A", "01", "f"), ("B", "1", "m")]
@@ -109,7 +110,7 @@ def test_two_columns_of_recordings(tmp_path):
         clean.select_columns("audio").rename_column("audio", "clean"),
     ]
     datasets.concatenate_datasets(both, axis=1).to_parquet(path := tmp_path / "a.parquet")
-    with pytest.raises(InputError, match="noisy and clean. Name one with --column audio="):
+    with pytest.raises(InputError, match=r"noisy and clean. Name one with --column audio="):
         imported("huggingface", path, tmp_path)
     check(imported("huggingface", path, tmp_path, columns={"audio": "clean"}), sounds)
 
@@ -155,9 +156,9 @@ def repository(tmp_path):
 
 def test_a_snapshot_with_a_card(tmp_path, repository):
     folder, sounds = repository
-    with pytest.raises(InputError, match="several configurations: no, sv. Name one with --config"):
+    with pytest.raises(InputError, match=r"several configurations: no, sv. Name one with --config"):
         imported("huggingface", folder, tmp_path)
-    with pytest.raises(InputError, match="Did you mean 'test.clean'"):
+    with pytest.raises(InputError, match=r"Did you mean 'test.clean'"):
         imported("huggingface", folder, tmp_path, config="no", split="test.clea")
     check(imported("huggingface", folder, tmp_path, config="no", split="test.clean"), sounds)
     shard = folder / "no/held/part-00001-of-00002.parquet"
@@ -186,7 +187,7 @@ def test_a_snapshot_without_a_card(tmp_path, pattern):
 
 @pytest.fixture
 def hub(repository, monkeypatch):
-    """Serves the repository as `lab/speech` on loopback, and gives the names of the files that were fetched."""
+    """Serves the repository as `lab/speech` on loopback, and lists the files that are fetched."""
     folder, fetched = repository[0], []
     names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
 
@@ -241,5 +242,5 @@ def test_a_name_on_the_hub(tmp_path, repository, hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     for source in ("lab/speech", tmp_path / "cache" / "datasets--lab--speech"):
         check(imported("huggingface", source, tmp_path, **chosen), repository[1])
-        with pytest.raises(InputError, match="files of the split 'train'. Download them"):
+        with pytest.raises(InputError, match=r"files of the split 'train'. Download them"):
             imported("huggingface", source, tmp_path, config="no", split="train")

@@ -37,7 +37,8 @@ def test_segments_and_attributes_under_a_recipes_root(tmp_path):
         tmp_path / "recipe/data/test",
         wav_scp="\ufeffr1\tdownloads/my talk 1.wav\r\n\r\nr2  downloads\\my talk 2.wav \r\nr3 spare.wav\r\n",
         segments="001 r1 0 0.5\n002 r1 0.75 -1\n003 r2 1 1.5\nshort r2 0 0.18\nmute r2 0 1\ngap r2 0 1\n",
-        text="001 NA\n002\tNone  of\tit\n003 =1+1\nshort Oh\nmute\ngap ignore_time_segment_in_scoring\nlost Hi",
+        text="001 NA\n002\tNone  of\tit\n003 =1+1\nshort Oh\nmute\nlost Hi\n"
+        "gap ignore_time_segment_in_scoring",
         spk2utt="01 001 002\n1 003\n",
         spk2gender="01 f\n1 m\n",
         spk2accent="01 New Zealand\n",
@@ -78,7 +79,7 @@ def test_each_side_of_a_call_is_heard_alone(tmp_path, files):
 def test_a_call_whose_sides_are_not_stated_is_refused(tmp_path):
     left, right = record(tmp_path / "call.wav", 0, seconds=2, channels=2)
     write_files(tmp_path, **CALL, wav_scp="A call.wav\nB call.wav", segments=APART)
-    with pytest.raises(InputError, match="segments, line 1: .* 2 channels, and nothing says which"):
+    with pytest.raises(InputError, match=r"segments, line 1: .* 2 channels, and nothing says which"):
         imported("kaldi", tmp_path, tmp_path)
     write_files(tmp_path, wav_scp="A sox call.wav -c 1 -t wav - |\nB call.wav", segments="a A 0 1")
     np.testing.assert_allclose(
@@ -96,7 +97,7 @@ def test_a_side_of_a_file_that_is_not_there_yet_is_refused(tmp_path):
     write_files(
         tmp_path, **CALL, wav_scp="A here.wav\nB later.wav", segments=APART, reco2file_and_channel=sides
     )
-    with pytest.raises(InputError, match="later.wav is not there"):
+    with pytest.raises(InputError, match=r"later.wav is not there"):
         imported("kaldi", tmp_path, tmp_path)
     imported("kaldi", tmp_path, tmp_path, present=True).hears(cut(left, 0, 1))
 
@@ -172,7 +173,7 @@ def test_a_namesake_never_stands_in_for_a_recording(tmp_path):
     folder = write_files(tmp_path / "data/test", wav_scp="a wav/1.wav\nb wav/2.wav", text="a A\nb B")
     imported("kaldi", folder, tmp_path, present=True).hears(own)
     shutil.rmtree(folder / "wav")
-    with pytest.raises(InputError, match="could start at .* --media-root"):
+    with pytest.raises(InputError, match=r"could start at .* --media-root"):
         imported("kaldi", folder, tmp_path)
     assert len(imported("kaldi", folder, tmp_path, media_root=tmp_path).heard) == 2
 
@@ -181,7 +182,7 @@ def test_paths_of_another_machine(tmp_path):
     sounds = [record(tmp_path / f"disk/corpus/{who}/1.wav", n) for n, who in enumerate("ab")]
     scp = "a /export/b01/corpus/a/1.wav\nb /export/b01/corpus/b/1.wav"
     folder = write_files(tmp_path / "data", wav_scp=scp, text="a A\nb B", utt2spk="a a\nb b")
-    with pytest.raises(InputError, match="not found .* --media-root"):
+    with pytest.raises(InputError, match=r"not found .* --media-root"):
         imported("kaldi", folder, tmp_path)
     found = imported("kaldi", folder, tmp_path, media_root=tmp_path / "disk")
     found.hears(*sounds)

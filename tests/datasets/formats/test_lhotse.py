@@ -138,14 +138,14 @@ def test_faults_are_named(tmp_path, corpus):
     with pytest.raises(InputError, match="Put the recordings beside it"):
         imported("lhotse", tmp_path, tmp_path)
     recordings.subset(first=2).to_file(path := tmp_path / "recordings.jsonl.gz")
-    with pytest.raises(InputError, match="row 4: .* no recording 'meeting'"):
+    with pytest.raises(InputError, match=r"row 4: .* no recording 'meeting'"):
         imported("lhotse", tmp_path, tmp_path)
     path.write_bytes(path.read_bytes()[:-12])
     with pytest.raises(InputError, match="is damaged"):
         imported("lhotse", tmp_path, tmp_path)
     recordings.to_file(path)
     write_files(tmp_path, **{"supervisions.jsonl": '{"id": "a", "recording_id": "talk", "start": 0}'})
-    with pytest.raises(InputError, match="row 1: .* lacks the field 'duration'"):
+    with pytest.raises(InputError, match=r"row 1: .* lacks the field 'duration'"):
         imported("lhotse", tmp_path, tmp_path)
     SupervisionSet.from_segments([SupervisionSegment("a", "meeting", 0, 1, [0, 1], "A")]).to_file(
         tmp_path / "supervisions.jsonl"
