@@ -91,14 +91,15 @@ def _usable(source: str, utterances: Sequence[Utterance], notes: list[str]) -> l
             short.append(each.id)
         else:
             kept.append(each)
-    why = [
+    notes += [
         *left_out("clips without a transcript", blank),
         *left_out(f"clips marked {_UNSCORED.upper()}", unscored),
         *left_out("clips under 0.19 s, which a study refuses", short),
     ]
     if not kept:
-        raise InputError(" ".join([f"{source} has no clip to write.", *why, "Give a set with transcripts."]))
-    notes += why
+        raise InputError(
+            " ".join([f"{source} has no clip to write.", *notes, "Give a set with transcripts."])
+        )
     return kept
 
 

@@ -4,7 +4,8 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 from avgrid import files, text
 from avgrid.datasets.dataset import Dataset, name_of, relative, some, stem, walk
@@ -34,18 +35,25 @@ def read(
 ) -> Dataset:
     notes, is_folder = list[str](), files.is_folder(source)
     folder = source if is_folder else files.parent(source)
-    root, own = media_root or folder, list(walk(folder))
-    recordings = [path for path in (walk(root) if media_root else own) if files.suffix(path) in _RECORDINGS]
-    if not recordings:
-        raise InputError(f"{root} holds no recordings ({', '.join(_RECORDINGS)}). Give their folder.")
+    root, own = media_root or folder, list(walk(folder)) if is_folder else []
+
+    @cache
+    def recordings() -> list[str]:
+        paths = own if is_folder and not media_root else walk(root)
+        return [path for path in paths if files.suffix(path) in _RECORDINGS]
+
     if tables := [path for path in own if _METADATA.fullmatch(name_of(path))] if is_folder else [source]:
         utterances = _listed(tables, recordings, media_root, tabular.named(columns), notes)
+        if is_folder:
+            used = {each.audio for each in utterances}
+            spare = [name_of(path) for path in recordings() if path not in used]
+            notes += left_out("recordings that no row names", spare)
     elif columns:
-        raise InputError(
-            f"--column names a table's columns, and {source} has no metadata.csv. Give the table."
-        )
+        raise InputError(f"--column is for a table, and {source} has no metadata.csv. Give the table.")
+    elif not recordings():
+        raise InputError(f"{root} holds no recordings ({', '.join(_RECORDINGS)}). Give their folder.")
     else:
-        utterances = _beside(recordings, own, notes)
+        utterances = _beside(recordings(), own, notes)
     speakers = speakers or _one(
         [files.join(folder, n) for n in files.listing(folder) if _SPEAKERS.fullmatch(n)]
     )
@@ -69,7 +77,7 @@ def _one(tables: Sequence[str]) -> str | None:
 
 def _listed(
     tables: list[str],
-    recordings: list[str],
+    recordings: Callable[[], list[str]],
     media_root: str | None,
     columns: dict[str, str],
     notes: list[str],
@@ -81,7 +89,8 @@ def _listed(
         _one([other for other in tables if files.parent(other) == folder])
         utterances = tabular.utterances(table, list(tabular.from_file(table, columns, notes)), columns, notes)
         named, problems = defaultdict[str, list[str]](list), Problems()
-        for path in recordings:
+        bare = (each.audio for each in utterances if not re.search(r"[/\\].*\.\w+$", each.audio))
+        for path in recordings() if any(bare) else ():
             if (name := relative(path, media_root or folder)) != path:
                 for key in {name, stem(name), name_of(name), stem(name_of(name))}:
                     named[key].append(name)
@@ -94,8 +103,6 @@ def _listed(
         found += utterances
     if len(tables) > 1 and len({each.id for each in found}) < len(found):
         tabular.name_after_files(found)
-    used = {each.audio for each in found}
-    notes += left_out("recordings that no row names", [name_of(p) for p in recordings if p not in used])
     return found
 
 

@@ -110,12 +110,11 @@ def is_metadata(name: str) -> bool:
 def split_in(name: str) -> str | None:
     """The split that a file's folders or name give."""
     *folders, last = name.split("/")
-    if (shard := _SHARD.fullmatch(last)) and shard[1] != "data":  # as `save_to_disk` names them all
-        return shard[1]
-    for part in [*reversed(folders), last.partition(".")[0]]:
+    own = shard[1] if (shard := _SHARD.fullmatch(last)) else None
+    for part in [own or "", *reversed(folders), last.partition(".")[0]]:
         if _SPLIT.search(part.lower()):
-            return part if part in folders else re.sub(r"[-_.]?\d+$", "", part)
-    return None
+            return part if part in (own, *folders) else re.sub(r"[-_]\d{4,}$", "", part)
+    return None if own in ("data", "part") else own
 
 
 def choose(repository: Repository, config: str | None, split: str | None) -> tuple[list[str], bool]:

@@ -1,7 +1,6 @@
 """The sound of the rows that are kept. What has no file of its own gets one, beside the table."""
 
 import hashlib
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from functools import lru_cache
 import soundfile
 
 from avgrid import files, owned
+from avgrid.datasets.choose import Presence
 from avgrid.datasets.dataset import stem
 from avgrid.datasets.formats.utterance import Header, Utterance, raise_first
 from avgrid.errors import InputError, Problems
@@ -24,6 +24,13 @@ _SUFFIXES = {b"RIFF": ".wav", b"fLaC": ".flac", b"OggS": ".ogg", b"ID3": ".mp3",
 def prepare(utterances: Sequence[Utterance], out: str, embedded: Embedded | None, notes: list[str]) -> None:
     """Afterwards each is a file, or a part of one, that is heard with all of its channels."""
     folder = files.join(files.parent(out), f"{stem(files.base_name(out))}_audio")
+    presence = Presence(["audio"])
+    if absent := [each for each in utterances if presence.missing({"audio": each.audio})]:
+        # It could not be added later, since only the file shows whether it has other channels.
+        raise InputError(
+            f"{absent[0].place}: {absent[0].audio} is not there. {len(absent):,} of {len(utterances):,} "
+            "clips lack their files. Put them there, give --media-root, or keep the others with --present."
+        )
     if embedded:
         _unpack(utterances, embedded, folder, notes)
     _settle(utterances, notes)
@@ -71,13 +78,6 @@ def _settle(utterances: Sequence[Utterance], notes: list[str]) -> None:
         if not each.settle and each.channels is None:
             continue
         with problems.at(each.place):
-            if not (files.exists if files.is_uri(each.audio) else os.path.exists)(each.audio):
-                if each.channels is not None:
-                    raise InputError(
-                        f"{each.audio} is not there, so its channel cannot be written out. "
-                        "Put it there, or keep the others with --present."
-                    )
-                continue
             found = header(each.audio)
             remarks.update(filter(None, (settle(each, found) for settle in each.settle)))
             if found.is_exact and found.length_s:

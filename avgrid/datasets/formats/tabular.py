@@ -72,12 +72,12 @@ def from_file(path: str, columns: Mapping[str, str], notes: list[str]) -> Iterab
         return from_json(path)
     table = read_table(path, [*columns.values(), *_NAMES["audio"], *_NAMES["text"]])
     notes += table.notes
-    return [Record(path, row.number, dict(row.values)) for row in table.rows]
+    return [Record(path, row.number, flat(row.values, table.place(row))) for row in table.rows]
 
 
 def named(columns: Mapping[str, str] | None) -> dict[str, str]:
     """The user's `--column`s, checked."""
-    found = {column_name(role): column_name(name) for role, name in (columns or {}).items()}
+    found = {column_name(role): column_name(name).replace(".", "_") for role, name in (columns or {}).items()}
     for role in found:
         if role not in clips.COLUMNS:
             raise InputError(f"--column: a clips table has no '{role}'. {suggestion(role, clips.COLUMNS)}")
@@ -95,9 +95,12 @@ def utterances(
         filled[name] = filled.get(name, False) or value not in (None, "")
         if isinstance(value, list | bytes):
             lists[name] = None
-    roles = _roles(source, {name: filled[name] for name in filled if name not in lists}, columns, notes)
-    if lists:
-        notes.append(f"Left out the columns that hold lists or bytes: {some(lists, 12)}.")
+    unread = [f"Left out the columns that hold lists or bytes: {some(lists, 12)}."] if lists else []
+    try:
+        roles = _roles(source, {name: filled[name] for name in filled if name not in lists}, columns, notes)
+    except InputError as error:
+        raise InputError(" ".join([str(error), *unread])) from None
+    notes += unread
     others = [name for name in filled if name not in lists and name not in roles.values()]
     found = []
     for record in records:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from avgrid.datasets.dataset import some
@@ -37,10 +38,15 @@ class Utterance:
     settle: list[Settle] = field(default_factory=list)
 
 
+@lru_cache(4096)
+def _name(key: str) -> str:
+    return column_name(key).replace(".", "_")
+
+
 def flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """`{"Speaker": {"age": 30}}` gives `speaker_age`."""
     for key, value in record.items():
-        name = prefix + column_name(key)
+        name = prefix + _name(key)
         if isinstance(value, dict):
             yield from flattened(value, f"{name}_")
         else:

@@ -75,7 +75,7 @@ def test_recordings_and_supervisions(tmp_path, corpus, suffix):
     [
         lambda cuts: cuts,
         lambda cuts: cuts.trim_to_supervisions(keep_overlapping=False),
-        lambda cuts: cuts.trim_to_supervisions(keep_overlapping=True, min_duration=2.5),
+        lambda cuts: cuts.trim_to_supervisions(keep_all_channels=True, min_duration=2.5),
         lambda cuts: cuts.cut_into_windows(1.0),
         lambda cuts: CutSet.from_cuts(cut.truncate(offset=0.5) for cut in cuts),
     ],
