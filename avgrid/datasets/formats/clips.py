@@ -13,7 +13,7 @@ from avgrid.tables.write import Entry
 
 COLUMNS = ("clip_id", "audio", "text", "speaker", "start_s", "end_s")
 _READ_BY_STUDIES = {*COLUMNS, *MEDIA, "offset"}  # and so no names for attributes
-_SHORTEST_S = 0.1875  # of a study's clips
+SHORTEST_S = 0.1875  # of a study's clips
 _UNSCORED = "ignore_time_segment_in_scoring"  # NIST's mark, which EdAcc and TED-LIUM have as a transcript
 
 
@@ -42,8 +42,8 @@ def dataset(
     names = _attribute_names(kept)
 
     def entry(each: Utterance) -> Entry:
-        values = [each.id, each.audio, " ".join(each.text.split()), each.speaker, *map(_time, each.span)]
-        labels = {name: " ".join(each.attributes.get(own, "").split()) for name, own in names.items()}
+        values = [each.id, each.audio, _line(each.text), each.speaker, *map(_time, each.span)]
+        labels = {name: _line(each.attributes.get(own, "")) for name, own in names.items()}
         return dict(zip(COLUMNS, values, strict=True)) | labels
 
     def finish(entries: Iterable[Entry], out: str, notes: list[str]) -> Iterator[Entry]:
@@ -60,6 +60,10 @@ def dataset(
         sources=[*sources, *filter(None, [speakers])],
         notes=notes,
     )
+
+
+def _line(text: str) -> str:
+    return " ".join(text.replace("\0", " ").split())
 
 
 def _time(seconds: float | None) -> str:
@@ -83,11 +87,11 @@ def _usable(source: str, utterances: Sequence[Utterance], notes: list[str]) -> l
     kept, blank, unscored, short = [], [], [], []
     for each in utterances:
         start_s, end_s = each.span
-        if not each.text.strip():
+        if not _line(each.text):
             blank.append(each.id)
         elif each.text.strip().casefold() == _UNSCORED:
             unscored.append(each.id)
-        elif end_s is not None and end_s - (start_s or 0) < _SHORTEST_S:
+        elif end_s is not None and end_s - (start_s or 0) < SHORTEST_S:
             short.append(each.id)
         else:
             kept.append(each)

@@ -57,13 +57,15 @@ def read(
     speakers = speakers or _one(
         [files.join(folder, n) for n in files.listing(folder) if _SPEAKERS.fullmatch(n)]
     )
-    folders = [relative(each.audio, root).split("/")[:-1] for each in utterances]
-    if speaker_folder or not any(each.speaker for each in utterances):
-        _name_speakers(utterances, folders, speaker_folder, speakers, notes)
-        if not speakers and (readers := _readers(folder)) and any(each.speaker for each in utterances):
-            speaker_tables.join(utterances, readers, notes)
+    spoken = [each for each in utterances if each.text.strip()]
+    paths = [(each.audio, relative(each.audio, root)) for each in spoken]
+    folders = [inner.split("/")[:-1] if inner != path else [] for path, inner in paths]
+    if spoken and (speaker_folder or not any(each.speaker for each in spoken)):
+        _name_speakers(spoken, folders, speaker_folder, speakers, notes)
+        if not speakers and (readers := _readers(folder)) and any(each.speaker for each in spoken):
+            speaker_tables.join(spoken, readers, notes)
     if len({*map(tuple, folders)}) > 1:
-        for each, parts in zip(utterances, folders, strict=True):
+        for each, parts in zip(spoken, folders, strict=True):
             each.attributes.setdefault("folder", "/".join(parts))
     hint = f"{_NO_SPEAKERS} {tabular.NO_SPEAKERS}" if tables else _NO_SPEAKERS
     return clips.dataset(source, utterances, notes, sources=tables, speakers=speakers, no_speakers=hint)

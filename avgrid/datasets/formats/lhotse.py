@@ -187,8 +187,8 @@ def _utterance(
             "channel, as `MultiCut.to_mono` does."
         )
     played, listed, rate_hz = _played(source, recording), source["channels"], int(recording["sampling_rate"])
-    first = _samples(origin_s + supervision["start"], rate_hz)
-    last = first + _samples(supervision["duration"], rate_hz)
+    first = _samples(float(origin_s) + float(supervision["start"]), rate_hz)
+    last = first + _samples(float(supervision["duration"]), rate_hz)
     span = (
         Span() if first == 0 and last == recording["num_samples"] else Span(first / rate_hz, last / rate_hz)
     )

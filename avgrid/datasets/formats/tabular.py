@@ -38,7 +38,7 @@ _CHANNELS = ("channel", "channel_id")
 # These may bound a part of the file, or only tell where the file was cut from.
 _TIMES = [(start, end) for start in ("start", "begin") for end in ("end", "stop")]
 _TIMES += [(start + unit, end + unit) for unit in ("_time", "_sec", "_seconds") for start, end in _TIMES]
-_SECONDS = re.compile(r"\d+(\.\d+)?")
+_TIME = re.compile(r"[\d.,:]+(e[-+]?\d+)?", re.IGNORECASE)  # as opposed to a date or a word
 _ROUNDING_S = 0.15  # with an encoder's padding
 _MOST_PADDING_S = 1  # around a clip that was cut already
 
@@ -171,7 +171,10 @@ def _add_spans(
     """By the rules of a study's own tables, but for times under the commonest other names."""
     names = {role: roles[role] for role in ("start_s", "end_s") if role in roles}
     by_offset = "offset" in others and "duration" in others
-    if not names and not by_offset and (pair := next((p for p in _TIMES if {*p} <= {*others}), None)):
+    pairs = (
+        p for p in _TIMES if {*p} <= {*others} and any(_TIME.fullmatch(e.attributes[p[1]]) for e in found)
+    )
+    if not names and not by_offset and (pair := next(pairs, None)):
         on_disk = [each for each in found if each.row is None]
         if len({(each.audio, each.attributes[pair[0]]) for each in on_disk}) > len(
             {e.audio for e in on_disk}
@@ -213,14 +216,32 @@ def _whole_if_cut(each: Utterance, header: Header) -> str | None:
     return None
 
 
+def _time(each: Utterance, name: str) -> float | None:
+    """A count of samples can pass the largest time that a table takes."""
+    text = each.attributes[name]
+    return float(text) if text.isdecimal() else spans.seconds(Row(0, each.attributes), (name,))
+
+
 def _part_if_longer(start: str, end: str) -> Settle:
     def settle(each: Utterance, header: Header) -> str | None:
-        times = [each.attributes[start], each.attributes[end]]
-        if header.length_s and all(map(_SECONDS.fullmatch, times)):
-            start_s, end_s = map(float, times)
-            if 0 < end_s - start_s < header.length_s - _MOST_PADDING_S and end_s <= header.length_s + 0.5:
-                each.span = Span(start_s, end_s)
-                return f"Clips that are the part of their file from {start} to {end}, in seconds"
+        first, last = (_time(each, name) for name in (start, end))
+        if not (header.length_s and last):
+            return None
+        length_s, stated = header.length_s, last - (first or 0)
+        units = (1, 1000, header.rate_hz)  # in a second
+        if any(abs(stated / unit - length_s) <= _MOST_PADDING_S for unit in units):
+            return None
+        fitting = [
+            unit for unit in units if last / unit <= length_s + 0.5 and stated / unit >= clips.SHORTEST_S
+        ]
+        if fitting[:1] == [1]:
+            each.span = Span(first, last)
+            return f"Clips that are the part of their file from {start} to {end}, in seconds"
+        if fitting:
+            raise InputError(
+                f"{start} and {end} seem to be a part of {each.audio} in milliseconds or samples. Give them "
+                "in seconds or, to hear all of it, rename them."
+            )
         return None
 
     return settle

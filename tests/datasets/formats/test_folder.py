@@ -92,6 +92,10 @@ def test_times_are_parts_unless_the_files_are_cut_already(tmp_path, start, end):
     heard((0, 0, 1), (0, 1.5, 2)).hears(cut(long, 0, 1), cut(long, 1.5, 2))
     heard((1, 1, 2), (2, 0.3, 1.3)).hears(cut(other, 1, 2), short)
     heard((2, 100, 101)).hears(short)
+    heard((1, "5E-1", "0:01,5")).hears(cut(other, 0.5, 1.5))
+    for times in ((500, 1500), ("about 1", 2)):
+        with pytest.raises(InputError, match="seconds"):
+            heard((1, *times))
 
 
 def test_timits_sample_numbers_are_no_words(tmp_path):

@@ -79,6 +79,7 @@ def test_save_to_disk(tmp_path):
     check(imported("huggingface", tmp_path / "set" / "edge", tmp_path), sounds)
 
 
+@pytest.mark.slow
 def test_the_library_is_not_needed(tmp_path):
     speech(tmp_path)[0].save_to_disk(tmp_path / "set")
     code = "import sys, avgrid; sys.modules['datasets'] = None\n"

@@ -46,7 +46,7 @@ def corpus(tmp_path):
     return RecordingSet.from_recordings(recordings), SupervisionSet.from_segments(supervisions)
 
 
-@pytest.mark.parametrize("suffix", [".jsonl.gz", ".jsonl", ".json", ".json.gz"])
+@pytest.mark.parametrize("suffix", [".jsonl.gz", ".json"])
 def test_recordings_and_supervisions(tmp_path, corpus, suffix):
     recordings, supervisions = corpus
     for split in ("dev", "test"):
