@@ -114,7 +114,7 @@ def import_dataset(
             raise InputError(f"{out} is the data set's own table. Give --out another name.")
         by = [_column(dataset, name, "--by") for name in _listed(by)] or dataset.by
         if per_group and not by:
-            raise InputError(f"--per-group needs groups. Give --by one of: {', '.join(dataset.columns[3:])}.")
+            raise InputError("--per-group needs groups. Name their columns with --by.")
         where = {_column(dataset, name, "--where"): _listed(values) for name, values in (where or {}).items()}
         notes, remarks, chosen = list(dataset.notes), list[str](), None
         # Choosing takes a pass of its own, which holds only ids.

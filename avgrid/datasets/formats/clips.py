@@ -13,6 +13,7 @@ from avgrid.tables.write import Entry
 
 COLUMNS = ("clip_id", "audio", "text", "speaker", "start_s", "end_s")
 _READ_BY_STUDIES = {*COLUMNS, *MEDIA, "offset"}  # and so no names for attributes
+_GROUPS: Sequence[str] = ("gender", "sex")  # the first that there is, unless the user names others
 SHORTEST_S = 0.1875  # of a study's clips
 _UNSCORED = "ignore_time_segment_in_scoring"  # NIST's mark, which EdAcc and TED-LIUM have as a transcript
 
@@ -56,7 +57,7 @@ def dataset(
         entries=lambda notes: map(entry, kept),
         finish=finish,
         person="speaker",
-        by=[name for name in ("gender", "sex") if name in names][:1],
+        by=[name for name in _GROUPS if name in names][:1],
         sources=[*sources, *filter(None, [speakers])],
         notes=notes,
     )

@@ -127,7 +127,7 @@ def _beside(recordings: list[str], others: list[str], notes: list[str]) -> list[
             bare = name_of(path)[: -len(suffix)]
             bare = stem(bare) if files.suffix(bare) in _RECORDINGS else bare
             written[_folded(bare)][path] = files.parent(path)
-    found, used, second = [], set[str](), []
+    found, used, second = [], set[str](), list[str]()
     for key, paths in takes.items():
         for path in paths:
             folder = files.parent(path)
@@ -139,13 +139,13 @@ def _beside(recordings: list[str], others: list[str], notes: list[str]) -> list[
             elif not near:
                 near = _in_a_twin_folder(folder, written[key], paths)
             near.sort(key=lambda other: files.suffix(other) != ".txt")
-            words = lines.pop(files.join(folder, stem(name_of(path))), None)
-            if words is None and near:
+            words = lines.pop(files.join(folder, stem(name_of(path))), "")
+            if not words and near:
                 with problems.at():
                     words = text.decode(files.read(near[0]), near[0])
                 second += near[1:]
             used.update(near)
-            found.append(Utterance(id="", place=near[0] if near else path, audio=path, text=words or ""))
+            found.append(Utterance(id="", place=near[0] if near else path, audio=path, text=words))
     raise_first(problems)
     if not any(each.text.strip() for each in found):
         raise InputError(

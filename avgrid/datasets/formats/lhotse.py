@@ -75,7 +75,7 @@ def _manifests(source: str, split: str | None) -> dict[str, list[str]]:
             for name, paths in splits.items()
             if any(_KIND.search(relative(p, folder)) for p in paths)
         }
-        if not (choices := named or splits):
+        if not (choices := named or {name: paths for name, paths in splits.items() if _kind(paths[0])}):
             raise InputError(f"{source} holds no manifest (.jsonl.gz, .jsonl or .json). Give their folder.")
         if (
             split
@@ -189,9 +189,6 @@ def _utterance(
     played, listed, rate_hz = _played(source, recording), source["channels"], int(recording["sampling_rate"])
     first = _samples(float(origin_s) + float(supervision["start"]), rate_hz)
     last = first + _samples(float(supervision["duration"]), rate_hz)
-    span = (
-        Span() if first == 0 and last == recording["num_samples"] else Span(first / rate_hz, last / rate_hz)
-    )
     own: tuple[int, ...] | None = None
     if played.channel is not None:
         own = (played.channel,)
@@ -214,7 +211,7 @@ def _utterance(
         audio=played.file,
         text=as_text(supervision.get("text")),
         speaker=as_text(supervision.get("speaker")),
-        span=span,
+        span=Span(first / rate_hz, last / rate_hz),
         channels=own,
         attributes=_attributes(labels | custom),
         settle=[check],

@@ -54,6 +54,11 @@ def _holds_media(kind: pa.DataType) -> bool:
     return is_binary or "bytes" in _fields(kind) or {"array", "sampling_rate"} <= _fields(kind)
 
 
+def _is_bulky(kind: pa.DataType) -> bool:
+    """Media, and lists such as samples or features, which are never turned into Python's values."""
+    return _holds_media(kind) or (hasattr(kind, "value_type") and not pa.types.is_dictionary(kind))
+
+
 def _sound_column(schema: pa.Schema, wanted: str | None, path: str) -> str | None:
     """The one that holds recordings rather than their paths, if any does."""
     features = _features(schema)
@@ -97,13 +102,7 @@ class Shards:
         number = 0
         for batch in _batches(path):
             sound, features = _sound_column(batch.schema, self.column, path), _features(batch.schema)
-            # Long lists, such as samples and features, are never turned into Python's.
-            bulky = {
-                f.name: []
-                for f in batch.schema
-                if _holds_media(f.type)
-                or (hasattr(f.type, "value_type") and not pa.types.is_dictionary(f.type))
-            }
+            bulky = {field.name: b"" for field in batch.schema if _is_bulky(field.type)}
             rows = batch.drop_columns(list(bulky)).to_pylist()
             paths, held = [None] * len(batch), [False] * len(batch)
             if sound:

@@ -39,9 +39,9 @@ def join(utterances: Sequence[Utterance], speakers: Speakers, notes: list[str]) 
     names = list(dict.fromkeys(each.speaker for each in utterances if each.speaker))
     unknown = [name for name in names if name not in known]
     if len(unknown) == len(names):
-        theirs = f"are {some(names, 3)}" if names else "are not known"
+        ours = f"are {some(names, 3)}" if names else "are not known"
         raise InputError(
-            f"{path} describes {some(known, 3) or 'nobody'}, but the speakers {theirs}. "
+            f"{path} describes {some(known, 3) or 'nobody'}, but the speakers {ours}. "
             "Give both the same names, with any leading zeros."
         )
     if unknown:

@@ -147,6 +147,8 @@ def _roles(
     for role, name in columns.items():
         if name not in filled:
             raise InputError(f"--column {role}: {source} has no column '{name}'. {suggestion(name, filled)}")
+    if "audio" in columns and list(columns.values()).count(columns["audio"]) > 1:
+        raise InputError(f"--column: '{columns['audio']}' has the recordings. Name another for other roles.")
     roles = dict(columns)
     for role, known in _NAMES.items():
         found = [name for name in known if name in filled and name not in columns.values()]

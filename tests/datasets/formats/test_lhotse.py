@@ -100,7 +100,7 @@ def test_a_supervision_of_all_channels(tmp_path, corpus):
     CutSet.from_cuts([cut]).to_file(tmp_path / "a.jsonl")
     found = imported("lhotse", tmp_path / "a.jsonl", tmp_path)
     found.hears(samples(cut.load_audio()))
-    assert list(found.rows["s"].values())[2:] == ["Both", "", "", "", "hall"]
+    assert list(found.rows["s"].values())[2:] == ["Both", "", "0", "4", "hall"]
     CutSet.from_cuts(cut.to_mono()).to_file(tmp_path / "a.jsonl")
     imported("lhotse", tmp_path / "a.jsonl", tmp_path).hears(
         *(samples(one.load_audio()) for one in cut.to_mono())
