@@ -152,9 +152,8 @@ def _cut(paths: list[str], notes: list[str], problems: Problems) -> list[Utteran
             if not cut.get("supervisions"):
                 bare.append(as_text(cut["id"]))
             for supervision in cut.get("supervisions") or ():
-                # Words belong to their own channel and times, even where the cut has only some of them.
-                own = _set(supervision.get("channel", 0))
-                channels = own & _set(cut["channel"]) or own
+                channels = _shared_channels(cut, supervision)
+                # The words need all of their supervision's time, even where the cut has only some of it.
                 each = _utterance(place, cut["recording"], supervision, cut["start"], channels, cut)
                 start_s, end_s = (round(time_s or 0, 3) for time_s in each.span)
                 key = each.id, each.audio, each.channels, start_s, end_s, each.text
@@ -166,6 +165,17 @@ def _cut(paths: list[str], notes: list[str], problems: Problems) -> list[Utteran
     for name, each in found.values():
         each.id = f"{name}/{each.id}" if counts[each.id] > 1 else each.id
     return [each for _, each in found.values()]
+
+
+def _shared_channels(cut: Record, supervision: Record) -> set[int]:
+    """A supervision that was given no channel says 0, so one that differs from its cut's proves nothing."""
+    own, heard = _set(supervision.get("channel", 0)), _set(cut["channel"])
+    if not own & heard and any(own & _set(source["channels"]) for source in cut["recording"]["sources"]):
+        raise InputError(
+            f"the cut is on the channels {sorted(heard)}, and its supervision on {sorted(own)}. Give both "
+            "the one on which the words are spoken."
+        )
+    return own & heard or heard
 
 
 def _set(channels: int | list[int]) -> set[int]:

@@ -132,6 +132,14 @@ def test_what_no_file_holds_is_refused(tmp_path, corpus, change, cause):
         imported("lhotse", tmp_path, tmp_path)
 
 
+def test_a_cut_and_its_supervision_on_different_channels_are_refused(tmp_path, corpus):
+    said = SupervisionSegment("s", "call", 0, 1, text="Whose?")
+    cut = lhotse.MonoCut("c", 1, 1, channel=1, supervisions=[said], recording=corpus[0]["call"])
+    CutSet.from_cuts([cut]).to_file(tmp_path / "cuts.jsonl")
+    with pytest.raises(InputError, match=r"channels \[1\], and its supervision on \[0\]"):
+        imported("lhotse", tmp_path, tmp_path)
+
+
 def test_faults_are_named(tmp_path, corpus):
     recordings, supervisions = corpus
     supervisions.to_file(tmp_path / "supervisions.jsonl")
