@@ -11,11 +11,13 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from huggingface_hub import constants
 
+import avgrid
 import datasets
+from avgrid import files
 from avgrid.errors import InputError
 from datasets import Audio, ClassLabel, Dataset, DatasetDict
 from support.corpora import cut, imported, record, write_files
-from support.studies import write_table
+from support.studies import write_study, write_table
 
 COMMIT = "c0ffee" + "0" * 34
 ROWS = [("001", "NA", "07", "Welsh"), ("002", "None", "7", "Irish"), ("003", "Three", "07", "")]
@@ -86,6 +88,24 @@ def test_the_library_is_not_needed(tmp_path):
     code += "avgrid.import_dataset('huggingface', 'set', 'c.csv')"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert len(list(tmp_path.glob("c_audio/*.flac"))) == 3
+
+
+@pytest.mark.slow
+def test_corpora_in_a_bucket(tmp_path, monkeypatch):
+    from support.s3 import serve
+
+    speech(tmp_path)[0].save_to_disk(tmp_path / "up/set")
+    record(tmp_path / "up/wav/anna/a.wav", 0, channels=2)
+    write_files(tmp_path / "up/wav/anna", **{"a.txt": "Hello"})
+    write_files(tmp_path / "up/data/test", wav_scp="a sox wav/anna/a.wav -t wav - remix 2 |", text="a Hello")
+    with serve(monkeypatch) as s3:
+        for path in filter(lambda path: path.is_file(), (tmp_path / "up").rglob("*")):
+            files.write(s3.uri(path.relative_to(tmp_path).as_posix()), path.read_bytes())
+        for kind, source, clips in (("huggingface", "set", 3), ("kaldi", "data", 1), ("folder", "wav", 1)):
+            table = avgrid.import_dataset(kind, s3.uri(f"up/{source}"), s3.uri(f"{kind}.csv")).path
+            assert (
+                avgrid.plan(write_study(tmp_path, clips=table, models={"m": {"type": "fake"}})).clips == clips
+            )
 
 
 def test_other_columns_and_arrays_of_samples(tmp_path):
