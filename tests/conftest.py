@@ -11,7 +11,7 @@ from avgrid.engine.local import warm_process
 from avgrid.engine.ray import cluster
 from support.in_process import InProcessPools
 from support.lab import lab  # noqa: F401
-from support.services import server, server_without_ray  # noqa: F401
+from support.services import endpoint, server, server_without_ray  # noqa: F401
 
 # Workers and child processes must find the plug-ins too.
 _PLUGINS = str(Path(__file__).parent / "plugins")

@@ -106,7 +106,7 @@ def _notes(stage: Stage, design: Design, plans: dict[str, StagePlan]) -> list[st
         personal = " Faces and voices are personal data." if set(planned.sends) - {"text"} else ""
         notes.append(f"'{stage.name}' sends {', '.join(planned.sends)} to {model.shown_address}.{personal}")
         if planned.cost_usd is None:
-            notes.append(f"'{stage.name}' has no prices. Give `usd_per_million_tokens` to see its cost.")
+            notes.append(f"'{stage.name}' has no prices. Give {model.PRICES} to see its cost.")
     sharers = [other.name for other in _paying(design) if model.shares_budget(other.model)]
     cost_usd = sum(plans[name].cost_usd or 0 for name in sharers)
     if model.budget_usd is not None and cost_usd > model.budget_usd and stage.name == sharers[0]:

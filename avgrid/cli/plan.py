@@ -38,7 +38,10 @@ def plan(study: StudyArgument, as_json: JsonOption = False, faces_per_group: Pil
     )
     if paid:
         total = f"About {_dollars(found.cost_usd)} in all. " if found.cost_usd else ""
-        terminal.say(console, f"{total}Tokens are estimates, and thinking can add many: run a pilot first.")
+        if any(stage.input_tokens is not None for stage in found.stages.values()):
+            total += "Tokens are estimates, and thinking can add many: run a pilot first."
+        if total:
+            terminal.say(console, total.strip())
     for note in found.notes:
         terminal.say(console, f"Note: {note}")
 

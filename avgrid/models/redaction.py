@@ -20,6 +20,9 @@ SECRET, HIDDEN = "[secret]", "[hidden]"
 Swap = Callable[[str, bool], str]  # from a suspect text, and whether it surely is a secret
 
 _FIELDS = ("base_url", "endpoint", "extra_body")
+_OVER_HTTP = ("http", "azure_speech", "google_speech", "deepgram", "elevenlabs")
+_HTTP_FIELDS = ("base_url", "endpoint", "url", "headers", "query", "body", "form", "options")
+_BLANK = r"\{(?:audio|image2?|key|prompt)\}"  # of a template, which is filled in later
 _CREDENTIALS = re.compile(
     r"secret|passw(or)?d|passphrase|passcode|credential|authori[sz]ation|api_?key|(^|_)"
     r"(auth|authentication|oauth|bearer|cookie|creds|hmac|jwt|pwd|signature)(_|$)"
@@ -46,6 +49,9 @@ _IN_A_PATH = re.compile(
 _ROUTE = re.compile(
     r"v\d+((alpha|beta)\d*)?|accounts|ai|api|audio|auth|azure|chat|compat|compatible-mode|gateway|gemini|google"
     r"|inference|keys?|llm|locations|openai|projects|proxy|secrets?|tokens?|[a-z]{1,2}"
+)
+_RECOGNISER_ROUTE = re.compile(
+    r"asr|infer|invocations|listen|predict|recogni[sz]e|speech(-?to-?text)?|stt|transcri(be|ptions?)"
 )
 _PAIR = re.compile(r"(?:^|(?<=[;&]))( *([\w-]+)(?:=|: ))((?:Bearer |Basic )?[\w.~+/=%!@#$^*-]{6,})(?=[;&]|$)")
 _HEXADECIMAL = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{16,}", re.IGNORECASE)
@@ -90,16 +96,16 @@ def struck(text: str, secrets: Iterable[str], keys: Iterable[str] = ()) -> str:
 
 
 @cache
-def keep_out_of_logs(address: str) -> None:
-    """The SDKs' HTTP libraries log each address that they call."""
-    if not (secrets := secrets_of({"base_url": address})):
+def keep_out_of_logs(address: str, *more: str) -> None:
+    """HTTP libraries log each address that they call, and the headers of each reply."""
+    if not (secrets := {*secrets_of({"base_url": address}), *more}):
         return
 
     def strike(record: logging.LogRecord) -> bool:
         record.msg, record.args = struck(record.getMessage(), secrets), ()
         return True
 
-    for name in ("httpx", "httpx2", "openai._base_client", "google_genai._api_client"):
+    for name in ("httpx", "httpx2", "httpcore2.http11", "openai._base_client", "google_genai._api_client"):
         logging.getLogger(name).addFilter(strike)
 
 
@@ -119,11 +125,23 @@ def _in_settings(value: Any, swap: Swap) -> Any:
         return [_in_settings(item, swap) for item in value]
     if not isinstance(value, dict):
         return value
+    if value.get("type") in _OVER_HTTP:
+        return value | {name: _in_request(value[name], swap, name) for name in _HTTP_FIELDS if name in value}
     service = value.get("type") in ("openai", "gemini") or value.keys() <= set(_FIELDS)
     return {
         name: _in_fields(item, swap) if service and name in _FIELDS else _in_settings(item, swap)
         for name, item in value.items()
     }
+
+
+def _in_request(value: Any, swap: Swap, field: str) -> Any:
+    def unless_blank(text: str, sure: bool) -> str:
+        if re.fullmatch(rf"([A-Za-z]{{1,8}} |\[secret]|\[hidden])?({_BLANK})+", text):
+            return text
+        swapped = swap(text, sure)  # the template must stay one that can be read back
+        return text if swapped == text else "".join([swapped, *re.findall(_BLANK, text)])
+
+    return _in_fields(value, unless_blank, (field,))
 
 
 def _in_fields(value: Any, swap: Swap, names: tuple[str, ...] = ()) -> Any:
@@ -200,6 +218,8 @@ def _in_step(step: str, before: str, swap: Swap) -> str:
         return swap(step, True)
     if not plain and re.fullmatch("[a-z]+", before) and _names_a_secret(before):
         return swap(step, True)
+    if _RECOGNISER_ROUTE.fullmatch(text):
+        return step
     # Hosts give their endpoints short random names, and a secret may be any word.
     return swap(step, _is_long_and_random(text))
 

@@ -9,7 +9,7 @@ from typing import cast
 
 from avgrid.models import redaction
 from avgrid.models.base import VISUAL, Input
-from avgrid.models.services.base import Service
+from avgrid.models.services.token_service import TokenService
 from avgrid.runs.record import Record, StageRecord
 from avgrid.study.design import Design
 from avgrid.study.stages import Stage
@@ -33,7 +33,7 @@ def keep(design: Design, earlier: Record | None) -> tuple[Design, dict[str, str]
 
 
 def _former(stage: Stage, records: Sequence[StageRecord]) -> str | None:
-    if not isinstance(stage.model, Service):
+    if not isinstance(stage.model, TokenService):
         return None
     for record in sorted(records, key=lambda record: record.name != stage.name):
         same = redaction.for_key(record.identity) == stage.identity and record.prompt == stage.prompt

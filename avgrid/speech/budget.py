@@ -28,7 +28,7 @@ def _usage(characters: int, audio_s: float | None = None) -> Usage:
 
 
 def _tariff_of(engine: Endpoint) -> Tariff:
-    return Tariff((engine.cost_usd(1, 0) or 0, 0, 0, engine.cost_usd(0, 1) or 0))
+    return Tariff(Usage(engine.cost_usd(1, 0) or 0, 0, 0, engine.cost_usd(0, 1) or 0))
 
 
 def likely_usd(engine: Endpoint, characters: int) -> float:

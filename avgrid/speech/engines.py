@@ -23,10 +23,10 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 from avgrid import files, hub
 from avgrid.errors import InputError, describe, suggestion
 from avgrid.models import redaction
-from avgrid.models.services.base import Service
 from avgrid.models.services.client import CallError, Client, may_pass
 from avgrid.models.services.gemini import Gemini
 from avgrid.models.services.openai import OpenAI
+from avgrid.models.services.token_service import TokenService
 from avgrid.settings import File, Name, Settings
 
 _PIPER_VOICES = "rhasspy/piper-voices"
@@ -167,7 +167,7 @@ class Endpoint(Engine):
     @field_validator("base_url")
     @classmethod
     def _is_an_address(cls, url: str | None) -> str | None:
-        return Service._is_an_address(url)
+        return TokenService._is_an_address(url)
 
     @model_validator(mode="after")
     def _budget_has_a_price(self) -> Self:
@@ -191,7 +191,7 @@ class Endpoint(Engine):
         return self.service.notes(set(), False)
 
     @cached_property
-    def service(self) -> Service:
+    def service(self) -> TokenService:
         """The chat model of the same settings knows the address, the key, and what each error means."""
         shared = self.model_dump(include={"model", "base_url", "identity", "api_key_env", "extra_body"})
         kind = Gemini if isinstance(self, GeminiSpeech) else OpenAI

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from avgrid.models.services.base import Service, Usage
 from avgrid.models.services.charges import Bill, Extremes, Reserves, Tariff
 from avgrid.models.services.client import Size
+from avgrid.models.services.token_service import TokenService
 from avgrid.study.cells import cells_of
 from avgrid.study.cells.base import Cell
 from avgrid.study.cells.grid import call_size
@@ -22,8 +23,8 @@ _FEW_ROUNDS = 3
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
     calls: int
-    input_tokens: int
-    output_tokens: int
+    input_tokens: int | None  # None where the service counts none
+    output_tokens: int | None
     cost_usd: float | None  # None without prices
     minutes: float | None  # at the quota; None without one, and for the Batch API
     address: str
@@ -44,10 +45,11 @@ def estimate(stage: Stage, design: Design) -> Estimate | None:
         "recordings": any(size.audio_s for size in sizes),
         "text": any(size.characters for size in sizes),
     }
+    counts_tokens = isinstance(model, TokenService)
     return Estimate(
         calls=sizes.total(),
-        input_tokens=round(total.input_tokens),
-        output_tokens=round(total.output_tokens),
+        input_tokens=round(total.input_tokens) if counts_tokens else None,
+        output_tokens=round(total.output_tokens) if counts_tokens else None,
         cost_usd=model.cost_usd(total),
         minutes=None if model.batched else max((n / limit for n, limit in needed if limit), default=None),
         address=model.shown_address,
@@ -71,6 +73,8 @@ def cautions(stage: Stage, materials: Materials) -> list[str]:
     forms = {form for video in stage.videos for form in materials.pictures[video].forms(item, stage.viewer)}
     lipsync = bool(materials.animated(stage.videos))
     notes = model.notes(forms, lipsync) + _of_rounds(model, stage, materials)
+    if stage.json_schema and not isinstance(model, TokenService):
+        notes.append("is not sent the task's schema, so its replies are not constrained.")
     return [f"'{stage.name}' {note}" for note in notes]
 
 

@@ -70,6 +70,7 @@ def design_study(
     with problems.at(path):
         study.limits.check_cells(sum(cells_of(stage, materials).count() for stage in stages))
     _check_sound(stages, materials, problems)
+    _check_calls(stages, materials, problems, path)
     with problems.at(f"{path}: detector"):
         if study.faces:
             _locate_faces(study, stages, materials, detections, problems, found.known)
@@ -140,6 +141,14 @@ def _check_sound(stages: list[Stage], materials: Materials, problems: Problems) 
                     f"{item.place}: {item.audio.path} lasts {item.samples / RATE_HZ:.1f} s, and the model "
                     f"'{stage.name}' hears at most {limit_s:g} s. Split the clip, or leave it out."
                 )
+
+
+def _check_calls(stages: list[Stage], materials: Materials, problems: Problems, path: str) -> None:
+    for stage in stages:
+        if isinstance(stage.model, base.Service) and materials.has_samples and not problems:
+            with problems.at(f"{path}: models.{stage.name}"):
+                for size in cells_of(stage, materials).calls():
+                    stage.model.check_call(size)
 
 
 def _forms_of_videos(stages: list[Stage], tables: Tables) -> list[tuple[Stage, Form | None]]:

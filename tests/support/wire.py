@@ -15,14 +15,15 @@ USAGE = {"prompt_tokens": 10, "completion_tokens": 2}
 COUNTS = {"promptTokenCount": 10, "candidatesTokenCount": 2}
 
 
-def ask(settings):
+def ask(settings, request=None):
     """One call's answer, or its trouble."""
     model, _ = identified(settings)
+    request = request or Request(text="say", audio=np.zeros(1600, np.float32))
 
     async def call():
         client = model.connect(model.read_key())
         try:
-            return await client.ask(Message.of(Request(text="say", audio=np.zeros(1600, np.float32)), 8))
+            return await client.ask(Message.of(request, 8))
         except Exception as raised:
             return client.call_error(raised)
         finally:

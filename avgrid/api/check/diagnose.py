@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from avgrid.api.check.probes import Probe
 from avgrid.models.base import grouped
 from avgrid.models.services.base import Service
+from avgrid.models.services.token_service import TokenService
 from avgrid.runs import manifest
 from avgrid.runs.folder import RunFolder
 from avgrid.runs.store import Stored
@@ -74,7 +75,7 @@ def diagnose_stage(folder: RunFolder, materials: Materials, probe: Probe, stops:
     if any(reply.stored.status == "truncated" and not reply.text for reply in own):
         notes.append("the token limit left no text. Raise `max_tokens`, or ask for less thinking.")
     versions = sorted({reply.stored.model_version for reply in own if reply.stored.model_version})
-    if isinstance(model := probe.stage.model, Service) and set(versions) - {model.model}:
+    if isinstance(model := probe.stage.model, TokenService) and set(versions) - {model.model}:
         notes.append(f"asked for {model.model}, and was served {', '.join(versions)}.")
     return StageCheck(
         cells=sum(folder.stage(name).cells for name in stages),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from avgrid.models.base import Model, grouped
 from avgrid.models.services.base import Service
+from avgrid.models.services.token_service import TokenService
 from avgrid.stimuli.sound import Clean
 from avgrid.study.design import Design
 from avgrid.study.materials import Materials
@@ -33,7 +34,7 @@ def shrink(design: Design) -> tuple[Design, list[Probe]]:
     for stage, *_ in tried:
         asked = _as_text(stage) if stage.judging else stage
         # A service's bill shows that a picture arrived only beside the bill for the same cell without it.
-        faceless = asked.faceless or isinstance(stage.model, Service)
+        faceless = asked.faceless or isinstance(stage.model, TokenService)
         asked = dataclasses.replace(asked, model=_for_a_few_cells(stage.model), repeats=2, faceless=faceless)
         listener = asked if has_sound and stage.plays_sound(materials.pictures) else None
         if listener and stage.task != "transcribe":

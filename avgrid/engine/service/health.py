@@ -141,4 +141,4 @@ class RenderingLoad:
 
 
 def turned_down(text: str) -> str:
-    return f"the service turned the call down ({text}). Check the key, `model` and `base_url`."
+    return f"the service turned the call down ({text}). Check the key, the address and the model's name."

@@ -67,7 +67,7 @@ class MessageMaker:
             table = parquet.open_file(files.join(self._job.run, _FOLDER, name)).read(use_threads=False)
             motion = Motion(*parquet.to_rows(table, Motion._fields)[0])
         requests = self._renderer.requests(scene, motion)
-        return [Message.of(request, self._job.service.max_frames) for request in requests]
+        return [Message.of(request, self._job.service.most_frames()) for request in requests]
 
 
 class VideoWriter:

@@ -1,39 +1,18 @@
-"""What all models behind an API share: their settings, keys, prices and estimates."""
+"""What all models behind an API share: their address, key, quota, budget and patience."""
 
-import dataclasses
-import json
-import math
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Set
-from contextlib import suppress
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from collections.abc import Iterable, Set
+from typing import Any, ClassVar, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, JsonValue, PrivateAttr, field_serializer, field_validator, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from avgrid.errors import InputError
-from avgrid.hub import Pins
 from avgrid.models import redaction
-from avgrid.models.base import Answer, Answerer, Input, Model
-from avgrid.models.services.client import Client, Message, Size
-from avgrid.models.services.usage import Receipt
-from avgrid.settings import Name, Settings
-from avgrid.tasks.prompts import Prompt
-from avgrid.tasks.replies import said
-
-Medium = Literal["audio", "image", "frames", "video"]
-_CHARACTERS_A_TOKEN = 4
-
-
-class Prices(Settings):
-    """US dollars for a million tokens, before any discount for batches."""
-
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    """Thinking is billed as output."""
-    audio: float | None = Field(None, ge=0)
-    """For input tokens of sound, where they cost more than others."""
+from avgrid.models.base import Answerer, Input, Model
+from avgrid.models.services.client import Client, Size
+from avgrid.settings import Name
 
 
 class Usage(NamedTuple):
@@ -41,6 +20,7 @@ class Usage(NamedTuple):
     output_tokens: float
     audio_tokens: float = 0  # among the input
     audio_s: float = 0
+    calls: float = 0  # of a service that may bill by the call
 
     @property
     def tokens(self) -> float:
@@ -50,43 +30,16 @@ class Usage(NamedTuple):
 class Service(Model):
     """A model behind an API. The engine calls it under a limiter, instead of loading it."""
 
-    model: Name
-    """The service's name for the model."""
-    base_url: str | None = Field(None, repr=False)
     identity: Name | None = None
     """Stands for the address and `model` in the cells' keys, so that answers outlive a move."""
     api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     """The environment variable that holds the key."""
 
-    inputs: list[Medium] | None = None
-    """What the model gets besides text. `video` has its sound; without a face it is plain audio."""
-    prompt: Prompt | None = None
-    """Replaces the task's prompt."""
-    system: Prompt | None = None
-    """A system prompt."""
-    max_frames: int = Field(8, ge=1)
-    """With `frames`, this many evenly spaced frames are sent as images."""
-    max_tokens: int | None = Field(None, ge=1)
-    """Of a reply, thinking included."""
-    temperature: float | None = Field(None, ge=0)
-    """Not sent unless given: several models refuse or ignore it."""
-    seed: int | None = Field(None, ge=0)
-    """Each repeat adds one."""
-    json_schema: dict[str, JsonValue] | None = None
-    """Constrains replies: to a string, or to an object of which one property is the answer."""
-    answer_field: Name | None = None
-    """That property, if the schema has several."""
-
     requests_per_minute: int | None = Field(None, ge=1)
-    tokens_per_minute: int | None = Field(None, ge=1)
-    """Input and output together."""
     quota: Name | None = None
     """Models that give one name share a limit. By default, those with one address and `model` do."""
-    usd_per_million_tokens: Prices | None = None
     budget_usd: float | None = Field(None, ge=0)
     """The model stops before its calls cost more than this, over all runs into one folder."""
-    expected_output_tokens: int = Field(100, ge=0)
-    """Of a typical reply, thinking included. For estimates only."""
 
     concurrency: int | None = Field(None, ge=1, le=1000)
     """Calls in flight from each worker. By default 32, or enough to fill the quota with 15-second calls."""
@@ -100,73 +53,21 @@ class Service(Model):
     wave_mb: float = Field(4096, gt=0)
     """Of lip-synced videos rendered at a time. The run folder holds up to three waves a model."""
 
-    USUAL_INPUTS: ClassVar[tuple[Medium, ...]]  # of a face and a clip, unless the study gives `inputs`
-    POSSIBLE_INPUTS: ClassVar[tuple[Medium, ...]]  # of a sample
-    KEY_VARIABLE: ClassVar[str]
-    URL_VARIABLE: ClassVar[str]  # the SDK's own
-    SHAPING: ClassVar[set[str]] = {
-        "system",
-        "max_tokens",
-        "temperature",
-        "seed",
-        "json_schema",
-        "answer_field",
-    }
+    KEY_VARIABLE: ClassVar[str] = ""
+    PRICES: ClassVar[str]  # the settings that give them, for messages
     _address: str = PrivateAttr()
     _origin: list[None] = PrivateAttr(default_factory=list)  # one object, in every copy of this model
-
-    @field_validator("base_url")
-    @classmethod
-    def _is_an_address(cls, url: str | None) -> str | None:
-        return None if url is None else _checked(url)
-
-    @field_serializer("base_url", when_used="json")
-    def _address_for_files(self, url: str | None) -> str | None:
-        return url and _shown(url)
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
         if self.budget_usd is not None and self.cost_usd(Usage(0, 0)) is None:
-            raise ValueError(
-                "`budget_usd` needs prices. Add `usd_per_million_tokens: {input: …, output: …}`."
-            )
+            raise ValueError(f"`budget_usd` needs prices. Add {self.PRICES}.")
         if self.gpus or self.accelerator_type:
             raise ValueError("a service uses none of your GPUs. Remove `gpus` and `accelerator_type`.")
-        if self.answer_field and self.answer_field not in self._properties():
-            raise ValueError(f"`json_schema` has no property '{self.answer_field}'. Correct `answer_field`.")
-        if self.json_schema and self.json_schema.get("type") != "string" and not self._field():
-            raise ValueError("say which property of `json_schema` is the answer, with `answer_field`.")
         return self
 
-    def identify(self, pins: Pins) -> dict[str, Any]:
-        # Settled here, so that a worker's environment cannot send the cells somewhere else.
-        try:
-            moved = self.base_url or os.environ.get(self.URL_VARIABLE)
-            self._address = _checked(moved) if moved else self._default_address()
-        except ValueError as error:
-            raise InputError(f"{self.URL_VARIABLE}: {error}") from None
-        named: dict[str, Any] = {"model": self.model, "endpoint": self._address}
-        if self.identity:
-            named = {"model": self.identity, "declared": True}
-        # Only what is set, so that a later release's new setting changes no key.
-        settings = self.model_dump(include=self.SHAPING, exclude_none=True)
-        # Keys sort every mapping, but a model writes a schema's properties in the order given.
-        if any(names != sorted(names) for names in _orders(settings)):
-            settings["property_order"] = list(_orders(settings))
-        frames = {"max_frames": self.max_frames} if "frames" in (self.inputs or ()) else {}
-        return dict(redaction.for_key({"type": self.type, **named, **settings, **frames}))
-
-    def consumes(self) -> Set[Input]:
-        return {"text", *(self.USUAL_INPUTS if self.inputs is None else self.inputs)}
-
-    def accepts(self) -> Set[Input]:
-        return {*self.consumes(), *(self.POSSIBLE_INPUTS if self.inputs is None else ())}
-
-    def most_frames(self) -> int:
-        return self.max_frames
-
     def load(self, device: str) -> Answerer:
-        raise TypeError(f"{self.model} is called through its API, and cannot be loaded")
+        raise TypeError(f"{self.called} is called through its API, and cannot be loaded")
 
     @property
     def address(self) -> str:
@@ -175,11 +76,14 @@ class Service(Model):
 
     @property
     def shown_address(self) -> str:
-        return _shown(self._address)
+        return str(redaction.without_secrets(self._located())["base_url"])
+
+    def _located(self) -> dict[str, Any]:
+        return {"base_url": self._address}
 
     def sent(self) -> dict[str, Any]:
         """The settings that go out with each call and may hold a secret."""
-        return {"base_url": self._address}
+        return self._located()
 
     @property
     def batched(self) -> bool:
@@ -191,7 +95,11 @@ class Service(Model):
 
     def quota_name(self, key: str | None) -> list[str | None]:
         """What the service counts calls under. Another job's key is taken to be another project's."""
-        return [self.quota] if self.quota else [self.address, self.model, key]
+        return [self.quota] if self.quota else [self.address, self.called, key]
+
+    def token_limit(self) -> int | None:
+        """Tokens a minute."""
+        return None
 
     def limits_among(self, models: Iterable[Model]) -> tuple[int | None, int | None]:
         """Requests and tokens a minute: the lowest that any model of this quota gives."""
@@ -202,7 +110,7 @@ class Service(Model):
         peers = [self, *(m for m in models if isinstance(m, Service) and quota(m) == quota(self))]
         return (
             min(filter(None, (peer.requests_per_minute for peer in peers)), default=None),
-            min(filter(None, (peer.tokens_per_minute for peer in peers)), default=None),
+            min(filter(None, (peer.token_limit() for peer in peers)), default=None),
         )
 
     def read_key(self) -> str | None:
@@ -216,81 +124,33 @@ class Service(Model):
 
     def notes(self, inputs: Set[Input], lipsync: bool) -> list[str]:
         """What a user should know before paying. Each follows the stage's name."""
-        if self.identity or not redaction.secrets_of({"base_url": self._address}, surely=True):
+        if self.identity or not redaction.secrets_of(self._located(), surely=True):
             return []
         return [
             f"has what looks like a secret in its address, {self.shown_address}. Changing that part asks "
             "nothing again, so if it picks the model, name the model with `identity`."
         ]
 
-    def estimate(self, size: Size) -> Usage:
-        """By Gemini's published rates. A run corrects them by what it is billed."""
-        text = math.ceil((size.characters + len(self.system or "")) / _CHARACTERS_A_TOKEN)
-        sound = math.ceil(self._sound_tokens_a_second() * size.audio_s)
-        reply = min(self.expected_output_tokens, self.max_tokens or math.inf)
-        return Usage(text + sound + self._picture_tokens(size), reply, sound, size.audio_s)
+    def check_call(self, size: Size) -> None:
+        """Raise `InputError` if part of such a call could not be sent."""
 
+    @property
+    @abstractmethod
+    def called(self) -> str:
+        """What the model goes by, in quotas, budgets and messages. It holds no secret."""
+
+    @abstractmethod
+    def estimate(self, size: Size) -> Usage: ...
+
+    @abstractmethod
     def cost_usd(self, usage: Usage) -> float | None:
-        if not (prices := self.usd_per_million_tokens):
-            return None
-        surcharge = 0 if prices.audio is None else usage.audio_tokens * (prices.audio - prices.input)
-        return (usage.input_tokens * prices.input + surcharge + usage.output_tokens * prices.output) / 1e6
-
-    def schema_for(self, message: Message) -> dict[str, Any] | None:
-        return message.json_schema or self.json_schema
-
-    def finish(self, answer: Answer, size: Size, receipt: Receipt, tasked: bool) -> Answer:
-        """Price an answer, and unwrap it unless the schema was the task's, which parses its own replies."""
-        guess = self.estimate(size)  # a service that names no tokens must not make a budget endless
-        sent = receipt.input_tokens or min(guess.input_tokens, receipt.total_tokens or math.inf)
-        written: float | None = receipt.output_tokens
-        if written is None:
-            written = max(guess.output_tokens, len(answer.text) / _CHARACTERS_A_TOKEN)
-        heard = guess.audio_tokens if receipt.audio_tokens is None else receipt.audio_tokens
-        usage = Usage(sent, max(written, (receipt.total_tokens or 0) - sent), min(sent, heard), size.audio_s)
-        # A gateway's figure may be its fee alone, and the study's prices may leave its fee out.
-        costs = [cost for cost in (self.cost_usd(usage), receipt.cost_usd) if cost is not None]
-        answer = dataclasses.replace(
-            answer,
-            input_tokens=receipt.input_tokens,
-            output_tokens=receipt.output_tokens,
-            cost_usd=max(costs, default=None),
-        )
-        return self._unwrap(answer) if self.json_schema and not tasked and answer.status == "ok" else answer
-
-    def _unwrap(self, answer: Answer) -> Answer:
-        # As it came first, because the answer itself may speak of tags and fences.
-        for text in (answer.text, said.statement(answer.text)):
-            with suppress(ValueError, KeyError, TypeError):
-                value = json.loads(text)
-                value = value[field] if (field := self._field()) else value
-                break
-        else:
-            return dataclasses.replace(answer, status="invalid")
-        text = value if isinstance(value, str) else "" if value is None else json.dumps(value)
-        return dataclasses.replace(answer, text=text)
-
-    def _properties(self) -> list[str]:
-        properties = (self.json_schema or {}).get("properties")
-        return list(properties) if isinstance(properties, dict) else []
-
-    def _field(self) -> str | None:
-        return self.answer_field or (names[0] if len(names := self._properties()) == 1 else None)
-
-    def _sound_tokens_a_second(self) -> int:
-        return 32
-
-    @abstractmethod
-    def connect(self, key: str | None) -> Client: ...
-
-    @abstractmethod
-    def _default_address(self) -> str: ...
+        """None without prices. It is linear in each part of the usage."""
 
     @abstractmethod
     def _needs_key(self) -> bool: ...
 
     @abstractmethod
-    def _picture_tokens(self, size: Size) -> int: ...
+    def connect(self, key: str | None) -> Client: ...
 
 
 def clashes(stages: Iterable[tuple[str, str, Model]]) -> list[str]:
@@ -302,31 +162,14 @@ def clashes(stages: Iterable[tuple[str, str, Model]]) -> list[str]:
             other_name, other = first.setdefault(key, (name, model))
             if other.sent() != model.sent():
                 problems.append(
-                    f"'{other_name}' and '{name}' differ only in what looks like a secret, in `base_url` or "
-                    "`extra_body`, and so would share their answers. Give each an `identity`."
+                    f"'{other_name}' and '{name}' differ only in what looks like a secret, in the address "
+                    "or the request, and so would share their answers. Give each an `identity`."
                 )
     return problems
 
 
-def _orders(value: Any) -> Iterator[list[str]]:
-    """The names under each `properties` of any schema within, as they are written."""
-    if isinstance(value, list):
-        for item in value:
-            yield from _orders(item)
-    elif isinstance(value, dict):
-        for name, item in sorted(value.items()):
-            if name == "properties" and isinstance(item, dict):
-                yield list(item)
-                yield from _orders(list(item.values()))
-            else:
-                yield from _orders(item)
-
-
-def _shown(address: str) -> str:
-    return str(redaction.without_secrets({"base_url": address})["base_url"])
-
-
-def _checked(url: str) -> str:
+def checked_address(url: str) -> str:
+    """One to which a client adds its own path."""
     try:
         parts = urlsplit(url.strip())
         whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

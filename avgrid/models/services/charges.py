@@ -6,6 +6,7 @@ from typing import NamedTuple
 from avgrid.models.base import Answer
 from avgrid.models.services.base import Service, Usage
 from avgrid.models.services.client import CallError
+from avgrid.models.services.token_service import TokenService
 
 UNLIMITED_REPLY = 32_768  # tokens reserved for a model without `max_tokens`
 _TRANSCRIPT = 2048  # the same, for a transcription API, which has no such setting
@@ -23,6 +24,7 @@ class Charge(NamedTuple):
     output_tokens: float = 0
     audio_tokens: float = 0
     audio_s: float = 0
+    calls: float = 0
 
     def plus(self, other: "Charge", times: float = 1) -> "Charge":
         return Charge(*(own + times * more for own, more in zip(self, other, strict=True)))
@@ -33,17 +35,20 @@ class Charge(NamedTuple):
 
 
 class Tariff(NamedTuple):
-    rates: tuple[float, ...] = (0, 0, 0, 0)  # dollars for one unit of each part of a `Usage`
+    rates: Usage = Usage(0, 0)  # dollars for one unit of each part
     longest_reply: int = UNLIMITED_REPLY
 
     @classmethod
     def of(cls, model: Service) -> "Tariff":
-        units = [Usage(*(float(part == one) for part in range(4))) for one in range(4)]
+        units = (Usage(0, 0)._replace(**{part: 1}) for part in Usage._fields)
+        rates = Usage(*(model.cost_usd(unit) or 0 for unit in units))
+        if not isinstance(model, TokenService):
+            return cls(rates, 0)
         unlimited = _TRANSCRIPT if "text" not in model.consumes() else UNLIMITED_REPLY
-        return cls(tuple(model.cost_usd(unit) or 0 for unit in units), model.max_tokens or unlimited)
+        return cls(rates, model.max_tokens or unlimited)
 
     def charge(self, usage: Usage) -> Charge:
-        unpriced = Charge(0, 0, *usage[:4])
+        unpriced = Charge(0, 0, *usage)
         return Charge(self.usd(unpriced)) if any(self.rates) else unpriced
 
     def usd(self, charge: Charge) -> float:
@@ -138,8 +143,8 @@ class Reserves:
         written = longest if seen.output_tokens <= longest else 2 * seen.output_tokens
 
         def at(read: float, written: float) -> Charge:
-            sound = read if estimate.audio_tokens and self.tariff.rates[2] >= 0 else 0
-            return self.tariff.charge(Usage(read, written, sound, estimate.audio_s))
+            sound = read if estimate.audio_tokens and self.tariff.rates.audio_tokens >= 0 else 0
+            return self.tariff.charge(Usage(read, written, sound, estimate.audio_s, estimate.calls))
 
         charge = at(bill.input_tokens or read, written if bill.output_tokens is None else bill.output_tokens)
         known = at(bill.input_tokens or 0, bill.output_tokens or 0)

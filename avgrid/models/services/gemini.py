@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from pydantic import model_validator
 
 from avgrid.models.base import Input
-from avgrid.models.services.base import Medium, Service, Usage
+from avgrid.models.services.base import Usage
 from avgrid.models.services.client import Size
 from avgrid.models.services.gemini_settings import GeminiSettings
+from avgrid.models.services.token_service import Medium, TokenService
 
 if TYPE_CHECKING:
     from avgrid.models.services.gemini_client import GeminiClient
@@ -24,7 +25,7 @@ class Gemini(GeminiSettings):
     POSSIBLE_INPUTS: ClassVar[tuple[Medium, ...]] = ("audio", "image", "video")
     KEY_VARIABLE: ClassVar[str] = "GEMINI_API_KEY"
     URL_VARIABLE: ClassVar[str] = "GOOGLE_GEMINI_BASE_URL"
-    SHAPING: ClassVar[set[str]] = Service.SHAPING | {
+    SHAPING: ClassVar[set[str]] = TokenService.SHAPING | {
         "fps",
         "media_resolution",
         "media_processing",

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from avgrid.models.services.base import Service
+from avgrid.models.services.token_service import TokenService
 from avgrid.settings import Name, Settings
 
 
@@ -13,7 +13,7 @@ class Vertex(Settings):
     location: str = Field("global", pattern=r"^[a-z0-9-]+$")
 
 
-class GeminiSettings(Service):
+class GeminiSettings(TokenService):
     type: Literal["gemini"] = "gemini"
     vertex: Vertex | None = None
     """Use Vertex AI, with each node's application default credentials unless `api_key_env` is given."""

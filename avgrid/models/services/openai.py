@@ -13,8 +13,9 @@ from avgrid.hub import Pins
 from avgrid.models import finish_reasons, redaction
 from avgrid.models.base import Answer, Input, Status
 from avgrid.models.services import client, usage
-from avgrid.models.services.base import Medium, Service, Usage
+from avgrid.models.services.base import Usage
 from avgrid.models.services.client import Attachment, CallError, Client, Message, Size
+from avgrid.models.services.token_service import Medium, TokenService
 from avgrid.settings import Name
 
 _CHAT_ONLY = {"inputs", "system", "max_frames", "max_tokens", "seed", "json_schema", "reasoning_effort"}
@@ -37,7 +38,7 @@ _SHUTDOWNS = {  # as the SDK's lists of models give them
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-class OpenAI(Service):
+class OpenAI(TokenService):
     type: Literal["openai"] = "openai"
     api: Literal["chat", "transcription"] = "chat"
     language: Name | None = None
@@ -52,7 +53,7 @@ class OpenAI(Service):
     POSSIBLE_INPUTS: ClassVar[tuple[Medium, ...]] = ("audio", "image", "frames")  # video is vLLM's addition
     KEY_VARIABLE: ClassVar[str] = "OPENAI_API_KEY"
     URL_VARIABLE: ClassVar[str] = "OPENAI_BASE_URL"
-    SHAPING: ClassVar[set[str]] = Service.SHAPING | {"api", "language", "reasoning_effort", "extra_body"}
+    SHAPING: ClassVar[set[str]] = TokenService.SHAPING | {"api", "language", "reasoning_effort", "extra_body"}
 
     @model_validator(mode="after")
     def _fits_its_api(self) -> Self:

@@ -80,7 +80,7 @@ class Budgets:
                 entries = (name for name, other in _entries(design.study) if model.shares_budget(other))
                 name = self._names[stage.name] = next(entries, stage.name)
                 stages = dict(self._owners[name].stages) if name in self._owners else {}
-                names = model_names(model.model, model.identity)
+                names = model_names(model.called, model.identity)
                 self._owners[name] = BudgetOwner(names, stages | {stage.name: stage.key})
         self._accounts = Accounts(self._root, self._owners)
         self._accounts.save()

@@ -66,6 +66,6 @@ def _of_answers(run: str, key: str, typical: Usage) -> Spending:
             read = answer.input_tokens or typical.input_tokens
             written = answer.output_tokens or (typical.output_tokens if answer.answer else 0)
             charge = charge.plus(
-                Charge(0, 0, read, written, min(read, typical.audio_tokens), typical.audio_s)
+                Charge(0, 0, read, written, min(read, typical.audio_tokens), typical.audio_s, typical.calls)
             )
     return Spending(charge=charge, seen=Extremes(usd=dearest_usd))

@@ -123,7 +123,7 @@ def test_one_model_stops_while_the_others_finish(lab, fault, words):
 def test_a_bad_key_or_an_unknown_model_fails_once_and_the_key_is_not_shown(lab, kind, wrong):
     lab.server.key, lab.server.models = ("another", lab.server.models) if wrong == "key" else (KEY, ())
     result = lab.run(getattr(lab.server, kind)(workers=3), 0, 12)
-    assert result.code == 2 and "Check the key, `model` and `base_url`" in result.err
+    assert result.code == 2 and "Check the key, the address and the model's name" in result.err
     assert len(lab.server.requests) == 1
     assert KEY not in result.out + result.err and ("[key]" in result.err) == (wrong == "key")
 

@@ -74,7 +74,7 @@ def test_the_same_for_tokens(latency_s):
     assert sum(call.tokens for call in calls) >= 0.95 * 4 * 60_000
 
 
-async def opened(budget_usd=None, spent_usd=0, tariff=Tariff((1, 0, 0, 0)), disk=None, write_s=0):  # noqa: B008
+async def opened(budget_usd=None, spent_usd=0, tariff=Tariff(Usage(1, 0, 0, 0)), disk=None, write_s=0):  # noqa: B008
     """By default a token of input costs a dollar. `disk` gets each figure once it is written."""
 
     async def save(figures):
@@ -192,7 +192,7 @@ def test_a_pause_holds_everyone_and_a_guessed_one_doubles():
 @pytest.mark.parametrize("billed_usd", [0.2, 1, 7])
 def test_the_budget_holds_however_wrong_the_estimate(billed_usd):
     async def spend():
-        control, calls = await opened(100, 10, Tariff((0.02, 0, 0, 0))), []
+        control, calls = await opened(100, 10, Tariff(Usage(0.02, 0, 0, 0))), []
 
         async def caller(name):
             while await control.admit("worker", name, Usage(50, 0)) is not None:
@@ -210,7 +210,7 @@ def test_the_budget_holds_however_wrong_the_estimate(billed_usd):
 
 def test_a_dead_workers_call_is_counted_as_spent_and_blocks_nobody():
     async def story():
-        control = await opened(1.5, tariff=Tariff((0, 1, 0, 0), longest_reply=1))
+        control = await opened(1.5, tariff=Tariff(Usage(0, 1, 0, 0), longest_reply=1))
         control.begin_calls("dead", "block")
         await control.admit("dead", "lost", Usage(1, 1))
         waiting = asyncio.create_task(control.admit("alive", "next", Usage(1, 1)))
@@ -230,7 +230,7 @@ def test_a_dead_workers_call_is_counted_as_spent_and_blocks_nobody():
 )
 def test_the_count_is_on_disk_before_each_call_and_slow_storage_does_not_slow_the_quota(write_s):
     async def story():
-        tariff, disk, starts = Tariff((0.3e-6, 2.5e-6, 0, 0), 8192), [], []
+        tariff, disk, starts = Tariff(Usage(0.3e-6, 2.5e-6, 0, 0), 8192), [], []
         control, limiter, head = await opened(1000, 0, tariff, disk, write_s), Limiter(), asyncio.Lock()
         rng, owed = random.Random(0), [0.0]
         most_usd, billed_usd = 8192 * 2.5e-6, 500 * 0.3e-6 + 100 * 2.5e-6
