@@ -25,6 +25,7 @@ FOLDERS = {
     "chat": {"audio_config": {}, "vision_config": {}, **CODE},
     "qwen": {"model_type": "qwen2_5_omni", **CODE},
 }
+VENDORS = ("azure_speech", "google_speech", "deepgram", "elevenlabs")
 PLAIN = {
     "whisper": {"model": "./whisper"},
     "whisper_flamingo": {"checkpoint": "a.pt", "tokenizer": "./words"},
@@ -32,6 +33,9 @@ PLAIN = {
     "vllm": {"model": "./qwen"},
     "gemini": {"model": "a"},
     "openai": {"model": "a"},
+    "http": {"url": "http://127.0.0.1:9/asr", "version": "1"},
+    "azure_speech": {"language": "en-US", "region": "eastus"},
+    **{kind: {"language": "en", "model": "a"} for kind in ("google_speech", "deepgram", "elevenlabs")},
     "omnivinci": {"model": "./chat", "trust_remote_code": True},
     "lfm2_audio": {"model": "./chat"},
     "cascade": {"first": {"type": "fake"}, "second": {"type": "transformers", "model": "./chat"}},
@@ -81,6 +85,22 @@ SHAPING = {
     "thinking_level": "low",
     "trust_remote_code": True,
     "vertex": {"project": "p"},
+    # Over HTTP.
+    "body": {"audio": "{audio}"},
+    "empty_when": {"status": "NoMatch"},
+    "form": {"file": "{audio}"},
+    "headers": {"X-Model": "b"},
+    "http.prompt": ("Write.", {"query": {"q": "{prompt}"}}),
+    "join": "",
+    "method": "PUT",
+    "ok_when": {"code": 0},
+    "options": {"diarize": True},
+    "project": "p",  # which picks the version of the API
+    "query": {"language": "de"},
+    "region": "eu",
+    "text": "transcript",
+    "url": "http://127.0.0.1:9/other",
+    "http.version": "2",
 }
 PRICES = {"usd_per_million_tokens": {"input": 1, "output": 1}}
 INERT = {
@@ -102,12 +122,15 @@ INERT = {
     "workers": 2,
     # Who pays, and how much.
     "api_key_env": "OTHER",
+    "billing_step_s": 15,
     "budget_usd": (1, PRICES),
+    **{f"{kind}.budget_usd": (1, {"usd_per_call": 1}) for kind in ("http", *VENDORS)},
     "expected_output_tokens": 1,
     "quota": "q",
     "requests_per_minute": 1,
     "tokens_per_minute": 10**6,
     "usd_per_audio_minute": 1,
+    "usd_per_call": 1,
     **PRICES,
     # Whether there is an answer at all.
     "attempts": 1,
@@ -124,6 +147,8 @@ REFUSED = {
     "omnivinci.trust_remote_code": False,
     "gemini.accelerator_type": "L4",
     "openai.accelerator_type": "L4",
+    **{f"{kind}.accelerator_type": "L4" for kind in ("http", *VENDORS)},
+    **{f"{kind}.prompt": "Write." for kind in VENDORS},
 }
 
 

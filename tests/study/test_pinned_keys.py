@@ -71,6 +71,7 @@ LLAMA = VLLM | {"model": "./llama"}
 LFM2 = {"type": "lfm2_audio", "model": "./guest"}
 OMNIVINCI = {"type": "omnivinci", "model": "./guest", "trust_remote_code": True}
 OPENAI = {"type": "openai", "model": "gpt-audio"}
+HTTP = {"type": "http", "url": "http://127.0.0.1:9/asr?language=en", "version": "1"}
 TUNED = {
     "precision": "float16",
     "system": "Be brief.",
@@ -163,6 +164,14 @@ STUDIES |= {
     },
     "pointwise of a text control": judging("pointwise", CONTROLLED),
     "pairwise on vllm": judging("pairwise", model=LLAMA),
+    "http": asking(HTTP, CROSSED),
+    "http form": asking(
+        HTTP | {"form": {"a": "{audio}", "i": "{image}", "p": "{prompt}"}, "text": "."}, CROSSED
+    ),
+    "azure_speech": asking({"type": "azure_speech", "language": "en-US", "region": "eastus"}, CROSSED),
+    "google_speech": asking({"type": "google_speech", "language": "en-US", "model": "latest_long"}, CROSSED),
+    "deepgram": asking({"type": "deepgram", "language": "en", "model": "nova-3"}, CROSSED),
+    "elevenlabs": asking({"type": "elevenlabs", "language": "en", "model": "scribe_v2"}, CROSSED),
 }
 KEYS = {
     "whisper": "43707ca71ed751ea8467369927ee116e",

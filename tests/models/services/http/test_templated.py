@@ -218,7 +218,7 @@ def test_plan_refuses_to_drop_the_second_of_two_pictures(tmp_path):
         return avgrid.plan(write_study(tmp_path, samples="s.csv", task=task, models=models))
 
     assert plan(form | {"b": "{image2}"}).cells == 1
-    with pytest.raises(avgrid.InputError, match="Add {image2}"):
+    with pytest.raises(avgrid.InputError, match=r"Add \{image2}"):
         plan(form)
 
 
