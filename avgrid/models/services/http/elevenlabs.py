@@ -19,7 +19,7 @@ class ElevenLabs(Vendor):
     type: Literal["elevenlabs"] = "elevenlabs"
     model: Name
     """Such as scribe_v2."""
-    region: Literal["us", "eu", "in"] | None = None
+    region: Literal["us", "eu", "in", "sg"] | None = None
     concurrency: int | None = Field(8, ge=1, le=1000)
     """Calls in flight from each worker. The service limits these, and not the calls of a minute."""
 
