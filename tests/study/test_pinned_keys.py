@@ -230,6 +230,12 @@ KEYS = {
     "best_worst constrained": "37b2c1ef4149c6442df3da930e27bb6c",
     "pointwise of a text control": "98fcb6ecacad16fdeb603c40cdaae436",
     "pairwise on vllm": "244aba1ea2fb60541efc5bd156c90811",
+    "http": "46337f446ac85df97a8c86a5756fe317",
+    "http form": "d920c731428bbfe973948222b910e160",
+    "azure_speech": "ab46c2044b75cdc650ccf843d700b012",
+    "google_speech": "0cdf8ad78e099670324f4a44ad4be202",
+    "deepgram": "07f9f2934530f89b2abce1273e32b258",
+    "elevenlabs": "b95da52be22a6b4749d6f60eb130c47a",
 }
 # Formats without an encoder, so that no library's version changes their bytes.
 SOUND = bytes(range(256)) * 40
