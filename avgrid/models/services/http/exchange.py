@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from avgrid.models.services import client
 from avgrid.models.services.client import Attachment, CallError
+from avgrid.models.services.http import paths
 
 _MARKUP = re.compile(r"\s*<(!doctype|\?xml|html|head|body|title|h1|p>)", re.IGNORECASE)
 _STRUCTURED = re.compile(r'(\[\s*)?\{\s*"|\{\s*\}$|\[\s*\]$')
@@ -125,6 +126,8 @@ class Incoming:
             return CallError("denied", f"{self.status}: it redirects to {where}, and no redirect is followed")
         if self.status == 202:
             return self.unreadable("is a 202, which promises an answer for later and holds none")
+        if self.status < 300 and "event-stream" in self.headers.get("content-type", ""):
+            return self.unreadable("is a stream of events. Ask the service for one whole reply")
         if self.status < 300:
             return None
         text = f"{self.status}: {self.shown}"
@@ -132,21 +135,25 @@ class Incoming:
             return CallError("denied", text)
         return client.http_error(self.status, text, self.shown, client.retry_after_s(self.headers))
 
-    def hidden_error(self) -> CallError | None:
-        """Of a success whose body says otherwise, in any of the usual ways."""
-        if not isinstance(body := self.json, dict):
-            return None
-        inner = body["error"] if isinstance(body.get("error"), dict) else {}
-        codes = [str(part.get(name)) for part in (inner, body) for name in ("code", "status", "status_code")]
-        code = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
-        if not (code or body.get("errors") or any(_says_error(*pair) for pair in body.items())):
-            return None
-        return self.as_error(code)
+    def hidden_error(self, path: str = paths.WHOLE) -> CallError | None:
+        """Of a success whose body says otherwise, in any of the usual ways, on the way to the answer."""
+        for part in paths.objects_along(self.json, path):
+            inner = part["error"] if isinstance(part.get("error"), dict) else {}
+            codes = [str(it.get(name)) for it in (inner, part) for name in ("code", "status", "status_code")]
+            code = next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
+            if code or part.get("errors") or any(_says_error(*pair) for pair in part.items()):
+                return self.as_error(code)
+        return None
 
-    def excuse(self) -> CallError | None:
+    def excuse(self, path: str) -> CallError | None:
         """Beside no text, an unknown code or a remark may as well be an error as mean silence."""
-        body = self.json if isinstance(self.json, dict) else {}
-        remarks = (body.get(name) for name in ("code", "detail", "message", "msg"))
+        parts = paths.objects_along(self.json, path)
+        remarks = (
+            value
+            for part in parts
+            for name, value in part.items()
+            if name in ("code", "detail", "message", "msg") and not any(value is other for other in parts)
+        )
         if all(not remark or _ALL_IS_WELL.fullmatch(str(remark)) for remark in remarks):
             return None
         return self.unreadable(

@@ -4,6 +4,7 @@ Query languages pass over the items of a list that lack a key, which here would 
 """
 
 import re
+from contextlib import suppress
 from typing import Any
 
 WHOLE = "."
@@ -36,6 +37,16 @@ def values(reply: Any, path: str) -> list[Any]:
     for step in steps(path):
         found = [inner for value in found for inner in _inside(value, step)]
     return found
+
+
+def objects_along(reply: Any, path: str) -> list[dict[str, Any]]:
+    """The reply and the objects within it through which the path leads, as far as it does."""
+    passed = found = [reply]
+    with suppress(Lacks):
+        for step in steps(path):
+            found = [inner for value in found for inner in _inside(value, step)]
+            passed = passed + found
+    return [value for value in passed if isinstance(value, dict)]
 
 
 def texts(reply: Any, path: str) -> list[str]:

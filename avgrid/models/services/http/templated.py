@@ -139,8 +139,10 @@ class Http(HttpService):
         if options:  # they shape the answers wherever the service moves
             named["url"] = f"http://host?{options}"
         # Only what is set, so that a later release's new setting changes no key.
-        shaping = {"version", "method", "query", "form", "text", "join", "empty_when", "ok_when"}
-        settings = self.model_dump(include=shaping, exclude_defaults=True)
+        shaping = ("version", "method", "query", "form", "text", "join", "empty_when", "ok_when")
+        settings = {
+            name: it for name in shaping if (it := getattr(self, name)) != Http.model_fields[name].default
+        }
         headers = {name.lower(): value for name, value in self.headers.items() if not blanks.names(value)}
         settings |= {name: part for name, part in (("headers", headers), ("body", self._body())) if part}
         return dict(redaction.for_key({"type": self.type, **named, **settings}))
@@ -191,14 +193,14 @@ class Http(HttpService):
                 raise reply.garbled()
             raise reply.unreadable(f"is not JSON. If it is the answer itself, set `text: {paths.WHOLE}`")
         if not all(_matches(reply, self.ok_when)):
-            raise reply.hidden_error() or reply.as_error()
-        if not self.ok_when and (error := reply.hidden_error()):
+            raise reply.hidden_error(self.text) or reply.as_error()
+        if not self.ok_when and (error := reply.hidden_error(self.text)):
             raise error
         try:
             answer = Answer(joined(paths.texts(reply.json, self.text), self.join))
         except paths.Lacks as lack:
             raise reply.unreadable(f"has no answer at `text: {self.text}` ({lack})") from None
-        if answer.status == "empty" and not self.ok_when and (error := reply.excuse()):
+        if answer.status == "empty" and not self.ok_when and (error := reply.excuse(self.text)):
             raise error
         return answer
 

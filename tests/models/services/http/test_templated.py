@@ -70,7 +70,11 @@ def test_json_has_media_in_base64_and_the_query_is_quoted(endpoint):
     assert sent.headers["content-type"] == "application/json" and "authorization" not in sent.headers
 
 
-@given(st.lists(st.sampled_from(["{key}", "{prompt}", "\\1", '"']) | st.text(max_size=3)).map("".join))
+@given(
+    st.lists(st.sampled_from(["{key}", "{prompt}", "\\1", '"']) | st.text("a{}\\é\n", max_size=3)).map(
+        "".join
+    )
+)
 def test_a_value_is_never_read_as_a_template(prompt):
     found = blanks.filled({"a": ["{prompt}", "<{prompt}|{key}>"]}, {"prompt": prompt, "key": "k"})
     assert found == {"a": [prompt, f"<{prompt}|k>"]}
@@ -95,6 +99,7 @@ ANSWERS = [
     ({"text": "r[-1].alt[0].t"}, SEGMENTS, "two"),
     ({"text": "[0]['a.b']"}, [{"a.b": "one"}], "one"),
     (JOINED, {"r": []}, ""),
+    ({"text": "message.content"}, {"message": {"content": ""}}, ""),
     ({}, {"text": " ", "code": 0, "message": "OK"}, ""),
     ({}, {"text": "error", "error": None, "errors": [], "code": 200, "err_msg": "success."}, "error"),
     ({}, Raw(200, '\ufeff{"text": "é"}'.encode()), "é"),
@@ -141,6 +146,8 @@ TROUBLES = [
     ),
     ({}, {"text": "", "code": 1001, "message": "busy"}, "unreadable", "`empty_when`"),
     ({}, {"text": "", "detail": "CUDA out of memory"}, "unreadable", "CUDA"),
+    ({"text": "r[*].t"}, {"r": [{"t": "one"}, {"t": "", "error": "lost"}]}, "transient", "lost"),
+    (WHOLE, plain("data: one\n\n", "text/event-stream"), "unreadable", "stream"),
     ({"ok_when": {"ret": 0}}, {"ret": 7, "text": ""}, "transient", '"ret": 7'),
     (NO_MATCH, Raw(500, {"r": []}), "transient", "500"),
     ({}, {"text": "", "code": 401}, "denied", "401"),
@@ -268,6 +275,13 @@ def test_a_key_is_in_no_error_answer_or_log(endpoint, caplog, monkeypatch):
             text = ask(model).text
         assert "/asr" in caplog.text and "an0dd" not in text + caplog.text
     assert endpoint.calls[0].query == [("k", odd)]
+
+
+def test_a_call_that_never_connected_is_free_and_a_lost_reply_is_not(endpoint):
+    with Endpoint() as gone:
+        pass
+    endpoint.respond = lambda sent: Raw(0)
+    assert [ask(server.model()).billed for server in (gone, endpoint)] == [False, True]
 
 
 def test_a_redirect_is_not_followed(endpoint, shared):
