@@ -71,6 +71,7 @@ LLAMA = VLLM | {"model": "./llama"}
 LFM2 = {"type": "lfm2_audio", "model": "./guest"}
 OMNIVINCI = {"type": "omnivinci", "model": "./guest", "trust_remote_code": True}
 OPENAI = {"type": "openai", "model": "gpt-audio"}
+HTTP = {"type": "http", "url": "http://127.0.0.1:9/asr?language=en", "version": "1"}
 TUNED = {
     "precision": "float16",
     "system": "Be brief.",
@@ -163,6 +164,14 @@ STUDIES |= {
     },
     "pointwise of a text control": judging("pointwise", CONTROLLED),
     "pairwise on vllm": judging("pairwise", model=LLAMA),
+    "http": asking(HTTP, CROSSED),
+    "http form": asking(
+        HTTP | {"form": {"a": "{audio}", "i": "{image}", "p": "{prompt}"}, "text": "."}, CROSSED
+    ),
+    "azure_speech": asking({"type": "azure_speech", "language": "en-US", "region": "eastus"}, CROSSED),
+    "google_speech": asking({"type": "google_speech", "language": "en-US", "model": "latest_long"}, CROSSED),
+    "deepgram": asking({"type": "deepgram", "language": "en", "model": "nova-3"}, CROSSED),
+    "elevenlabs": asking({"type": "elevenlabs", "language": "en", "model": "scribe_v2"}, CROSSED),
 }
 KEYS = {
     "whisper": "43707ca71ed751ea8467369927ee116e",
@@ -221,6 +230,12 @@ KEYS = {
     "best_worst constrained": "37b2c1ef4149c6442df3da930e27bb6c",
     "pointwise of a text control": "98fcb6ecacad16fdeb603c40cdaae436",
     "pairwise on vllm": "244aba1ea2fb60541efc5bd156c90811",
+    "http": "29e4ec1cfedaf6cb216df13fe36789bb",
+    "http form": "11a3108688148970b4268cb31de78466",
+    "azure_speech": "ab46c2044b75cdc650ccf843d700b012",
+    "google_speech": "0cdf8ad78e099670324f4a44ad4be202",
+    "deepgram": "07f9f2934530f89b2abce1273e32b258",
+    "elevenlabs": "b95da52be22a6b4749d6f60eb130c47a",
 }
 # Formats without an encoder, so that no library's version changes their bytes.
 SOUND = bytes(range(256)) * 40
