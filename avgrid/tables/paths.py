@@ -7,6 +7,7 @@ from collections import defaultdict
 
 from avgrid import files
 from avgrid.errors import InputError
+from avgrid.tables.values import EMBEDDED
 
 MEDIA = ("image", "image2", "audio", "video")  # the columns that name files
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]|\\\\")
@@ -17,13 +18,18 @@ _LONGEST, _DEEPEST = 4096, 200
 
 
 class PathFinder:
-    def __init__(self, table: str, notes: list[str]) -> None:
-        self._table, self._folder, self._notes = table, files.parent(table), notes
+    def __init__(self, table: str, notes: list[str], folder: str | None = None) -> None:
+        self._table, self._folder, self._notes = table, folder or files.parent(table), notes
         self._listings: dict[str, dict[str, list[str]]] = {}
         self._old_folder: list[str] | None = None  # what the table's folder was called on Windows
 
     def find(self, written: str) -> str:
         """The full name. If there is no such file, the name under which to report that."""
+        if written == EMBEDDED:
+            raise InputError(
+                "this is a file's content, and not its path. Save the table as parquet, which can hold "
+                "media, or write them to files."
+            )
         if (
             _EMBEDDED.match(written)
             or len(written) > _LONGEST

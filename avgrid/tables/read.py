@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from avgrid.errors import InputError, Problems, suggestion
+from avgrid.tables.columnar import Columnar
 from avgrid.tables.paths import PathFinder
-from avgrid.tables.records import Reading, Record, readings
+from avgrid.tables.records import Reading, Record, readings, without_printed_media
 
 _MOST_PROBLEMS = 20
 _MOST_HELD = 200_000
@@ -28,6 +29,7 @@ class Table:
     columns: list[str]  # as `column_name` spells them
     rows: list[Row]
     notes: list[str] = field(default_factory=list)  # what was assumed or changed, for the user to see
+    embedded: dict[str, str] = field(default_factory=dict)  # columns that hold media, and their own spelling
 
     def place(self, row: Row) -> str:
         return f"{self.path}, row {row.number}"
@@ -36,6 +38,8 @@ class Table:
         """The full name of the file in a cell, which may have been written on another system."""
         if not row.values[column]:
             raise InputError(f"{column} is blank. Give the file's path.")
+        if column in self.embedded:
+            raise InputError(f"{column} holds the media themselves. Write them to files, and give the paths.")
         return self._finder.find(row.values[column])
 
     @cached_property
@@ -58,7 +62,7 @@ def open_table(path: str, required: Iterable[str]) -> Table:
     return table
 
 
-def read_table(path: str, expected: Iterable[str] = ()) -> Table:
+def read_table(path: str | Columnar, expected: Iterable[str] = ()) -> Table:
     """As `open_table`, but the expected columns may be missing."""
     with stream_table(path, expected) as (table, rows):
         table.rows.extend(rows)
@@ -79,16 +83,18 @@ def require(table: Table, names: Iterable[str]) -> None:
 
 
 @contextmanager
-def stream_table(path: str, expected: Iterable[str] = ()) -> Iterator[tuple[Table, Iterator[Row]]]:
+def stream_table(path: str | Columnar, expected: Iterable[str] = ()) -> Iterator[tuple[Table, Iterator[Row]]]:
     """A table without its rows, and the rows one by one. Faults in them are raised after the last."""
     with stream_records(path, expected) as (table, names, records):
         yield table, _rows(names, records)
 
 
 @contextmanager
-def stream_records(path: str, expected: Iterable[str]) -> Iterator[tuple[Table, list[str], Iterator[Record]]]:
+def stream_records(
+    path: str | Columnar, expected: Iterable[str]
+) -> Iterator[tuple[Table, list[str], Iterator[Record]]]:
     """The same, with each row's values in the order of the names. A column without a name has a blank one."""
-    table = Table(path, [], [])
+    table = Table(path.name if isinstance(path, Columnar) else path, [], [])
     # `FaceID` is `face_id` too, where that is expected.
     wanted = {name.replace("_", ""): name for name in map(column_name, expected)}
     with readings(path) as ways:
@@ -98,15 +104,18 @@ def stream_records(path: str, expected: Iterable[str]) -> Iterator[tuple[Table, 
             name if (known := wanted.get(name.replace("_", ""), name)) in names else known for name in names
         ]
         Problems(
-            f"{path}, row {header[0] or 1}: the column '{name}' appears {count} times, "
+            f"{table.path}, row {header[0] or 1}: the column '{name}' appears {count} times, "
             "ignoring case and spaces. Rename or remove the others."
             for name, count in Counter(names).items()
             if name and count > 1
         ).raise_any()
         table.columns.extend(filter(None, names))
+        table.embedded.update(
+            (name, own) for name, own in zip(names, header[1], strict=True) if own in reading.embedded
+        )
         while names and not names[-1]:
             names.pop()
-        yield table, names, _fitting(table, reading.records(header), header, len(names))
+        yield table, names, _fitting(table, without_printed_media(reading, header), header, len(names))
 
 
 def _choose(ways: list[Reading], wanted: Collection[str], table: Table) -> tuple[Reading, Record]:
@@ -117,7 +126,7 @@ def _choose(ways: list[Reading], wanted: Collection[str], table: Table) -> tuple
 
     def merit(way: Reading) -> tuple[float, ...]:
         header = _header(way.head, wanted)
-        if way.sheet is not None:
+        if way.sheet is not None or not header[0]:
             return (_matches(header, wanted),)
         widths = [len(values) for number, values in way.head if number >= header[0]]
         fit = widths.count(len(header[1])) / len(widths)

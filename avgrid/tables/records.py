@@ -1,12 +1,14 @@
 """Each kind of table file as a stream of records of text, before anything is known to be a header."""
 
 import csv
-import datetime
-import json
+import gzip
 import re
+import shutil
+import tempfile
 import warnings
+import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -14,6 +16,9 @@ from typing import Any, BinaryIO
 
 from avgrid import files
 from avgrid.errors import InputError, describe
+from avgrid.tables import json_rows
+from avgrid.tables.columnar import ArrowFile, Columnar, Parquet
+from avgrid.tables.values import EMBEDDED, as_text
 from avgrid.text import lines as text_lines
 
 Record = tuple[int, list[str]]  # a row's number, and its trimmed values
@@ -21,7 +26,11 @@ Lines = Callable[[], Iterator[str]]  # each call starts again at the top
 HEAD_ROWS = 60  # in which a header is looked for
 
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
-_NO_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+# `{bytes, path}` or `{path, array}`, as a data frame prints it into a cell.
+_PRINTED_MEDIA = re.compile(
+    r"""\{\s*["'](bytes["']: (b["']|None,)|array["']:|path["']: [^,]*, ["']array["']:)"""
+)
+_PRINTED_PATH = re.compile(r"\{'bytes': None, 'path': '([^'\\]*)'\}")
 _EXCEL_HINT = re.compile(r'"?sep=."?', re.IGNORECASE)
 # The default refuses a value of 128 KiB, which a model that repeats itself can write.
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
@@ -34,32 +43,58 @@ class Reading:
     head: list[Record]
     records: Callable[[Record], Iterator[Record]]  # all of them, given the header
     sheet: str | None = None
+    embedded: tuple[str, ...] = ()  # the columns that hold media, and read as their names
 
 
 @contextmanager
-def readings(path: str) -> Iterator[list[Reading]]:
+def readings(path: str | Columnar) -> Iterator[list[Reading]]:
     """The ways to read a file, the likeliest first."""
-    suffix = files.suffix(path)
-    if suffix not in _KINDS:
+    if isinstance(path, Columnar):
+        yield _typed(path)
+        return
+    if (suffix := _suffix(path)) not in _KINDS and suffix not in _COLUMNAR:
         raise InputError(
-            f"{path} is not a known kind of table. Save it as .csv, .tsv, .xlsx, .jsonl or .parquet."
+            f"{path} is not a known kind of table. Save it as .csv, .tsv, .xlsx, .json, .jsonl or .parquet."
         )
-    with files.open_input(path) as file:
-        yield _KINDS[suffix](file, path)
+    with _unzipped(path) as file:
+        yield _KINDS[suffix](file, path) if suffix in _KINDS else _typed(_COLUMNAR[suffix](file, path))
 
 
-def as_text(value: Any) -> str:
-    if isinstance(value, str):  # JSON can spell half of a surrogate pair, which is no text
-        return (value if value.isascii() else value.encode(errors="replace").decode()).strip()
-    if value is None or value != value:  # NaN is how data frames write a blank
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, bytes):
-        return value.decode(errors="replace").strip()
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return str(value.date())
-    return json.dumps(value, default=str) if isinstance(value, bool | list | dict) else str(value)
+@contextmanager
+def open_columnar(path: str | Columnar) -> Iterator[Columnar]:
+    """A table of which `readings` has said that it holds media."""
+    if isinstance(path, Columnar):
+        yield path
+        return
+    with _unzipped(path) as file:
+        yield _COLUMNAR[_suffix(path)](file, path)
+
+
+def _suffix(path: str) -> str:
+    return files.suffix(files.base_name(path).lower().removesuffix(".gz"))
+
+
+@contextmanager
+def _unzipped(path: str) -> Iterator[BinaryIO]:
+    """All at once, since only its end tells whether a file is whole. A browser may have unpacked it."""
+    with ExitStack() as stack:
+        file = stack.enter_context(files.open_input(path))
+        is_zipped = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        if is_zipped:
+            try:
+                zipped, file = gzip.GzipFile(fileobj=file), stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(zipped, file, 1 << 20)
+                file.seek(0)
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                raise InputError(
+                    f"{path} is cut short or damaged ({describe(error)}). Copy or download it again."
+                ) from error
+            except OSError as error:
+                raise InputError(
+                    f"{path} cannot be unpacked ({describe(error)}). Set TMPDIR to a disk with room for it."
+                ) from error
+        yield file
 
 
 def _head(records: Iterable[Record]) -> list[Record]:
@@ -183,63 +218,42 @@ def _shown(cell: Any) -> str:
     return text
 
 
-def _json_lines(file: BinaryIO, path: str) -> list[Reading]:
-    lines = partial(text_lines, file, path)
+def _json(file: BinaryIO, path: str) -> list[Reading]:
+    def reading(objects: json_rows.Objects) -> list[Reading]:
+        columns = list(dict.fromkeys(name for _, found in objects() for name in found))
+        return _named(
+            columns, lambda: ((n, [as_text(found.get(name)) for name in columns]) for n, found in objects())
+        )
 
-    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, line in enumerate(lines(), 1):
-            try:
-                if line.strip():
-                    yield number, {**json.loads(line)}
-            except (ValueError, TypeError, RecursionError) as error:
-                raise InputError(
-                    f"{path}, row {number}: this is not a JSON object. Put one on each line."
-                ) from error
-
-    columns = list(dict.fromkeys(name for _, found in objects() for name in found))
-    return _named(
-        columns, lambda: ((n, [as_text(found.get(name)) for name in columns]) for n, found in objects())
-    )
+    return [way for each in json_rows.layouts(partial(text_lines, file, path), path) for way in reading(each)]
 
 
-def _parquet(file: BinaryIO, path: str) -> list[Reading]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
+def _typed(table: Columnar) -> list[Reading]:
     def records() -> Iterator[Record]:
-        number = 1
-        try:
-            source = pq.ParquetFile(file)
-            yield 0, source.schema_arrow.names
-            for batch in source.iter_batches(4096, use_threads=False):
-                for name, column in zip(batch.schema.names, batch.columns, strict=True):
-                    if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
-                        _check_bytes(column.to_pylist(), path, name, number)
-                columns = [map(as_text, column.to_pylist()) for column in batch.columns]
-                yield from enumerate(map(list, zip(*columns, strict=True)), number)
-                number += len(batch)
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise InputError(f"{path} is not a parquet file ({describe(error)}). Write it again.") from error
+        for first, columns in table.texts():
+            yield from enumerate(map(list, zip(*columns, strict=True)), first)
 
-    return _named(next(records())[1], records)
+    return _named(table.schema.names, records, tuple(table.embedded))
 
 
-def _check_bytes(values: list[bytes | None], path: str, column: str, first: int) -> None:
-    """Some writers store text as bytes. Recordings and hashes are bytes too, and are no text."""
-    if any(_NO_TEXT.search(value or b"") for value in values):
-        return
-    for number, value in enumerate(values, first):
-        try:
-            (value or b"").decode()
-        except UnicodeDecodeError:
-            raise InputError(
-                f"{path}, row {number}: the column '{column}' is not text in UTF-8. Write it as strings."
-            ) from None
-
-
-def _named(columns: list[str], records: Callable[[], Iterator[Record]]) -> list[Reading]:
+def _named(
+    columns: list[str], records: Callable[[], Iterator[Record]], embedded: tuple[str, ...] = ()
+) -> list[Reading]:
     """A file that names its columns has no header to look for."""
-    return [Reading([(0, columns)] if columns else [], lambda header: records())]
+    return [Reading([(0, columns)] if columns else [], lambda header: records(), embedded=embedded)]
+
+
+def without_printed_media(reading: Reading, header: Record) -> Iterator[Record]:
+    """The records, with a word in place of media that were printed as text."""
+    places = {at for _, row in reading.head for at, value in enumerate(row) if _PRINTED_MEDIA.match(value)}
+
+    def shortened(record: Record) -> Record:
+        values = record[1]
+        for at in (at for at in places if at < len(values) and _PRINTED_MEDIA.match(values[at])):
+            values[at] = path[1] if (path := _PRINTED_PATH.fullmatch(values[at])) else EMBEDDED
+        return record
+
+    return map(shortened, reading.records(header)) if places else reading.records(header)
 
 
 _KINDS: dict[str, Callable[[BinaryIO, str], list[Reading]]] = {
@@ -247,7 +261,8 @@ _KINDS: dict[str, Callable[[BinaryIO, str], list[Reading]]] = {
     ".tsv": partial(_delimited, "\t,;|"),
     ".txt": partial(_delimited, "\t,;|"),
     ".xlsx": _workbook,
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
-    ".parquet": _parquet,
+    ".json": _json,
+    ".jsonl": _json,
+    ".ndjson": _json,
 }
+_COLUMNAR: dict[str, Callable[[BinaryIO, str], Columnar]] = {".parquet": Parquet, ".arrow": ArrowFile}
