@@ -332,6 +332,11 @@ class Source:
     def of(cls, path: str, data: bytes | None = None) -> Self:
         return cls(path, sha256(path) if data is None else hashlib.sha256(data).hexdigest())
 
+    @property
+    def stored_in(self) -> str | None:
+        """The file that a worker must see."""
+        return self.path
+
     def read(self) -> bytes:
         data = read(self.path)
         self._expect(hashlib.sha256(data).hexdigest())
@@ -371,3 +376,26 @@ class Source:
     def _expect(self, found: str) -> None:
         if found != self.sha256:
             raise InputError(f"{self.path} changed after the run began. Run the study again.")
+
+
+@dataclass(frozen=True)
+class Packed(Source):
+    """Some bytes of a larger file. Its `path` is only for messages."""
+
+    place: tuple[str, int, int] | None  # that file, the offset and the size. None if no cell needs them
+
+    @property
+    def stored_in(self) -> str | None:
+        return self.place[0] if self.place else None
+
+    def read(self) -> bytes:
+        assert self.place
+        pack, offset, size = self.place
+
+        def part(file: BinaryIO) -> bytes:
+            file.seek(offset)
+            return file.read(size)
+
+        data = _consume(pack, part)
+        self._expect(hashlib.sha256(data).hexdigest())
+        return data

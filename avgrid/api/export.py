@@ -11,7 +11,7 @@ from avgrid import files, owned
 from avgrid.engine.render import Renderer
 from avgrid.errors import InputError
 from avgrid.models.base import Request
-from avgrid.runs import former_keys
+from avgrid.runs import former_keys, table_copies
 from avgrid.runs.folder import RunFolder
 from avgrid.stimuli.media import audio, video
 from avgrid.study.cells import cells_of
@@ -27,7 +27,8 @@ def export_stimuli(folder: RunFolder, keys: Collection[str], out: str) -> list[s
     record, keys = folder.record, set(keys)
     # What has run is not refused for prompts or metrics that `plan` would refuse today.
     analysis = record.study.get("analysis", {}) | {"primary_metric": None, "metrics": []}
-    study = Study.model_validate(record.study | {"analysis": analysis})
+    tables = table_copies.in_their_place(folder.path, record)
+    study = Study.model_validate(record.study | tables | {"analysis": analysis})
     design = design_study(study, folder.path, record.pins, record.detections, has_run=True)
     design, _ = former_keys.keep(design, record)
     media, paths, found = design.materials.new_cache(), [], set[str | None]()

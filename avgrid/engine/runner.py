@@ -26,6 +26,7 @@ from avgrid.engine.ray import cluster
 from avgrid.engine.service.batch import leftovers
 from avgrid.engine.service.control import ServiceControl
 from avgrid.engine.service.stage import Services
+from avgrid.engine.unpack import Unpacker
 from avgrid.engine.watcher import Watcher
 from avgrid.errors import InputError, Problems, printable
 from avgrid.models.services.base import Service
@@ -69,6 +70,7 @@ class _Run:
         self._over = threading.Event()  # tells the services to stop
         self._stops: list[str] = []
         self._refusals = Problems()
+        self._unpacker = stack.enter_context(closing(Unpacker(folder.path, design.materials)))
         self._warm = stack.enter_context(closing(WarmProcess()))
 
     def finish(self) -> list[str]:
@@ -128,6 +130,9 @@ class _Run:
         blocks, done = self._open_blocks(stage)
         if not blocks and not leftovers.under_way(self._folder.path, stage.key):
             return
+        self._unpacker.unpack(blocks)
+        if signals.reason():
+            return
         self._folder.note_libraries(stage)
         progress = StageProgress(self._console, stage.name, self._folder.stage(stage.name).cells, done)
         if isinstance(stage.model, Service):
@@ -169,7 +174,7 @@ class _Run:
             actor, poll_s = self._pools.start_control(Control), _LOCAL_POLL_S
         with actor as control, Watcher(control, progress.update, on_note, self._over, poll_s) as watcher:
             yield RunningStage(
-                Job(self._folder.path, stage, self._design.materials, control), self._pools, watcher
+                Job(self._folder.path, stage, self._unpacker.materials, control), self._pools, watcher
             )
 
     def _run_local(self, stage: Stage, blocks: list[BlockPlace], cells: int, progress: StageProgress) -> None:

@@ -15,7 +15,7 @@ from avgrid import files, signals
 from avgrid.errors import InputError, describe
 from avgrid.models import secrets
 from avgrid.nets.tuning import TuningNote
-from avgrid.runs import lease, manifest, parquet
+from avgrid.runs import lease, manifest, parquet, table_copies
 from avgrid.runs.manifest import BlockPlace
 from avgrid.runs.record import FORMAT_VERSION, JudgingRecord, Record, StageRecord, libraries_so_far
 from avgrid.runs.store import PART, Lookup, Store, Stored
@@ -142,6 +142,7 @@ class RunFolder:
             faces=tables.get("face"),
             clips=tables.get("clip"),
             samples=tables.get("sample"),
+            table_copies=table_copies.write(path, design),
             stages=[],
             notes=design.notes,
             tuning=earlier.tuning if earlier else {},

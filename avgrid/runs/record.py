@@ -66,6 +66,7 @@ class Record(BaseModel):
     faces: str | None
     clips: str | None
     samples: str | None = None
+    table_copies: dict[str, str] = {}  # of the tables that were given in memory, by the study's key
     stages: list[StageRecord]
     notes: list[str]
     tuning: dict[str, list[str]] = {}  # by stage: what its workers have turned on or off, in any run
@@ -92,7 +93,7 @@ class Record(BaseModel):
 
     def parts(self) -> list[str]:
         """The files under inputs/ and manifest/ that count."""
-        names = [self.faces, self.clips, self.samples]
+        names = [self.faces, self.clips, self.samples, *self.table_copies.values()]
         names += (name for stage in self.stages for name in stage.manifest)
         names += (stage.judging.trials for stage in self.stages if stage.judging)
         return list(dict.fromkeys(filter(None, names)))

@@ -13,7 +13,8 @@ _COMMAND = re.compile(r"^\s*#\s*(avgrid (?!run )[^\n]*--out[ =](\S+)[^\n]*)", re
 def name_makers(study: Study, path: str, problems: Problems) -> None:
     """To the problem of a missing table or noise, add any `# avgrid … --out FILE` that makes it."""
     noises = (file for sound in study.noise.values() if sound for file in sound.paths())
-    for name in dict.fromkeys(filter(None, [study.faces, study.clips, study.samples, *noises])):
+    tables = (file for table in study.tables().values() for file in table.paths)
+    for name in dict.fromkeys([*tables, *noises]):
         at = [place for place, problem in enumerate(problems) if name in problem]
         if at and not files.is_uri(name) and not files.exists(name) and (commands := _commands(path, name)):
             for place in at:

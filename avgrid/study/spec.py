@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from avgrid.models.registry import AnyModel, Cascade
-from avgrid.settings import File, Name, Settings
+from avgrid.settings import Name, Settings, study_folder
 from avgrid.stimuli.face.detect import DetectorSettings
 from avgrid.stimuli.picture.base import NoVideo, Picture
 from avgrid.stimuli.picture.lip_synced import LipSyncVideo
@@ -14,6 +14,7 @@ from avgrid.stimuli.sound import Noise
 from avgrid.study.analysis import Analysis
 from avgrid.study.judges import Judge
 from avgrid.study.limits import Limits
+from avgrid.study.table_keys import KEYS, AnyTable, TableSettings, from_python
 from avgrid.tasks.registry import AnyTask
 from avgrid.tasks.transcribe.task import Transcribe
 
@@ -45,12 +46,12 @@ class Study(Settings):
     name: Name
     seed: int = Field(0, ge=0)
     """Fixes the order of work and the permutations."""
-    faces: File | None = None
-    """A table of face_id, image, optional box and landmarks, then any attributes."""
-    clips: File | None = None
-    """A table of clip_id, audio, text, optional speaker and item, then any attributes."""
-    samples: File | None = None
-    """In place of both: sample_id, any of image, image2, audio, video and text, then attributes."""
+    faces: AnyTable | None = None
+    """A table of image, optional face_id, box and landmarks, then any attributes."""
+    clips: AnyTable | None = None
+    """A table of audio, text, optional clip_id, speaker and item, then any attributes."""
+    samples: AnyTable | None = None
+    """In place of both: any of sample_id, image, image2, audio, video and text, then attributes."""
     clip_filter: ClipFilter | None = None
     balance: Balance | None = None
     exclude: list[Name] = []
@@ -68,6 +69,11 @@ class Study(Settings):
     """How often each cell is asked, to measure a model's own noise."""
     analysis: Analysis = Analysis()
     limits: Limits = Limits()
+
+    @field_validator(*KEYS.values(), mode="before")
+    @classmethod
+    def _tables_from_python(cls, given: Any, info: ValidationInfo) -> Any:
+        return from_python(given, str(info.field_name), study_folder(info))
 
     @field_validator("video")
     @classmethod
@@ -122,6 +128,14 @@ class Study(Settings):
                     f"analysis: this study's task has no metric '{name}'. Choose from: {', '.join(known)}."
                 )
         return self
+
+    def tables(self) -> dict[str, TableSettings]:
+        """Those that it has, by their kind: face, clip or sample."""
+        return {
+            kind: given if isinstance(given, TableSettings) else TableSettings.model_construct(file=given)
+            for kind, key in KEYS.items()
+            if (given := getattr(self, key))
+        }
 
     def metric_names(self) -> list[str]:
         """All that its report holds, or can be asked for."""

@@ -13,6 +13,7 @@ from avgrid.runs import answers
 from avgrid.runs.folder import RunFolder
 from avgrid.runs.record import StageRecord
 from avgrid.study.analysis import Analysis
+from avgrid.study.table_keys import recorded_paths
 from avgrid.tasks.registry import AnyTask
 
 
@@ -24,7 +25,7 @@ class RunAnswers(AnswerSource):
         self.as_stored, self.fingerprint = found.record, answers.fingerprint(found)
         self.folder = RunFolder(found.path, found.record.without_secrets())
         self.study, self.notes = self.folder.record.study, self.folder.record.notes
-        self.paths = [self.study[name] for name in ("faces", "clips", "samples") if self.study.get(name)]
+        self.paths = recorded_paths(self.study)
         try:
             self.task = TypeAdapter(AnyTask).validate_python(self.study["task"])
         except ValidationError:

@@ -91,9 +91,8 @@ class Probe:
             (file for sound in materials.sounds.values() for file in sound.sources.values()),
             (file for picture in materials.pictures.values() for file in picture.sources.values()),
         )
-        one_a_folder = (
-            {files.parent(s.path): s.path for s in islice(table, 1000)}.values() for table in tables
-        )
+        stored = (filter(None, (source.stored_in for source in table)) for table in tables)
+        one_a_folder = ({files.parent(path): path for path in islice(some, 1000)}.values() for some in stored)
         return cls(
             run, marker, list(chain.from_iterable(islice(paths, _FOLDERS_TRIED) for paths in one_a_folder))
         )

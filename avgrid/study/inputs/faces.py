@@ -13,21 +13,23 @@ from avgrid.stimuli.media import images
 from avgrid.stimuli.media.images import Geometry
 from avgrid.study.inputs import rows
 from avgrid.study.limits import Limits
-from avgrid.tables.read import Row, Table
+from avgrid.tables.read import Row
+from avgrid.tables.shards import Sharded
 
 
-def read_faces(table: Table, exclude: Collection[str], limits: Limits, problems: Problems) -> dict[str, Face]:
+def read_faces(
+    table: Sharded, exclude: Collection[str], limits: Limits, problems: Problems
+) -> dict[str, Face]:
     columns, found = rows.attribute_columns(table, "face"), {}
     for face_id, row in rows.identified(table, "face_id", problems):
         if face_id in exclude:
             continue
         with problems.at(table.place(row)):
-            path = table.file(row, "image")
-            data = files.read(path)
-            image = images.decode(data, path, most_pixels=limits.pixels)
+            source, data = rows.read_media(table.media(row, "image"))
+            image = images.decode(data, source.path, most_pixels=limits.pixels)
             geometry = _given_geometry(row, image.size, (images.scaled_width(image), images.HEIGHT))
             attributes = {name: row.values[column] for name, column in columns.items()}
-            found[face_id] = Face(files.Source.of(path, data), geometry, attributes, table.place(row))
+            found[face_id] = Face(source, geometry, attributes, table.place(row))
     ids = dict.fromkeys(row.values["face_id"] for row in table.rows)
     for face_id in exclude:
         if face_id not in ids:

@@ -13,6 +13,7 @@ from avgrid.study.limits import Limits
 from avgrid.tables import spans
 from avgrid.tables.paths import MEDIA
 from avgrid.tables.read import Row, Table
+from avgrid.tables.shards import Sharded
 
 _SHORTEST_SAMPLES = 3000  # one window of Wav2Lip's mel, and less than a syllable
 
@@ -33,7 +34,7 @@ class ItemReader:
     """Reads a table of clips or of samples, as `kind` says. `columns` are those that name files."""
 
     def __init__(
-        self, table: Table, kind: str, columns: Set[str], limits: Limits, problems: Problems
+        self, table: Sharded, kind: str, columns: Set[str], limits: Limits, problems: Problems
     ) -> None:
         self._table, self._kind, self._limits, self._problems = table, kind, limits, problems
         self._columns = [column for column in MEDIA if column in columns]
@@ -42,8 +43,9 @@ class ItemReader:
         self._spans = spans.Spans(table, timed_column, short_names=kind == "sample")
         self._open = lru_cache(maxsize=1)(partial(_File, limits=limits))  # a long file's rows come together
 
-    def clips(self) -> dict[str, Item]:
-        return self._read(self._clip)
+    def clips(self, min_s: float) -> dict[str, Item]:
+        """Those under `min_s` are to be left out, and need not be fit to hear."""
+        return self._read(partial(self._clip, min_s=min_s))
 
     def samples(self, sound: bool) -> dict[str, Item]:
         """`sound` says whether any condition plays a video's soundtrack."""
@@ -51,7 +53,8 @@ class ItemReader:
 
     def _read(self, read_row: Callable[[Row], Item]) -> dict[str, Item]:
         table, id_column, found = self._table, f"{self._kind}_id", {}
-        for item_id, row in self._spans.in_order(rows.identified(table, id_column, self._problems)):
+        named = rows.identified(table, id_column, self._problems)
+        for item_id, row in list(named) if table.held else self._spans.in_order(named):
             with self._problems.at(table.place(row)):
                 found[item_id] = read_row(row)
         self._spans.check_unread(self._problems)
@@ -69,23 +72,30 @@ class ItemReader:
             **measured,
         )
 
-    def _clip(self, row: Row) -> Item:
+    def _clip(self, row: Row, min_s: float) -> Item:
         if not row.values["text"]:
             self._problems.append(f"{self._table.place(row)}: text is blank. Give the words that are spoken.")
         span = self._spans.of(row)
-        file = self._open(self._table.file(row, "audio"))
+        file = self._open(self._table.media(row, "audio"))
         pcm, to_the_end = file.recording.part(*span, longest_s=self._limits.clip_s)
         if span.end_s and to_the_end and not span.start_s:  # the same clip as without times
             span, pcm = spans.Span(), file.recording.part().pcm
         what = f"that part of {file.source.path}" if any(span) else file.source.path
+        if (duration_s := len(pcm) / audio.RATE_HZ) < min_s:
+            return self._item(
+                row, span, media={"audio": file.source}, duration_s=duration_s, samples=len(pcm)
+            )
         audio.check_audible(pcm, what)
         if len(pcm) < _SHORTEST_SAMPLES:
-            raise InputError(f"{what} lasts {len(pcm) / audio.RATE_HZ:.2f} s. Give at least 0.19 s.")
+            raise InputError(
+                f"{what} lasts {duration_s:.2f} s. Give at least 0.19 s, "
+                "or set `clip_filter: {min_s: 0.19}`."
+            )
         return self._item(
             row,
             span,
             media={"audio": file.source},
-            duration_s=len(pcm) / audio.RATE_HZ,
+            duration_s=duration_s,
             samples=len(pcm),
             was_hidden=file.recording.was_hidden(len(pcm), span.start_s),
             level_dbfs=audio.level_dbfs(pcm),
@@ -96,7 +106,7 @@ class ItemReader:
             raise InputError(f"{blank[0]} is blank, and other rows have one. Give the file, or drop the row.")
         opened = {}
         for column in self._columns:
-            path = self._table.file(row, column)
+            path = self._table.media(row, column)
             opened[column] = self._open(path) if column in ("audio", "video") else _File(path, self._limits)
         for image in (opened[column] for column in ("image", "image2") if column in opened):
             images.decode(image.data, image.source.path, most_pixels=self._limits.pixels)
@@ -114,9 +124,8 @@ class ItemReader:
 
 
 class _File:
-    def __init__(self, path: str, limits: Limits) -> None:
-        self.data, self._limits = files.read(path), limits
-        self.source = files.Source.of(path, self.data)
+    def __init__(self, media: str | files.Source, limits: Limits) -> None:
+        (self.source, self.data), self._limits = rows.read_media(media), limits
 
     @cached_property
     def recording(self) -> audio.Recording:

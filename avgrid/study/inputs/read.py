@@ -8,12 +8,16 @@ from avgrid.errors import InputError, Problems
 from avgrid.models.base import grouped
 from avgrid.stimuli.items import Item
 from avgrid.study import attributes, groups
-from avgrid.study.inputs import rows
+from avgrid.study.inputs import naming, rows
 from avgrid.study.inputs.faces import read_faces
+from avgrid.study.inputs.ids import make_ids
 from avgrid.study.inputs.items import ItemReader, media_columns
 from avgrid.study.materials import Materials
 from avgrid.study.spec import Balance, ClipFilter, Study
-from avgrid.tables.read import Row, Table, open_table
+from avgrid.study.table_keys import KEYS, TableSettings
+from avgrid.tables.memory import MemoryTable
+from avgrid.tables.read import Row, Table
+from avgrid.tables.shards import Sharded, read_shards
 
 
 @dataclass
@@ -38,12 +42,10 @@ def read_tables(
     study: Study, problems: Problems, path: str, check_size: Callable[[Tables, int, int], None]
 ) -> Tables:
     """`check_size` gets the numbers of faces and of items, before their files are opened."""
-    found, opened = Tables(), dict[str, Table]()
-    named = {"face": study.faces, "clip": study.clips, "sample": study.samples}
-    for kind, name in named.items():
-        if name:
-            with problems.at():
-                opened[kind] = _open(study, kind, name, found, problems, path)
+    found, opened = Tables(), dict[str, Sharded]()
+    for kind, settings in study.tables().items():
+        with problems.at():
+            opened[kind] = _open(study, kind, settings, found, problems, path)
     ids = {kind: {row.values[f"{kind}_id"] for row in table.rows} for kind, table in opened.items()}
     face_count = len(ids.get("face", set()) - set(study.exclude))
     if "clip" in opened and study.clip_filter:  # only their files can say how many pass
@@ -58,31 +60,67 @@ def read_tables(
         _clips(study, opened["clip"], found, problems, path)
     if "sample" in opened:
         _samples(study, opened["sample"], found, problems)
-    if all(kind in opened for kind, name in named.items() if name):  # or every attribute would look unknown
+    if opened.keys() == study.tables().keys():  # or every attribute would look unknown
         attributes.check(study.analysis, found.known, problems, path)
         groups.check_materials(study.analysis, found.materials, problems, path)
         found.notes += study.task.check_truths(found, problems, path)
     return found
 
 
-def _open(study: Study, kind: str, name: str, found: Tables, problems: Problems, path: str) -> Table:
-    table = open_table(name, rows.REQUIRED[kind])
+def _read(kind: str, settings: TableSettings) -> Sharded:
+    """With avgrid's names for its columns, and an id for each row."""
+    media, mapping = rows.media_columns(kind), settings.columns
+    usual = [f"{kind}_id", *(rows.NEEDED[kind] or ["image", "audio", "video"])]
+    expected = [*(name for name in usual if name not in mapping), *filter(None, mapping.values())]
+    given = settings.file if isinstance(settings.file, MemoryTable) else settings.paths
+    if settings.folder and not files.is_uri(settings.folder) and not files.is_folder(settings.folder):
+        raise InputError(f"{KEYS[kind]}.folder: {settings.folder} is not a folder. Correct it.")
+    table = read_shards(given, expected, settings.folder)
+    read_as = naming.rename(table, kind, settings)
+    table.find_embedded(
+        {ours: theirs for ours, theirs in read_as.items() if ours in media and theirs in table.embedded}
+    )
+    if f"{kind}_id" not in table.columns:
+        make_ids(table, kind)
+    return table
+
+
+def _open(
+    study: Study, kind: str, settings: TableSettings, found: Tables, problems: Problems, path: str
+) -> Sharded:
+    table = _read(kind, settings)
     if kind == "sample":
         found.media_columns = media_columns(table)
         if study.video and study.shown_videos() and not found.media_columns & {"image", "video"}:
             first = next(iter(study.shown_videos()))
             problems.append(
-                f"{path}: video '{first}' has nothing to show: {name} names no pictures. Remove it."
+                f"{path}: video '{first}' has nothing to show: {table.path} names no pictures. Remove it."
             )
-    found.known += rows.attribute_columns(table, kind)
+    column = naming.find_people(table, kind, settings)
+    people = {row.number: row.values[column] for row in table.rows if column}  # as they are spelled
     rows.merge_spellings(table, kind)
     if study.balance:
         with problems.at(f"{path}: balance"):
             table = replace(table, rows=_balanced(table, study.balance, study.seed, found.notes))
+    if column:  # only now, so that `balance` chooses the samples that earlier runs have answers for
+        _name_people(table, kind, column, people)
+    found.known += rows.attribute_columns(table, kind)
     return table
 
 
-def _faces(study: Study, table: Table, found: Tables, problems: Problems) -> None:
+def _name_people(table: Table, kind: str, column: str, people: dict[int, str]) -> None:
+    person = rows.PERSON[kind]
+    for row in table.rows:
+        row.values[person] = people[row.number]
+    if person not in table.columns:
+        table.columns.append(person)
+    table.notes.append(
+        f"{table.path}: {column} is taken to be the {person}, so that a person's {kind}s count as one piece "
+        f"of evidence. If that is wrong, name another column, or none, as in `columns: {{{person}: null}}`."
+    )
+
+
+def _faces(study: Study, table: Sharded, found: Tables, problems: Problems) -> None:
     faces = found.materials.faces = read_faces(table, study.exclude, study.limits, problems)
     contents = {name: face.image.sha256 for name, face in faces.items()}
     found.notes += table.notes + rows.notes_on_copies("faces", contents)
@@ -90,8 +128,9 @@ def _faces(study: Study, table: Table, found: Tables, problems: Problems) -> Non
         found.notes.append(f"Faces left out under `exclude`: {', '.join(study.exclude)}.")
 
 
-def _clips(study: Study, table: Table, found: Tables, problems: Problems, path: str) -> None:
-    clips = found.materials.items = ItemReader(table, "clip", {"audio"}, study.limits, problems).clips()
+def _clips(study: Study, table: Sharded, found: Tables, problems: Problems, path: str) -> None:
+    reader = ItemReader(table, "clip", {"audio"}, study.limits, problems)
+    clips = found.materials.items = reader.clips(study.clip_filter.min_s if study.clip_filter else 0)
     if out := [name for name, clip in clips.items() if not _passes(clip, study.clip_filter)]:
         shown = ", ".join(out[:10]) + (", …" if len(out) > 10 else "")
         found.notes.append(f"`clip_filter` left out {len(out):,} of {len(clips):,} clips: {shown}.")
@@ -111,7 +150,7 @@ def _passes(clip: Item, bounds: ClipFilter | None) -> bool:
     return loud and soft and bounds.min_s <= clip.duration_s <= (bounds.max_s or clip.duration_s)
 
 
-def _samples(study: Study, table: Table, found: Tables, problems: Problems) -> None:
+def _samples(study: Study, table: Sharded, found: Tables, problems: Problems) -> None:
     assert found.media_columns
     sound = study.has_audio_only() or any(picture.keeps_sound() for picture in study.shown_videos().values())
     reader = ItemReader(table, "sample", found.media_columns, study.limits, problems)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from avgrid import files
 from avgrid.errors import Problems
 from avgrid.models.base import grouped
 from avgrid.tables import spans
@@ -10,7 +11,8 @@ from avgrid.tables.paths import MEDIA
 from avgrid.tables.read import Row, Table
 
 # Each by the kind of table.
-REQUIRED = {"face": ["face_id", "image"], "clip": ["clip_id", "audio", "text"], "sample": ["sample_id"]}
+NEEDED: dict[str, list[str]] = {"face": ["image"], "clip": ["audio", "text"], "sample": []}
+PERSON = {"clip": "speaker", "sample": "subject"}
 _OPTIONAL = {
     "face": ["box", "landmarks"],
     "clip": [],
@@ -24,9 +26,22 @@ _NOT_LABELS = {
 }
 
 
+def _no_attributes(kind: str) -> list[str]:
+    return [f"{kind}_id", *NEEDED[kind], *_OPTIONAL[kind]]
+
+
+def own_columns(kind: str) -> list[str]:
+    """Those that mean something to avgrid."""
+    return _no_attributes(kind) + _NOT_LABELS[kind]
+
+
+def media_columns(kind: str) -> list[str]:
+    return [name for name in MEDIA if name in _no_attributes(kind)]
+
+
 def attribute_columns(table: Table, kind: str) -> dict[str, str]:
     """Each attribute's full name and its column."""
-    return {f"{kind}.{name}": name for name in table.columns if name not in REQUIRED[kind] + _OPTIONAL[kind]}
+    return {f"{kind}.{name}": name for name in table.columns if name not in _no_attributes(kind)}
 
 
 def merge_spellings(table: Table, kind: str) -> None:
@@ -35,16 +50,24 @@ def merge_spellings(table: Table, kind: str) -> None:
 
 
 def identified(table: Table, column: str, problems: Problems) -> Iterator[tuple[str, Row]]:
-    first_rows: dict[str, int] = {}
+    first_rows: dict[str, Row] = {}
     for row in table.rows:
         name = row.values[column]
         if not name:
             problems.append(f"{table.place(row)}: {column} is blank. Give every row its own id.")
-        elif (first := first_rows.setdefault(name, row.number)) != row.number:
+        elif (first := first_rows.setdefault(name, row)) is not row:
+            where = table.place(first).removeprefix(table.place(row).rpartition("row ")[0])
             problems.append(
-                f"{table.place(row)}: duplicate {column} '{name}', as in row {first}. Make it unique."
+                f"{table.place(row)}: duplicate {column} '{name}', as in {where}. Make it unique."
             )
         yield name, row
+
+
+def read_media(media: str | files.Source) -> tuple[files.Source, bytes]:
+    if isinstance(media, files.Source):
+        return media, media.read()
+    data = files.read(media)
+    return files.Source.of(media, data), data
 
 
 def notes_on_copies(kind: str, contents: Mapping[str, str]) -> list[str]:

@@ -6,8 +6,6 @@ from functools import cache
 
 import av
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import soundfile
 from hypothesis import given, settings
@@ -390,11 +388,3 @@ def test_too_many_cells_are_refused_before_any_file_is_opened(tmp_path, table):
     assert len(raised.value.problems) == 1 and "has 10 cells" in str(raised.value)
     (tmp_path / "a").write_bytes(recorded("wav"))
     assert avgrid.plan(study_of(tmp_path, [{}] * 5, table, repeats=2, limits={"cells": 10})).cells == 10
-
-
-@pytest.mark.parametrize("repeats", [1, 40_000])
-def test_sound_within_a_table_is_refused_with_the_cause(tmp_path, repeats):
-    row = {"clip_id": "c", "text": "one", "audio": {"bytes": b"RIFF/\xff" * repeats, "path": "a.wav"}}
-    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "clips.parquet")
-    with pytest.raises(InputError, match="is a file's content, and not its path"):
-        avgrid.plan(write_study(tmp_path, clips="clips.parquet", models={"m": {"type": "fake"}}))

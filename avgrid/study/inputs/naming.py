@@ -1,0 +1,133 @@
+"""Giving a table's columns the names that a study uses, and saying how where one is missing."""
+
+import difflib
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+from avgrid import files
+from avgrid.errors import InputError, Problems
+from avgrid.study.inputs import rows
+from avgrid.study.table_keys import KEYS, TableSettings
+from avgrid.tables.paths import MEDIA
+from avgrid.tables.read import Table, require
+
+# What data sets call them. These only go into messages.
+_USUAL = {
+    "audio": "audio_filepath audio_path audio_file wav wav_path wav_filename path file_name filename file",
+    "image": "image_path image_file img jpg png photo picture path file_name filename file",
+    "video": "video_path video_file mp4",
+    "text": "sentence transcription transcript normalized_text raw_text reference words wrd txt",
+}
+# Other names for who it is, without their underscores, the surest first.
+_PEOPLE = [
+    f"{person}{ending}"
+    for person in ("speaker", "spk", "spkr", "talker", "client", "subject", "participant", "person", "reader")
+    for ending in ("", "id", "idx", "name", "code")
+    if person + ending not in ("client", "clientname", "subjectname", "subjectcode")
+]
+
+
+def rename(table: Table, kind: str, settings: TableSettings) -> dict[str, str]:
+    """Apply the study's `columns` in place. Returns each column with the name that it was read under."""
+    mapping, problems = settings.columns, Problems()
+    named = [theirs or ours for ours, theirs in mapping.items() if theirs or ours != rows.PERSON.get(kind)]
+    with problems.at(f"{KEYS[kind]}.columns"):
+        try:
+            require(table, named)
+        except InputError as error:
+            if swapped := [
+                f"{t}: {o}"
+                for o, t in mapping.items()
+                if t and t not in table.columns and o in table.columns and t in rows.own_columns(kind)
+            ]:
+                raise InputError(
+                    *error.problems, f"avgrid's name comes first: {', '.join(swapped)}."
+                ) from None
+            raise
+    problems.raise_any()
+    sources: dict[str, str] = {}
+    for column in table.columns:
+        names = [ours for ours, theirs in mapping.items() if theirs == column]
+        # `item: text` takes nothing from `text`, whereas `audio: video` means the soundtrack alone.
+        stays = column in rows.own_columns(kind) and not (column in MEDIA and {*names} & {*MEDIA})
+        if column not in mapping and (stays or not names):
+            sources[column] = column
+        elif mapping.get(column) and not names:
+            table.notes.append(
+                f"{table.path}: {column} is read from {mapping[column]}. Its own {column} is left out."
+            )
+        sources |= dict.fromkeys(names, column)
+    media = rows.media_columns(kind)
+    sources = {
+        ours: theirs
+        for ours, theirs in sources.items()
+        if theirs not in table.embedded or ours in media or ours in mapping  # media are no attribute
+    }
+    if list(sources.items()) != [(column, column) for column in table.columns]:
+        for row in table.rows:
+            values = {ours: row.values[theirs] for ours, theirs in sources.items()}
+            row.values.clear()
+            row.values.update(values)
+    read, table.columns[:] = list(table.columns), sources
+    _require(table, kind, settings, read)
+    return sources
+
+
+def _require(table: Table, kind: str, settings: TableSettings, read: Sequence[str]) -> None:
+    free = [name for name in read if name not in (*settings.columns.values(), *rows.own_columns(kind))]
+    missing = [name for name in rows.NEEDED[kind] if name not in table.columns]
+    if kind == "sample" and not {*MEDIA} & {*table.columns}:
+        ours, theirs = _any_media(table, free)
+        raise InputError(
+            f"{table.path} names no files. Give a column image, audio or video. Its columns are: "
+            f"{', '.join(read)}. If one of them has the files, write: {_line(kind, settings, {ours: theirs})}"
+        )
+    if missing:
+        guesses = {name: _guess(name, table, free) for name in missing}
+        raise InputError(
+            f"{table.path} has no column {' or '.join(map(repr, missing))}. Its columns are: "
+            f"{', '.join(read)}. Say which to use: {_line(kind, settings, guesses)}"
+        )
+
+
+def _guess(name: str, table: Table, free: Sequence[str]) -> str:
+    held = [column for column in free if column in table.embedded and name in MEDIA]
+    usual = [column for column in _USUAL[name].split() if column in free]
+    return next(iter(held + usual + difflib.get_close_matches(name, free, n=1)), "COLUMN")
+
+
+def _any_media(table: Table, free: Sequence[str]) -> tuple[str, str]:
+    endings = {
+        "audio": "wav|flac|mp3|ogg|opus|m4a",
+        "video": "mp4|mov|mkv|webm|avi",
+        "image": "jpe?g|png|webp",
+    }
+    for column in free:
+        for name, ending in endings.items():
+            if re.fullmatch(rf"\.({ending})", files.suffix(table.rows[0].values.get(column, ""))):
+                return name, column
+    return "image", _guess("image", table, free)
+
+
+def _line(kind: str, settings: TableSettings, more: Mapping[str, str]) -> str:
+    """The table's key as it should be, in YAML."""
+
+    def written(text: str | None) -> str:
+        return text if text and re.fullmatch(r"\w[\w./*-]*", text) else json.dumps(text, ensure_ascii=False)
+
+    file = written(settings.file) if isinstance(settings.file, str) else "…"
+    columns = ", ".join(
+        f"{written(ours)}: {written(theirs)}" for ours, theirs in {**settings.columns, **more}.items()
+    )
+    return f"{KEYS[kind]}: {{file: {file}, columns: {{{columns}}}}}"
+
+
+def find_people(table: Table, kind: str, settings: TableSettings) -> str | None:
+    """The column that says who it is, if that has another name than avgrid's."""
+    person = rows.PERSON.get(kind)
+    if not person or person in settings.columns or any(row.values.get(person) for row in table.rows):
+        return None
+    spelled = {re.sub(r"[_.]", "", column): column for column in table.columns}
+    candidates = (spelled[name] for name in _PEOPLE if name in spelled)
+    return next((column for column in candidates if any(row.values[column] for row in table.rows)), None)
