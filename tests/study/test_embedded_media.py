@@ -4,12 +4,12 @@ import hashlib
 import io
 import os
 
-import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import avgrid
+import datasets
 from avgrid import files
 from avgrid.errors import InputError
 from avgrid.study import design
