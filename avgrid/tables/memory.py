@@ -75,10 +75,15 @@ def _of_frame(frame: Any) -> pa.Table:
 
 
 def _of_series(series: Any) -> pa.Array:
+    if series.dtype.name == "category":
+        codes = series.cat.codes.to_numpy()
+        return _of_series(series.cat.categories.to_series().astype(object)).take(
+            pa.array(codes, mask=codes < 0)
+        )
     if series.dtype.kind != "O" or series.dtype.name in ("str", "string") or "[pyarrow]" in series.dtype.name:
         with suppress(pa.ArrowException, ValueError, TypeError):
             return pa.array(series, from_pandas=True)
-    # Arrow would refuse paths and mixed types, and spell the categories of `cut` as no file does.
+    # Arrow would refuse paths and mixed types, and spell the intervals of `cut` as no file does.
     values = [None if blank else value for value, blank in zip(series, series.isna(), strict=True)]
     present = [value for value in values if value is not None]
     if any(isinstance(value, dict) and holds_file(value) for value in present):

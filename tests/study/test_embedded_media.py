@@ -102,7 +102,7 @@ def test_a_run_reads_each_row_group_once_and_leaves_no_media(tmp_path, study, wi
     assert set(tmp_path.rglob("*")) == before
     read, batches = [], pq.ParquetFile.iter_batches
 
-    def counted(self, size, groups=None, columns=None, **options):
+    def counted(self, size=1000, groups=None, columns=None, **options):
         read.extend(groups if columns == ["audio"] else ())
         return batches(self, size, groups, columns, **options)
 

@@ -15,7 +15,7 @@ from avgrid.errors import InputError
 from avgrid.study import design
 from avgrid.study.spec import Study
 from fake_models import WORDS
-from support.studies import answers, avgrid_process, read_csv, toy_study, write_study, write_table
+from support.studies import answers, avgrid_cli, avgrid_process, read_csv, toy_study, write_study, write_table
 
 MODELS = {"m": {"type": "fake"}}
 
@@ -181,7 +181,8 @@ def run_given(monkeypatch, folder, **given):
     return folder / "memory"
 
 
-def test_tables_in_memory_give_the_files_run_and_export_later(tmp_path, rows, monkeypatch, without_ray):
+@pytest.mark.parametrize("show", [avgrid_cli, pytest.param(avgrid_process, marks=pytest.mark.slow)])
+def test_tables_in_memory_give_the_files_run_and_export_later(tmp_path, rows, monkeypatch, without_ray, show):
     avgrid.run(tmp_path / "study.yaml", tmp_path / "files", quiet=True)
     assert json.loads((tmp_path / "files/run.json").read_text())["study"]["clips"] == str(
         tmp_path / "clips.csv"
@@ -197,7 +198,8 @@ def test_tables_in_memory_give_the_files_run_and_export_later(tmp_path, rows, mo
     assert answers(run) == answers(tmp_path / "files")
     assert read_csv(run / "report/groups.csv") == read_csv(tmp_path / "files/report/groups.csv")
     assert not any("a@b" in pd.read_parquet(path).to_csv() for path in run.glob("inputs/*"))
-    shown = avgrid_process("show", run, "--export", tmp_path / "later", cwd="/")
+    monkeypatch.undo()
+    shown = show("show", run, "--export", tmp_path / "later")
     assert shown.code == 0, shown.err
     avgrid.show(tmp_path / "files", export=tmp_path / "now")
     exported = [

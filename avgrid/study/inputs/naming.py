@@ -28,7 +28,7 @@ _PEOPLE = [
 ]
 
 
-def rename(table: Table, kind: str, settings: TableSettings) -> dict[str, str]:
+def rename(table: Table, kind: str, settings: TableSettings, needed: Sequence[str]) -> dict[str, str]:
     """Apply the study's `columns` in place. Returns each column with the name that it was read under."""
     mapping, problems = settings.columns, Problems()
     named = [theirs or ours for ours, theirs in mapping.items() if theirs or ours != rows.PERSON.get(kind)]
@@ -70,24 +70,22 @@ def rename(table: Table, kind: str, settings: TableSettings) -> dict[str, str]:
             row.values.clear()
             row.values.update(values)
     read, table.columns[:] = list(table.columns), sources
-    _require(table, kind, settings, read)
+    _require(table, kind, settings, needed, read)
     return sources
 
 
-def _require(table: Table, kind: str, settings: TableSettings, read: Sequence[str]) -> None:
+def _require(
+    table: Table, kind: str, settings: TableSettings, needed: Sequence[str], read: Sequence[str]
+) -> None:
     free = [name for name in read if name not in (*settings.columns.values(), *rows.own_columns(kind))]
-    missing = [name for name in rows.NEEDED[kind] if name not in table.columns]
-    if kind == "sample" and not {*MEDIA} & {*table.columns}:
-        ours, theirs = _any_media(table, free)
+    guesses = {name: _guess(name, table, free) for name in needed if name not in table.columns}
+    fault = f"has no column {' or '.join(map(repr, guesses))}"
+    if not {*MEDIA} & {*table.columns, *guesses}:
+        fault, guesses = "names no files in a column image, audio or video", _any_media(table, free) | guesses
+    if guesses:
         raise InputError(
-            f"{table.path} names no files. Give a column image, audio or video. Its columns are: "
-            f"{', '.join(read)}. If one of them has the files, write: {_line(kind, settings, {ours: theirs})}"
-        )
-    if missing:
-        guesses = {name: _guess(name, table, free) for name in missing}
-        raise InputError(
-            f"{table.path} has no column {' or '.join(map(repr, missing))}. Its columns are: "
-            f"{', '.join(read)}. Say which to use: {_line(kind, settings, guesses)}"
+            f"{table.path} {fault}. Its columns are: {', '.join(read)}. "
+            f"Say which to use: {_line(kind, settings, guesses)}"
         )
 
 
@@ -97,7 +95,7 @@ def _guess(name: str, table: Table, free: Sequence[str]) -> str:
     return next(iter(held + usual + difflib.get_close_matches(name, free, n=1)), "COLUMN")
 
 
-def _any_media(table: Table, free: Sequence[str]) -> tuple[str, str]:
+def _any_media(table: Table, free: Sequence[str]) -> dict[str, str]:
     endings = {
         "audio": "wav|flac|mp3|ogg|opus|m4a",
         "video": "mp4|mov|mkv|webm|avi",
@@ -106,8 +104,8 @@ def _any_media(table: Table, free: Sequence[str]) -> tuple[str, str]:
     for column in free:
         for name, ending in endings.items():
             if re.fullmatch(rf"\.({ending})", files.suffix(table.rows[0].values.get(column, ""))):
-                return name, column
-    return "image", _guess("image", table, free)
+                return {name: column}
+    return {"image": _guess("image", table, free)}
 
 
 def _line(kind: str, settings: TableSettings, more: Mapping[str, str]) -> str:

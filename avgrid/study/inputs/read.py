@@ -67,7 +67,7 @@ def read_tables(
     return found
 
 
-def _read(kind: str, settings: TableSettings) -> Sharded:
+def _read(kind: str, settings: TableSettings, needed: list[str]) -> Sharded:
     """With avgrid's names for its columns, and an id for each row."""
     media, mapping = rows.media_columns(kind), settings.columns
     usual = [f"{kind}_id", *(rows.NEEDED[kind] or ["image", "audio", "video"])]
@@ -76,7 +76,7 @@ def _read(kind: str, settings: TableSettings) -> Sharded:
     if settings.folder and not files.is_uri(settings.folder) and not files.is_folder(settings.folder):
         raise InputError(f"{KEYS[kind]}.folder: {settings.folder} is not a folder. Correct it.")
     table = read_shards(given, expected, settings.folder)
-    read_as = naming.rename(table, kind, settings)
+    read_as = naming.rename(table, kind, settings, needed)
     table.find_embedded(
         {ours: theirs for ours, theirs in read_as.items() if ours in media and theirs in table.embedded}
     )
@@ -88,7 +88,9 @@ def _read(kind: str, settings: TableSettings) -> Sharded:
 def _open(
     study: Study, kind: str, settings: TableSettings, found: Tables, problems: Problems, path: str
 ) -> Sharded:
-    table = _read(kind, settings)
+    table = _read(
+        kind, settings, ["text"] if kind == "sample" and study.task.transcribes else rows.NEEDED[kind]
+    )
     if kind == "sample":
         found.media_columns = media_columns(table)
         if study.video and study.shown_videos() and not found.media_columns & {"image", "video"}:
