@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -12,6 +13,7 @@ from avgrid.errors import InputError
 Objects = Callable[[], Iterator[tuple[int, dict[str, Any]]]]  # each call gives all rows, with their numbers
 
 _SPACE = re.compile(r"\s*")
+_COUNT = re.compile("0|[1-9][0-9]*")
 _INDEX = "index"
 
 
@@ -43,7 +45,14 @@ def _of_lines(lines: Callable[[], Iterator[str]], path: str) -> Iterator[tuple[i
 
 
 def _documents(text: str, path: str) -> Iterator[Any]:
-    decoder, place = json.JSONDecoder(), 0
+    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """Where rows are under their keys, a second would take the place of the first."""
+        if len(found := dict(pairs)) < len(pairs):
+            (key, _), *_ = Counter(key for key, _ in pairs).most_common(1)
+            raise InputError(f"{path}: an object has the key '{key}' twice. Rename or remove one.")
+        return found
+
+    decoder, place = json.JSONDecoder(object_pairs_hook=once_each), 0
     while (space := _SPACE.match(text, place)) and space.end() < len(text):
         try:
             found, place = decoder.raw_decode(text, space.end())
@@ -75,11 +84,7 @@ def _tables_in(whole: Any) -> Iterator[list[Any]]:
     if isinstance(names, list) and isinstance(data, list) and _are_lists([names, *data]):  # orient="split"
         yield [dict(zip(map(str, names), row, strict=True)) for row in data]
     elif all(isinstance(part, dict) for part in parts):
-        keys = dict.fromkeys(key for part in parts for key in part)
-        if not all(map(str.isdigit, whole)) and len(keys) * len(parts) <= 2 * sum(map(len, parts)):
-            yield _indexed({key: {name: part.get(key) for name, part in whole.items()} for key in keys})
-        if not all(map(str.isdigit, keys)):
-            yield _indexed(whole)
+        yield from _by_keys(whole)
     else:
         wrapped = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
         # Of several, such as the splits of a data set, to read one would drop the others.
@@ -89,6 +94,17 @@ def _tables_in(whole: Any) -> Iterator[list[Any]]:
     yield [whole]
 
 
+def _by_keys(whole: dict[str, dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Columns of rows, as pandas writes by default, or rows of columns. Rows are numbered, or the more."""
+    keys, found = dict.fromkeys(key for part in whole.values() for key in part), []
+    is_full = len(keys) * len(whole) <= 2 * sum(map(len, whole.values()))
+    if is_full and not all(map(str.isdigit, whole)):
+        found.append(_indexed({key: {name: part.get(key) for name, part in whole.items()} for key in keys}))
+    if not all(map(str.isdigit, keys)):
+        found.append(_indexed(whole))
+    return sorted(found, key=len, reverse=True)
+
+
 def _are_lists(parts: list[Any]) -> bool:
     """And of one length."""
     return all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts)
@@ -96,6 +112,6 @@ def _are_lists(parts: list[Any]) -> bool:
 
 def _indexed(rows: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
     """The rows' keys become a column, unless they only count."""
-    if all(key.isdigit() and str(int(key)) == key for key in rows):
+    if all(_COUNT.fullmatch(key) for key in rows):
         return list(rows.values())
     return [{_INDEX: key} | row for key, row in rows.items()]

@@ -6,13 +6,15 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import avgrid
 from avgrid import files
 from support import s3 as s3_server
 from support.clusters import Cluster, can_unshare, free_port, until
-from support.studies import answers
+from support.studies import answers, read_csv
 
 pytestmark = pytest.mark.cluster
 SUBMIT = Path(__file__).parents[2] / "cluster" / "submit"
@@ -73,6 +75,22 @@ def test_a_killed_actor_and_a_killed_node_lose_nothing(cluster, trial):
     trial.allow(None)
     assert "a worker died" in driver.ends_with(0)
     assert answers(trial.out) == trial.unbroken() and not twice(trial)
+
+
+def test_media_within_a_table_reach_nodes_that_never_open_it(cluster, trial):
+    trial = trial(model={"workers": 2})
+    rows = read_csv(trial.folder / "clips.csv")
+    rows = [
+        row | {"audio": {"bytes": (trial.folder / row["audio"]).read_bytes(), "path": None}} for row in rows
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), table := trial.folder / "clips.parquet")
+    trial.study.write_text(trial.study.read_text().replace("clips.csv", table.name))
+    driver = trial.start_and_hold(cluster.client, 4, workers=2)
+    for path in (table, *trial.folder.glob("c*.wav")):
+        path.unlink()
+    trial.allow(None)
+    driver.ends_with(0)
+    assert answers(trial.out) == trial.unbroken() and not list(trial.out.glob("staged/*"))
 
 
 def test_a_killed_driver_resumes_past_half_written_parts_on_fewer_workers(cluster, trial):

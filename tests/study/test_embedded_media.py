@@ -129,6 +129,15 @@ def test_a_run_reads_each_row_group_once_and_leaves_no_media(tmp_path, study, wi
     assert len(read) == 2 * 4 and not left.exists() and mine.exists()
 
 
+def test_a_service_is_sent_what_it_is_sent_of_files(tmp_path, study, server_without_ray):
+    sent, models = [], {"m": server_without_ray.gemini()}
+    for folder, clips in ((tmp_path, "clips.csv"), (study.parent, "test-*.parquet")):
+        avgrid.run(write_study(folder, clips=clips, models=models), folder / "run", quiet=True)
+        sent.append({bytes(call.audio) for call in server_without_ray.calls})
+        server_without_ray.calls.clear()
+    assert sent[0] == sent[1] and len(sent[0]) == 6
+
+
 def test_a_table_that_changes_after_planning_is_not_answered(tmp_path, clips):
     data_set(tmp_path, clips).to_parquet(tmp_path / "t.parquet")
     found = design.prepare(str(write_study(tmp_path, clips="t.parquet", models=MODELS)))

@@ -44,7 +44,7 @@ def test_each_layout_of_json_reads_as_the_clean_file(tmp_path, layout, required)
 
 @pytest.mark.parametrize("orient", ["columns", "index"])
 def test_the_keys_of_rows_become_a_column(tmp_path, orient):
-    found = values(tmp_path, "t.json", FRAME.set_index("id").to_json(orient=orient), ["text"])
+    found = values(tmp_path, "t.json", FRAME.set_index("id").to_json(orient=orient), [])
     assert [{"id": row.pop("index")} | row for row in found] == ROWS
 
 
@@ -60,11 +60,12 @@ def test_a_single_line_is_a_row_though_it_holds_a_list_of_objects(tmp_path):
         (LINES[:-9], "row 3: this is not a JSON object"),
         (FRAME.to_json(orient="values"), "row 1: .* its columns have no names"),
         (json.dumps({"dev": ROWS, "test": ROWS[:1]}), "has no column 'id'. Its columns are: dev, test"),
+        ('{"a": {"id": 1}, "a": {"id": 2}}', "has the key 'a' twice"),
         ("[]", "has no rows"),
         ("{}", "has no rows"),
         ("[" * 100_000, "this is not JSON"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_json_that_is_no_table_names_its_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=f"t.json.*{message}"):
