@@ -32,7 +32,7 @@ _NO_FILE = {"custom_error_type": "table", "custom_error_message": "Give a path, 
 
 
 class TableSettings(Settings):
-    file: Annotated[_Path | _Paths | _Memory, Discriminator(_form, **_NO_FILE)]  # type: ignore[arg-type]
+    file: Annotated[_Path | _Paths | _Memory, Discriminator(_form, **_NO_FILE)]
     """A path, a pattern with `*`, or a list of them."""
     columns: dict[Name, Name | None] = {}
     """Each name that avgrid is to use, and the table's own. Null leaves a column out."""

@@ -83,7 +83,8 @@ class Columnar(ABC):
     def _class_names(
         self, codes: list[int | None], names: list[str], column: str, first: int
     ) -> list[str | None]:
-        known = {None: None, -1: None, **dict(enumerate(names))}  # -1 is how it writes a blank
+        known: dict[int | None, str | None] = {None: None, -1: None}  # -1 is how it writes a blank
+        known.update(enumerate(names))
         for number, code in enumerate(codes, first):
             if code not in known:
                 raise InputError(

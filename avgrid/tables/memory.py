@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from avgrid.errors import InputError, describe
 from avgrid.tables.columnar import Batches, Columnar, in_batches
-from avgrid.tables.values import as_text, holds_file
+from avgrid.tables.values import EMBEDDED, as_text, holds_file
 
 _FILE = pa.struct([("bytes", pa.large_binary()), ("path", pa.string())])
+_MOST_NUMBERS = 1024  # in a cell. More are a recording's samples, or pixels
 
 
 class MemoryTable(Columnar):
@@ -103,6 +104,8 @@ def _as_file(value: Any) -> dict[str, Any] | None:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and value.size > _MOST_NUMBERS:
+        return EMBEDDED
     if isinstance(value, np.ndarray | np.number | np.bool_):
         value = value.tolist()
     if isinstance(value, list | tuple):

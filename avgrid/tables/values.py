@@ -19,9 +19,15 @@ def as_text(value: Any) -> str:
         return value.decode(errors="replace").strip()
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
-    if isinstance(value, dict) and (holds_file(value) or holds_samples(value)):
-        return as_text(value["path"]) if value.get("bytes", "") is None else EMBEDDED
+    if _is_media(value):
+        return as_text(value.get("path")) if value.get("bytes", "") is None else EMBEDDED
+    if isinstance(value, list) and value and _is_media(value[0]):
+        return EMBEDDED
     return json.dumps(value, default=str) if isinstance(value, bool | list | dict) else str(value)
+
+
+def _is_media(value: Any) -> bool:
+    return isinstance(value, dict) and (holds_file(value) or holds_samples(value))
 
 
 def holds_file(keys: Container[str]) -> bool:

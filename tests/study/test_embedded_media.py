@@ -91,6 +91,14 @@ def test_samples_may_hold_images_sound_and_video(tmp_path, clips, data):
         assert summary(tmp_path, samples="s.parquet") == summary(tmp_path, samples=pa.Table.from_pylist(rows))
 
 
+def test_media_under_another_name_are_mapped_and_others_are_no_attribute(tmp_path, clips):
+    table = data_set(tmp_path, [row | {"image": "f0.png"} for row in clips]).rename_column("audio", "wav")
+    with pytest.raises(InputError, match=r"columns: \{audio: wav}"):
+        summary(tmp_path, clips=table)
+    mapped = {"file": table, "columns": {"audio": "wav"}}
+    assert summary(tmp_path, clips=mapped) == summary(tmp_path, clips="clips.csv")
+
+
 def test_clips_that_were_cut_already_may_say_where_from(tmp_path, clips):
     rows = [row | {"begin_time": str(10 + n)} for n, row in enumerate(clips)]
     assert len(summary(tmp_path, clips=data_set(tmp_path, rows))[0]) == 6

@@ -57,6 +57,13 @@ def test_other_types_read_as_their_parquet_file(tmp_path):
         assert values(table) == values(tmp_path / "t.parquet")
 
 
+def test_media_in_any_form_read_as_a_word():
+    file = {"bytes": b"\0" * 99, "path": None}
+    forms = [file, [file], file["bytes"], np.zeros(16_000), {"array": np.zeros(9), "sampling_rate": 16_000}]
+    (row,) = values(pd.DataFrame({place: [form] for place, form in enumerate(forms)}))
+    assert list(row.values()) == ["(embedded)"] * 5
+
+
 def test_only_an_index_with_a_name_is_a_column():
     frame = pd.DataFrame({"a": ["x", "y"], "b": [1, 2], "c": [3, 4]})
     for same in (frame.set_index(["a", "b"]), frame.set_index("a", drop=False), frame.set_axis([5, 5])):

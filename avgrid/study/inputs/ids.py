@@ -33,7 +33,7 @@ def make_ids(table: Sharded, kind: str) -> None:
     def values(row: Row) -> str:
         return files.digest([row.values, table.folder(row).split("/")[shared:]])
 
-    made = {}
+    made: dict[int, str] = {}
     for alike in grouped(table.rows, name):
         distinct = [first for first, *_ in grouped(alike, values)] if len(alike) > 1 else alike
         made |= {row.number: name(row) + (f"~{values(row)[:8]}" if distinct[1:] else "") for row in distinct}

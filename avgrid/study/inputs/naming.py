@@ -58,12 +58,10 @@ def rename(table: Table, kind: str, settings: TableSettings, needed: Sequence[st
                 f"{table.path}: {column} is read from {mapping[column]}. Its own {column} is left out."
             )
         sources |= dict.fromkeys(names, column)
-    media = rows.media_columns(kind)
-    sources = {
-        ours: theirs
-        for ours, theirs in sources.items()
-        if theirs not in table.embedded or ours in media or ours in mapping  # media are no attribute
-    }
+    used = [*rows.media_columns(kind), *mapping]
+    if unused := [column for column in sources if column in table.embedded and column not in used]:
+        table.notes.append(f"{table.path}: no model gets the media in {', '.join(unused)}.")
+        sources = {ours: theirs for ours, theirs in sources.items() if ours not in unused}
     if list(sources.items()) != [(column, column) for column in table.columns]:
         for row in table.rows:
             values = {ours: row.values[theirs] for ours, theirs in sources.items()}
