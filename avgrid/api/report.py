@@ -1,5 +1,6 @@
 """Reporting on a run, or on transcripts or scores from elsewhere."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from avgrid.report.build import build
 from avgrid.report.destination import Destination
 from avgrid.report.written import WrittenReport
 from avgrid.study.analysis import DEFAULT_NORMALISER, Analysis
+from avgrid.tables.memory import MemoryTable
 from avgrid.tables.read import column_name
 
 
@@ -30,7 +32,7 @@ def report_on(source: RunAnswers, quiet: bool) -> WrittenReport:
 
 
 def analyze(
-    table: Path,
+    table: Any,
     out: Path,
     *,
     unit: str,
@@ -51,9 +53,13 @@ def analyze(
 ) -> WrittenReport:
     """Write the whole report to `out`, from a table of references and transcripts, or of scores.
 
-    `settings` are further keys of a study's `analysis`, such as `normaliser`.
+    `table` is a path, a DataFrame or an Arrow table. `settings` are further keys of a study's `analysis`, such as `normaliser`.
     """
-    path, out = files.absolute(table), files.absolute(out)
+    if not (given := MemoryTable.of(table, "the table")) and not isinstance(table, str | os.PathLike):
+        raise InputError(
+            f"a table is a path, a DataFrame or an Arrow table, and not a {type(table).__name__}."
+        )
+    out = files.absolute(out)
     _check_out(out)
     named = Columns(
         unit=column_name(unit),
@@ -67,10 +73,10 @@ def analyze(
     analysis = _analysis({"compare": compare, "within": within, **settings})
     meaning = Meaning(lower_is_better=lower_is_better, are_counts=bool(per), scale=scale)
     _check_scores(named, meaning, analysis, weighted_twice=bool(weight and per))
-    source = TableAnswers(path, named, meaning, analysis, seed)
+    source = TableAnswers(given or files.absolute(table), named, meaning, analysis, seed)
     for note in source.notes:
         terminal.say(Console(stderr=True, quiet=quiet), f"Note: {note}")
-    return build(source, Destination(out, [path]), quiet)
+    return build(source, Destination(out, source.paths), quiet)
 
 
 def _names(given: str | Sequence[str]) -> list[str]:

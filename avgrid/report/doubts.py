@@ -20,7 +20,7 @@ class Doubt(NamedTuple):
 
 def basis(source: AnswerSource, served: Mapping[str, Iterable[str]], out: str) -> Basis:
     table = None  # a user's table, as seen from the report's folder
-    if not source.folder and not files.is_uri(source.paths[0]) and not files.is_uri(out):
+    if not source.folder and source.paths and not files.is_uri(source.paths[0]) and not files.is_uri(out):
         table = os.path.relpath(source.paths[0], os.path.realpath(out))
     builds_on: dict[str, set[str]] = {
         name: {remedy.model, getattr(remedy, "to", remedy.model)}

@@ -47,3 +47,18 @@ def test_a_reports_tables_equal_its_files(tmp_path):
     assert len(repr(report)) < 250 and "A gap was found" in repr(report)
     page = report._repr_html_()
     assert "&lt;b&gt;a" in page and "<b>" not in page and f"{report.gaps[0]['gap']:.2f}" in page
+
+
+def test_a_table_in_memory_is_analyzed_as_its_file_is(tmp_path):
+    rows = speakers({"a": 0.1, "b": 0.3}, model="m")
+    rows[0]["hypothesis"], rows[1]["hypothesis"], rows[2]["accent"] = None, "NA", None
+    wanted, frame = analyzed(tmp_path, rows), pd.DataFrame(rows).astype({"accent": "category"})
+    for table in (frame.set_index("speaker"), pa.table(frame)):
+        assert (
+            avgrid.analyze(table, tmp_path / "more", unit="speaker", compare="accent", quiet=True) == wanted
+        )
+    assert avgrid.gate(tmp_path / "more", max_gap=1).outcome == "fail"
+    with pytest.raises(avgrid.InputError, match="the table has no column 'person'"):
+        avgrid.analyze(frame, tmp_path / "more", unit="person")
+    with pytest.raises(avgrid.InputError, match="not a list"):
+        avgrid.analyze(rows, tmp_path / "more", unit="speaker")

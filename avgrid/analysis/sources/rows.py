@@ -11,6 +11,7 @@ from avgrid.analysis.scores import STATES
 from avgrid.errors import InputError, suggestion
 from avgrid.tables.columns import Column, combined, firsts, read_columns, turns
 from avgrid.tables.labels import respellings
+from avgrid.tables.memory import MemoryTable
 from avgrid.tables.read import require, stream_records
 
 CONDITIONS = ("model", "noise", "video")
@@ -37,12 +38,13 @@ class Columns:
 class Rows:
     """`attributes` are the columns that the analysis names, and `conditions` the roles under `within`."""
 
-    def __init__(self, path: str, columns: Columns, attributes: Sequence[str], conditions: list[str]) -> None:
+    def __init__(
+        self, source: str | MemoryTable, columns: Columns, attributes: Sequence[str], conditions: list[str]
+    ) -> None:
         for role in set(columns.roles) - set(_ROLES):
             raise InputError(
                 f"--column: '{role}' is no role that a column can have. {suggestion(role, _ROLES)}"
             )
-        self.name = path
         transcripts = [columns.reference, *columns.hypotheses]
         measured = [*columns.scores, *filter(None, [columns.weight])] if columns.scores else transcripts
         if len(set(measured)) < len(measured):
@@ -52,10 +54,10 @@ class Rows:
         required = list(dict.fromkeys([*people, *measured, *attributes, *columns.roles.values()]))
         taken = set(required)
         required += [name for name in conditions if name not in columns.roles]
-        with stream_records(path, required) as (table, names, records):
+        with stream_records(source, required) as (table, names, records):
             require(table, required)
             self.numbers, texts = read_columns(names, records, table.columns)
-        self.notes = table.notes
+        self.name, self.notes = table.path, table.notes
         self.roles = {r: r for r in _BY_NAME if r in texts and r not in taken} | dict(columns.roles)
         self.labels = {name: Column.of(texts[name]) for name in {*people, *attributes, *self.roles.values()}}
         for role in list(self.roles):

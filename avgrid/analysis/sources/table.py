@@ -18,6 +18,7 @@ from avgrid.study import attributes
 from avgrid.study.analysis import Analysis
 from avgrid.study.spec import NO_VIDEO
 from avgrid.tables.columns import Column, combined, firsts, turns
+from avgrid.tables.memory import MemoryTable
 from avgrid.tables.read import column_name
 from avgrid.tasks.given import GivenScores
 from avgrid.tasks.scoring import UNSCORED
@@ -29,7 +30,9 @@ _BATCH_CELLS = 65_536
 class TableAnswers(AnswerSource):
     notes: list[str]
 
-    def __init__(self, path: str, columns: Columns, meaning: Meaning, analysis: Analysis, seed: int) -> None:
+    def __init__(
+        self, table: str | MemoryTable, columns: Columns, meaning: Meaning, analysis: Analysis, seed: int
+    ) -> None:
         self._columns = columns
         self._compared = [[*map(column_name, names)] for names in analysis.comparisons()]
         named = [*(name for names in self._compared for name in names), *map(column_name, analysis.bins)]
@@ -37,10 +40,14 @@ class TableAnswers(AnswerSource):
         within = [n for n in analysis.within if n not in CONDITIONS or n in named]
         self._attributes = list(dict.fromkeys([*named, *map(column_name, within)]))
         self.analysis = analysis.model_copy(update={"within": within})
-        self._path, self.paths = path, [path]
-        self.fingerprint, file_name = files.sha256(path), os.path.basename(path.partition("?")[0])
+        if isinstance(table, MemoryTable):
+            path, file_name, self.paths, self.fingerprint = table.name, "table", [], table.sha256
+        else:
+            path, self.paths, self.fingerprint = table, [table], files.sha256(table)
+            file_name = os.path.basename(path.partition("?")[0])
+        self._path = path
         self.study = {"name": file_name, "seed": seed, "hashes": {path: self.fingerprint}}
-        self._rows = Rows(path, columns, self._attributes, [n for n in analysis.within if n not in within])
+        self._rows = Rows(table, columns, self._attributes, [n for n in analysis.within if n not in within])
         self.notes, self._labels = self._rows.notes, self._rows.labels
         self.kept = [KEPT + name for name in self._rows.others]
         self._given = GivenCounts(self._rows, columns, meaning) if columns.scores else None
@@ -50,12 +57,12 @@ class TableAnswers(AnswerSource):
         self._repeats: np.ndarray
         self._tables = self._crossed(owners) if owners is not None else self._by_unit()
         problems = Problems()
-        known = [name for table in self._tables.values() for name in table.column_names if "." in name]
+        known = [name for each in self._tables.values() for name in each.column_names if "." in name]
         attributes.check(self.analysis, known, problems, path)
         problems.raise_any()
         self.labels = Labels(self._tables, self.analysis.bins, self._unit_noun())
         self._cells_of: dict[str, tuple[str, np.ndarray]] = {}  # each stage's column of answers, and rows
-        self.stages = list(self._list_stages(default=os.path.splitext(file_name)[0]))
+        self.stages = list(self._list_stages(default=os.path.splitext(file_name.removesuffix(".gz"))[0]))
 
     def _unit_noun(self) -> str:
         hints = {"face": "faces", "speaker": "speakers", "client": "speakers", "subject": "subjects"}

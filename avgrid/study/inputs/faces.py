@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 import numpy as np
 
-from avgrid import files
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.stimuli.items import Face
 from avgrid.stimuli.media import images
