@@ -53,7 +53,8 @@ def analyze(
 ) -> WrittenReport:
     """Write the whole report to `out`, from a table of references and transcripts, or of scores.
 
-    `table` is a path, a DataFrame or an Arrow table. `settings` are further keys of a study's `analysis`, such as `normaliser`.
+    `table` is a path, a DataFrame or an Arrow table.
+    `settings` are further keys of a study's `analysis`, such as `normaliser`.
     """
     if not (given := MemoryTable.of(table, "the table")) and not isinstance(table, str | os.PathLike):
         raise InputError(
