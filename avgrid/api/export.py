@@ -11,6 +11,7 @@ from avgrid import files, owned
 from avgrid.engine.render import Renderer
 from avgrid.errors import InputError
 from avgrid.models.base import Request
+from avgrid.models.registry import AS_RECORDED
 from avgrid.runs import former_keys
 from avgrid.runs.folder import RunFolder
 from avgrid.stimuli.media import audio, video
@@ -27,14 +28,17 @@ def export_stimuli(folder: RunFolder, keys: Collection[str], out: str) -> list[s
     record, keys = folder.record, set(keys)
     # What has run is not refused for prompts or metrics that `plan` would refuse today.
     analysis = record.study.get("analysis", {}) | {"primary_metric": None, "metrics": []}
-    study = Study.model_validate(record.study | {"analysis": analysis})
+    study = Study.model_validate(record.study | {"analysis": analysis}, context=AS_RECORDED)
     design = design_study(study, folder.path, record.pins, record.detections, has_run=True)
     design, _ = former_keys.keep(design, record)
     media, paths, found = design.materials.new_cache(), [], set[str | None]()
     recorded = {stage.name: stage.key for stage in record.stages}
+    heard = {stage.name: stage.upstream for stage in record.stages}
     for stage in design.stages:
         # The record lacks a model's secrets, and the model may have changed since. Its stimuli have not.
         stage = replace(stage, former_key=recorded.get(stage.name) or stage.key)
+        if stage.upstream and (name := heard.get(stage.name)):
+            stage = replace(stage, upstream=replace(stage.upstream, name=name))
         renderer, animators = Renderer(stage, design.materials, media), {}
         for cell in _current(folder, stage, design.materials, design.study.seed, keys - found):
             picture, motion = design.materials.pictures[cell.video], None

@@ -104,7 +104,7 @@ Answerer = Callable[[Sequence[Request]], Sequence[Answer]]
 class Model(Placement):
     """A kind of model. Its fields are its keys in the study file."""
 
-    type: str
+    type: str = ""  # an instance that is given in Python needs none
     prompt: Prompt | None = None
     """Replaces the task's prompt, for a model that takes one."""
 

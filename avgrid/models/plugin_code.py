@@ -3,17 +3,17 @@
 import hashlib
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.metadata import Distribution, entry_points
 from pathlib import Path
 
 from avgrid import files
 from avgrid.models.base import Model
-from avgrid.models.registry import ENTRY_POINT_GROUP
 
+ENTRY_POINT_GROUP = "avgrid.models"
 _CODE = (".py", *EXTENSION_SUFFIXES)
-_LIBRARIES = ("site-packages", "dist-packages")
+LIBRARIES = ("site-packages", "dist-packages")
 _IMPORT = re.compile(
     r"""(?:^|[;:])[ \t]*(?:from (\w+)|import (\w[\w., ]*))|import_module\(["'](\w+)""", re.MULTILINE
 )
@@ -29,14 +29,28 @@ def version_of(model: Model) -> str | None:
     code: dict[str, Path] = {}
     for top in sorted(tops):
         for root in _roots(top):
-            found = _installed(root, top, package) if root.name in _LIBRARIES else _imported(root, top)
+            found = _installed(root, top, package) if root.name in LIBRARIES else _imported(root, top)
             code |= {path.relative_to(root).as_posix(): path for path in found}
-    hashes = {name: _hash(path) for name, path in code.items()}
+    hashes = {name: hash_of(path.read_bytes()) for name, path in code.items()}
     return f"{package.version if package else 0}+{files.digest(hashes)[:16]}"
 
 
-def _hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()  # a checkout on Windows
+def type_of(kind: type[Model]) -> str | None:
+    """The name under which an entry point gives this class."""
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        if entry.attr and getattr(sys.modules.get(entry.module), entry.attr, None) is kind:
+            return entry.name
+    return None
+
+
+def hashes_of(tops: Iterable[str]) -> dict[str, str]:
+    """Of the code of top-level modules and packages that have been imported."""
+    paths = ((root, path) for top in tops for root in _roots(top) for path in code_files(root, top))
+    return {path.relative_to(root).as_posix(): hash_of(path.read_bytes()) for root, path in paths}
+
+
+def hash_of(code: bytes) -> str:
+    return hashlib.sha256(code.replace(b"\r\n", b"\n")).hexdigest()  # a checkout on Windows
 
 
 def _roots(top: str) -> list[Path]:
@@ -46,7 +60,7 @@ def _roots(top: str) -> list[Path]:
     return [Path(place).parent for place in places if place]
 
 
-def _files(root: Path, top: str) -> list[Path]:
+def code_files(root: Path, top: str) -> list[Path]:
     alone = [root / (top + suffix) for suffix in _CODE]
     within = (root / top).rglob("*")
     return [
@@ -62,7 +76,7 @@ def _installed(root: Path, top: str, package: Distribution | None) -> set[Path]:
     """Among other people's libraries, the plug-in is what was installed with it."""
     listed = (package.files if package else None) or ()
     tops = {top, *(file.parts[0].partition(".")[0] for file in listed if file.name.endswith(_CODE))}
-    return {path for name in tops - {"", "tests"} for path in _files(root, name)}
+    return {path for name in tops - {"", "tests"} for path in code_files(root, name)}
 
 
 def _imported(root: Path, top: str) -> set[Path]:
@@ -70,14 +84,14 @@ def _imported(root: Path, top: str) -> set[Path]:
     found: set[Path] = set()
     waiting, seen = [top], {top, "avgrid", ""}
     while waiting:
-        for path in _files(root, waiting.pop()):
+        for path in code_files(root, waiting.pop()):
             found.add(path)
-            waiting += (new := set(_imports(path)) - seen)
+            waiting += (new := set(imports(path)) - seen)
             seen |= new
     return found
 
 
-def _imports(path: Path) -> Iterator[str]:
+def imports(path: Path) -> Iterator[str]:
     """Top-level names. To parse a large package would take seconds, and a name too many does no harm."""
     for named in _IMPORT.findall(path.read_text("utf-8", "replace") if path.suffix == ".py" else ""):
         yield from (part.split()[0].partition(".")[0] for part in "".join(named).split(",") if part.strip())

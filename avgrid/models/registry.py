@@ -8,10 +8,10 @@ from pydantic import PlainSerializer, PlainValidator, ValidationInfo, field_vali
 
 from avgrid.errors import describe, suggestion
 from avgrid.models.base import Model
+from avgrid.models.plugin_code import ENTRY_POINT_GROUP, type_of
 from avgrid.settings import Settings
 from avgrid.tasks.prompts import TRANSCRIPT, Prompt
 
-ENTRY_POINT_GROUP = "avgrid.models"
 BUILT_IN = {
     "whisper": "avgrid.models.local.whisper:Whisper",
     "whisper_flamingo": "avgrid.models.local.flamingo:Flamingo",
@@ -22,13 +22,50 @@ BUILT_IN = {
     "omnivinci": "avgrid.models.local.subprocess_model:OmniVinci",
     "lfm2_audio": "avgrid.models.local.subprocess_model:Lfm2Audio",
     "cascade": "avgrid.models.registry:Cascade",
+    "python": "avgrid.models.own.function:Function",
+    "command": "avgrid.models.own.command:Command",
 }
+# In this context users' functions and commands are only described, so that nothing they name is read or run.
+AS_RECORDED = {"as recorded": True}
+# What a function reads where it could hear nothing: as a cascade's `second`, and as a judge's `model`.
+_READS_AS = {"second": ["text", "image"], "model": ["text"]}
 
 
 def _parse(given: Any, info: ValidationInfo) -> "Model | Cascade":
+    if isinstance(given, Model | Cascade):
+        return _instance(given, info)
+    if callable(given):
+        given = {"type": "python", "function": given}
     if not isinstance(given, dict) or not isinstance(given.get("type"), str):
         raise ValueError("a model needs a `type`, as in {type: whisper, model: openai/whisper-tiny}.")
+    if given["type"] in ("python", "command") and info.context is AS_RECORDED:
+        from avgrid.models.own.recorded import Recorded
+
+        return Recorded.of(given)
+    if given["type"] == "python" and info.field_name in _READS_AS:
+        given = {"inputs": _READS_AS[info.field_name], **given}
     return find_kind(given["type"]).model_validate(given, context=info.context)
+
+
+def _instance(given: "Model | Cascade", info: ValidationInfo) -> "Model | Cascade":
+    """One of avgrid's, or of a plug-in's, has the keys that it would have in a study file."""
+    from avgrid.models.own.instance import Instance
+    from avgrid.models.services.base import Service
+
+    kind = type(given)
+    if isinstance(given, Cascade) or kind.__module__.startswith("avgrid."):
+        return given.model_copy()
+    is_service = isinstance(given, Service)
+    holds_more = kind.__private_attributes__.keys() - Model.__private_attributes__.keys()
+    if (name := type_of(type(given))) and (is_service or not holds_more):
+        model = given.model_copy(update={"type": name})
+        model._files = {}
+        return model
+    if is_service:
+        raise ValueError(
+            f"{kind.__name__} is a service. Name it in an entry point, so that its budget is kept."
+        )
+    return Instance.of(given, info.context)
 
 
 def _parse_part(given: Any, info: ValidationInfo) -> "Model | str":

@@ -7,6 +7,8 @@ from typing import Any
 from pydantic import BaseModel, SecretStr
 
 from avgrid.models import redaction
+from avgrid.models.own import arguments
+from avgrid.models.own.base import OwnModel
 from avgrid.models.registry import BUILT_IN
 
 
@@ -21,6 +23,10 @@ def in_model(settings: dict[str, Any]) -> dict[str, Any]:
     """A model's settings or identity without its secrets."""
     if settings.get("type") == "cascade":
         return {name: in_model(part) if isinstance(part, dict) else part for name, part in settings.items()}
+    if settings.get("type") == "command" and "run" in settings:
+        settings = settings | {"run": arguments.without_secrets(settings["run"])}
+    if settings.get("type") == "python" and "settings" in settings:  # those of an instance
+        settings = settings | {"settings": in_model({"of": settings["settings"]})["of"]}
     if not _is_built_in(settings):
         settings = settings | redaction.for_key({"extra_body": _suspects(settings)})["extra_body"]
     return dict(redaction.without_secrets(settings))
@@ -28,6 +34,8 @@ def in_model(settings: dict[str, Any]) -> dict[str, Any]:
 
 def of_plug_in(model: BaseModel) -> set[str]:
     """To be struck from its errors."""
+    if isinstance(model, OwnModel):
+        return model.secrets()
     if _is_built_in(settings := model.model_dump(mode="json")):
         return set()
     declared = {value.get_secret_value() for _, value in model if isinstance(value, SecretStr)}

@@ -6,6 +6,7 @@ from functools import partial
 from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.hub import Pins, Resumed
+from avgrid.models.own import base as own
 from avgrid.models.services import base
 from avgrid.stimuli.face import mouth_tracking
 from avgrid.stimuli.face.detect import Detector, DetectorSettings
@@ -90,6 +91,7 @@ def design_study(
             stages, notes = stages + more, notes + told
             study.limits.check_cells(sum(cells_of(stage, materials).count() for stage in stages))
     problems += base.clashes((stage.name, stage.key, stage.model) for stage in stages)
+    problems += own.clashes((stage.name, stage.identity, stage.model) for stage in stages)
     problems.raise_any()
     return Design(study, materials, stages, dict(pins), detections, notes)
 

@@ -155,7 +155,7 @@ class _Builder:
                 f"this model can neither hear nor {'read lips' if transcribing else 'see'} here. {remedy}"
             )
         if not prompted:
-            self._check_recogniser(inputs, videos)
+            self._check_recogniser(model, inputs, videos)
         ask = self._ask(model)
         return Stage(
             name=name,
@@ -267,13 +267,15 @@ class _Builder:
     def _ask(self, model: Model, reads_transcript: bool = False) -> Ask:
         return self._task.ask(reads_transcript=reads_transcript, takes_system=hasattr(model, "system"))
 
-    def _check_recogniser(self, inputs: frozenset[Input], videos: tuple[str, ...]) -> None:
+    def _check_recogniser(self, model: Model, inputs: frozenset[Input], videos: tuple[str, ...]) -> None:
         muted = [name for name in videos if not self._pictures[name].keeps_sound()]
         if muted and "audio" in inputs:
             raise InputError(
                 f"this model needs sound, and the video '{muted[0]}' has none. Remove one of them."
             )
         if not self._task.suits_recognisers():
+            prompted = {"python": ", or add `text` to its `inputs`", "command": ", or add {text} to `run`"}
             raise InputError(
-                "this model only transcribes, and the task asks for more. Make it the `first` of a cascade."
+                "this model only transcribes, and the task asks for more. "
+                f"Make it the `first` of a cascade{prompted.get(model.type, '')}."
             )

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -12,7 +13,8 @@ import avgrid
 from avgrid import files
 from support import s3 as s3_server
 from support.clusters import Cluster, can_unshare, free_port, until
-from support.studies import answers
+from support.own import write
+from support.studies import answers, cells, toy_study
 
 pytestmark = pytest.mark.cluster
 SUBMIT = Path(__file__).parents[2] / "cluster" / "submit"
@@ -174,3 +176,23 @@ def test_a_request_that_cannot_be_met_names_what_is_missing(cluster, trial):
     trial = trial(model={"accelerator_type": "H100"})
     output = trial.start(cluster.client).ends_with(2)
     assert "m needs 1 worker with 1 H100 GPU. The cluster has 2 CPUs and 2 GPUs (L4) on 3 nodes" in output
+
+
+def test_a_function_reaches_workers_that_lack_its_file(cluster, trial):
+    trial = trial(face_count=2, clip_count=4)
+    source = "import os, helper\ndef f(request): return f'{helper.WORD} {os.path.exists(__file__)}'"
+    write(trial.folder, "code/mine.py", source)
+    write(trial.folder, "code/helper.py", "WORD = 'shipped'")
+    toy_study(
+        trial.folder, 2, 4, models={"m": {"type": "python", "function": "code/mine.py:f", "workers": 2}}
+    )
+    driver = (
+        "import shutil, sys, avgrid\n"
+        "from avgrid.engine import runner\n"
+        "answer_all = runner.answer_all\n"
+        "runner.answer_all = lambda *given: shutil.rmtree('code') or answer_all(*given)\n"
+        "avgrid.run('study.yaml', 'run')"
+    )
+    output = trial.start(cluster.client, [sys.executable, "-c", driver], cwd=trial.folder).ends_with(0)
+    assert "starting 2 workers" in output
+    assert [cell["answer"] for cell in cells(trial.out)] == ["shipped False"] * 4

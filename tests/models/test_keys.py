@@ -35,6 +35,8 @@ PLAIN = {
     "omnivinci": {"model": "./chat", "trust_remote_code": True},
     "lfm2_audio": {"model": "./chat"},
     "cascade": {"first": {"type": "fake"}, "second": {"type": "transformers", "model": "./chat"}},
+    "python": {"function": "mine.py:one", "inputs": ["text", "audio"]},
+    "command": {"run": ["echo", "{text}", "{audio}"], "version": "1"},
 }
 PAIR = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "string"}}}
 # Another value for each setting, or a pair of that and the settings that it needs. `type.setting` goes first.
@@ -50,7 +52,9 @@ SHAPING = {
     "engine": {"quantization": "fp8"},
     "extra_body": {"top_k": 1},
     "first": {"type": "fake", "bias": 1},
+    "files": ["a.pt"],
     "fps": 5,
+    "function": "mine.py:other",
     "identity": "b",
     "inputs": ["audio"],
     "interleaved": True,
@@ -72,6 +76,7 @@ SHAPING = {
     **{f"{kind}.prompt": "Write." for kind in PLAIN if kind != "cascade"},
     "reasoning_effort": "low",
     "revision": ("1" * 40, {"model": "a/b", "revision": "0" * 40}),
+    "run": ["echo", "-n", "{text}", "{audio}"],
     "second": {"type": "transformers", "model": "./other-chat"},
     "seed": 1,
     "system": "Be brief.",
@@ -80,6 +85,7 @@ SHAPING = {
     "thinking_budget": 9,
     "thinking_level": "low",
     "trust_remote_code": True,
+    "version": "2",
     "vertex": {"project": "p"},
 }
 PRICES = {"usd_per_million_tokens": {"input": 1, "output": 1}}
@@ -115,6 +121,9 @@ INERT = {
     "max_audio_s": 20,
     "outage_s": 1,
     "timeout_s": 1,
+    # It thins only a sample's video, whose own key holds it.
+    "command.max_frames": 3,
+    "python.max_frames": 3,
     # Any that is accepted numbers its tokens alike.
     "whisper_flamingo.tokenizer": "./other-words",
 }
@@ -140,6 +149,7 @@ def home(tmp_path_factory):
     (home / "lora" / "adapter_config.json").write_text('{"peft_type": "LORA"}')
     rows = "face_id,image,landmarks\nf,f0.png,20 20 44 20 32 32 24 44 40 44\n"
     (home / "faces.csv").write_text(rows)
+    (home / "mine.py").write_text("one, other = str, repr")
     return home
 
 

@@ -18,6 +18,7 @@ from avgrid.engine.local.watchdog import Limits, Pace, Watchdog, Work
 from avgrid.errors import describe
 from avgrid.models import redaction, secrets
 from avgrid.models.base import Answer
+from avgrid.models.own.command import Command
 from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.study.cells.base import Cell
 
@@ -66,6 +67,8 @@ class Guard:
         job, work, start = self._job, Work(len(cells), samples / RATE_HZ), time.monotonic()
         last_chance = cells[0].key in self._plan.suspects
         limits = Limits.of_call(job.patience_s, work, self._pace, self._process.device, last_chance)
+        if isinstance(model := job.stage.model, Command):  # it has a limit of its own, and may well idle
+            limits = Limits(limits.idle_s + model.timeout_s, limits.total_s + model.timeout_s)
         with self._limited(limits, cells):
             yield
         took_s = time.monotonic() - start

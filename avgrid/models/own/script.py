@@ -1,0 +1,93 @@
+"""A function in a file, checked and read without running it."""
+
+import ast
+import os
+import symtable
+import sys
+from collections.abc import Callable
+from importlib.util import decode_source
+from typing import Any
+
+from avgrid import files
+from avgrid.errors import InputError, suggestion
+from avgrid.models import plugin_code
+from avgrid.models.own import modules
+from avgrid.models.own.base import secrets_in
+from avgrid.user_code import load_function, split_reference
+
+ONE_ARGUMENT = "must take one argument, an avgrid.Request. Give any others a default."
+
+
+class Script:
+    def __init__(self, reference: str, check_imports: bool) -> None:
+        self.path, self.name = split_reference(reference)
+        self._source = files.read(self.path)
+        tree = modules.parse(self.path, self._source)
+        self._check_function(tree)
+        self.folders = [] if files.is_uri(self.path) else _import_roots(self.path)
+        self.modules = modules.Modules.find(modules.imports(ast.walk(tree)), self.folders, self.path)
+        self._check_imports(tree, check_imports and b"sys.path" not in self._source)
+        self.texts: set[str] = set()
+        self.secrets: set[str] = set()
+        beside = [each for name, each in self.modules.sources.items() if "." not in name]
+        for each in (tree, *(modules.parse(*module) for module in beside)):
+            self._note_texts(each)
+
+    def digest(self) -> str:
+        return files.digest([plugin_code.hash_of(self._source), self.modules.hashes()])
+
+    def load(self) -> Callable[..., Any]:
+        self.modules.install()
+        sys.path += [folder for folder in self.folders if folder not in sys.path]  # for computed imports
+        return load_function(self.path, self._source, self.name)
+
+    def _check_function(self, tree: ast.Module) -> None:
+        symbols = symtable.symtable(decode_source(self._source), self.path, "exec").get_symbols()
+        bound = [
+            s.get_name() for s in symbols if s.is_assigned() or s.is_imported() or s.is_declared_global()
+        ]
+        defined = {n.name: n for n in tree.body if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)}
+        starred = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
+        if self.name not in bound and not starred:
+            raise InputError(f"{self.path} has no function '{self.name}'. {suggestion(self.name, defined)}")
+        replaced = any(
+            isinstance(node, ast.Name) and node.id == self.name and isinstance(node.ctx, ast.Store)
+            for node in ast.walk(tree)
+        )
+        if (node := defined.get(self.name)) and not (node.decorator_list or replaced):
+            taken = node.args.posonlyargs + node.args.args
+            needs_more = len(taken) - len(node.args.defaults) > 1 or None in node.args.kw_defaults
+            if needs_more or not (taken or node.args.vararg):
+                raise InputError(f"{self.path}, line {node.lineno}: {self.name} {ONE_ARGUMENT}")
+
+    def _check_imports(self, tree: ast.Module, must_be_found: bool) -> None:
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and node.level and node in tree.body:
+                raise InputError(
+                    f"{self.path}, line {node.lineno}: the file is run as a script is, where a relative "
+                    "import fails. Import the module by its name."
+                )
+        for node in tree.body if must_be_found else ():
+            if missing := sorted(self.modules.missing.intersection(modules.imports([node]))):
+                raise InputError(
+                    f"{self.path}, line {node.lineno}: there is no module '{missing[0]}'. "
+                    "Install it, or put it beside the file."
+                )
+
+    def _note_texts(self, tree: ast.Module) -> None:
+        for node in ast.walk(tree):
+            match node:
+                case ast.Constant(str(text)):
+                    self.texts.add(text)
+                case ast.Assign([ast.Name(name)], ast.Constant(str(text))) | ast.keyword(
+                    str(name), ast.Constant(str(text))
+                ):
+                    self.secrets |= {secret for secret in secrets_in(name, text) if len(secret) >= 8}
+
+
+def _import_roots(path: str) -> list[str]:
+    """The file's folder, and the one that holds its package, if it is in one."""
+    root = folder = os.path.dirname(path)
+    while os.path.isfile(os.path.join(root, "__init__.py")) and root != os.path.dirname(root):
+        root = os.path.dirname(root)
+    return list(dict.fromkeys([folder, root]))
