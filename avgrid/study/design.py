@@ -91,7 +91,7 @@ def design_study(
             stages, notes = stages + more, notes + told
             study.limits.check_cells(sum(cells_of(stage, materials).count() for stage in stages))
     problems += base.clashes((stage.name, stage.key, stage.model) for stage in stages)
-    problems += own.clashes((stage.name, stage.identity, stage.model) for stage in stages)
+    problems += own.clashes((stage.name, stage.key, stage.model) for stage in stages)
     problems.raise_any()
     return Design(study, materials, stages, dict(pins), detections, notes)
 

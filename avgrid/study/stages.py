@@ -11,6 +11,7 @@ from avgrid.errors import InputError, Problems, suggestion
 from avgrid.hub import Pins
 from avgrid.models import loading
 from avgrid.models.base import MOVING, VISUAL, Input, Model
+from avgrid.models.own.base import may_share
 from avgrid.models.registry import Cascade
 from avgrid.stimuli.picture.base import Form, Picture, Viewer
 from avgrid.study.inputs.read import Tables
@@ -207,7 +208,8 @@ class _Builder:
             task="transcribe",
             prompt=prompt if "text" in inputs else None,
         )
-        return next((stage for stage in self.stages.values() if stage.key == own.key and stage.faceless), own)
+        alike = (stage for stage in self.stages.values() if stage.key == own.key and stage.faceless)
+        return next((stage for stage in alike if may_share(stage.model, model)), own)
 
     def second(
         self, name: str, cascade: Cascade, model: Model, identity: dict[str, Any], first: Stage

@@ -163,8 +163,12 @@ STUDIES |= {
     },
     "pointwise of a text control": judging("pointwise", CONTROLLED),
     "pairwise on vllm": judging("pairwise", model=LLAMA),
+    "python": asking({"type": "python", "function": "mine.py:hear", "files": ["a.au"]}, CROSSED),
+    "command": asking({"type": "command", "run": ["echo", "mine.py", "{audio}"], "version": "3"}, CROSSED),
 }
 KEYS = {
+    "python": "fc0d858b89692ae713bbd60e9efb843d",
+    "command": "fff96ceba40e73f7db834204105a4b27",
     "whisper": "43707ca71ed751ea8467369927ee116e",
     "flamingo": "357815ff8c69d31e7eda0b3fe1c55da5",
     "cascade": "d90e7ba9f22c99f84285d4fff12c1655",
@@ -283,6 +287,8 @@ def write_tables(folder):
 
 
 def write_model_folders(folder):
+    (folder / "mine.py").write_text("from my_net import hear\nWEIGHTS = 'weights.pt'\n")
+    (folder / "my_net.py").write_text("hear = str\n")
     generation = {
         "no_timestamps_token_id": 3,
         "is_multilingual": True,

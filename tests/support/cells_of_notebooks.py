@@ -15,10 +15,11 @@ CELLS = {
     "recursion": "def a(n): return b(n) if n else 'one'\ndef b(n): return a(n - 1)\nmodel = lambda r: a(2)",
     "set": "WORDS = {'one', 'x', 'y', 'z', ('a', frozenset('pqr'))}\n"
     "def model(request): return next(w for w in WORDS if len(w) == 3 and w not in {'p', 'q', 'r'})",
-    "order of a dict": "RULES = dict.fromkeys(['one', 'one', 'two'][::2] + ['on' + 'e'])\n"
+    "order of a dict": "RULES = dict.fromkeys(['one', 'on' + 'e', 'two'])\n"
     "def model(request): return next(iter(RULES))",
     "array": "import numpy as np\nWORDS = np.array([['one', 'x']]).T\nmodel = lambda request: WORDS[0, 0]",
-    "table": "import pandas\nT = pandas.DataFrame({'w': ['one', None], 'n': [1, 2]})\nmodel = lambda r: T.w[0]",
+    "table": "import pandas\nT = pandas.DataFrame({'w': ['one', None], 'n': [1, 2]})\n"
+    "model = lambda r: T.w[0]",
     "pattern": "import re\nP = re.compile('one')\nmodel = lambda request: P.pattern",
     "path": "from pathlib import Path\nP = Path('one')\nmodel = lambda request: P.name",
     "chance": "from random import choice\nfrom os import environ\n"
@@ -33,11 +34,14 @@ CELLS = {
     "  def say(self, request): return self.word\nmodel = A('one').say",
     "inherited method": "import abc\nclass A(abc.ABC):\n  @property\n  def word(self): return 'one'\n"
     "class B(A):\n  __slots__ = ()\n  def __call__(self, request): return super().word\nmodel = B()",
-    "cached property": "import functools\nclass A:\n  @functools.cached_property\n  def word(self): return 'one'\n"
+    "cached property": "import functools\nclass A:\n  @functools.cached_property\n"
+    "  def word(self): return 'one'\n"
     "  def __call__(self, request): return self.word\nmodel = A()",
-    "dataclass": "import dataclasses\n@dataclasses.dataclass\nclass A:\n  word: str = 'one'\n  f: object = lambda: 1\n"
+    "dataclass": "import dataclasses\n@dataclasses.dataclass\n"
+    "class A:\n  word: str = 'one'\n  f: object = lambda: 1\n"
     "model = lambda request: A().word",
-    "named tuple": "import typing\nclass A(typing.NamedTuple):\n  word: str = 'one'\nmodel = lambda r: A().word",
+    "named tuple": "import typing\nclass A(typing.NamedTuple):\n  word: str = 'one'\n"
+    "model = lambda r: A().word",
     "enum": "import enum\nclass A(enum.Enum):\n  W = 'one'\nmodel = lambda request, a=A.W: a.value",
     "schema": "import pydantic\nclass A(pydantic.BaseModel):\n  w: str = pydantic.Field(description='one')\n"
     "model = lambda request: A.model_json_schema()['properties']['w']['description']",

@@ -1,9 +1,11 @@
 """Studies of users' functions, commands and objects."""
 
 import textwrap
+from pathlib import Path
 
 from rich.console import Console
 
+from avgrid.api.export import export_stimuli
 from avgrid.engine import runner
 from avgrid.runs.folder import RunFolder
 from avgrid.study.design import design_study
@@ -49,3 +51,12 @@ def said(folder, model, out="run", **settings):
     """The answers of the model `m`, or their errors."""
     found = answer(design(folder, model, **settings), folder / out)["m"]
     return [each.error if each.status == "failed" else each.answer for each in found]
+
+
+def exported(folder, stage):
+    """The contents of the files that `show --export` makes for a stage."""
+    run = RunFolder.open(str(folder / "run"))
+    keys = [key for block in run.blocks(stage) for key in block.table["key"].to_pylist()]
+    paths = export_stimuli(run, keys, str(folder / "exported"))
+    assert paths
+    return [Path(path).read_bytes() for path in paths]

@@ -1,9 +1,10 @@
 """What users' functions, commands and objects have in common."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
@@ -11,7 +12,15 @@ from avgrid import files
 from avgrid.models import redaction
 from avgrid.models.base import Model, grouped
 from avgrid.models.key_settings import content
+from avgrid.models.own import data_files
 from avgrid.settings import File, Name, study_folder
+
+# Letters and digits that take turns, as they do in no name or version.
+_DRAWN = re.compile(r"[A-Za-z]\d+[A-Za-z]+\d+[A-Za-z]|[\da-f]{8}(-[\da-f]{4}){3}-|[A-Za-z\d]{24}")
+_OF_THE_MACHINE = re.compile(
+    r"(CUDA|HF|LD|MKL|NCCL|NVIDIA|OMP|PYTHON|PYTORCH|RAY|SLURM|TOKENIZERS|TORCH|XDG).*|.*_(PROXY|CACHE|HOME)"
+    r"|HOME|HOSTNAME|PATH|PWD|SHELL|TEMP|TERM|TMP|TMPDIR|USER"
+)
 
 
 def _as_typed(given: Any) -> Any:
@@ -43,6 +52,22 @@ class OwnModel(Model):
         variables = {name: value for name, value in os.environ.items() if not os.path.isabs(value)}
         found = redaction.secrets_of({"extra_body": variables}, surely=True)
         return self._secrets | {secret for secret in found if len(secret) >= 8}
+
+    def _identify_surroundings(
+        self, texts: set[str], folders: list[str], *, has_version: bool
+    ) -> tuple[list[str], dict[str, Any]]:
+        """The weights that these texts of its code name, and the key's part for environment variables."""
+        known = os.environ | cast(dict[str, str], (self.runtime_env or {}).get("env_vars", {}))
+        variables = {
+            name: known[name]
+            for name in sorted(texts & known.keys())
+            if re.fullmatch(r"[A-Z]\w+", name)
+            and not (has_version or _OF_THE_MACHINE.fullmatch(name) or secrets_in(name, known[name]))
+        }
+        weights = data_files.named_weights(
+            [*texts, *variables.values()], [self._folder, *folders], whole_folders=not has_version
+        )
+        return weights, {"environment": [*variables, files.digest(variables)]} if variables else {}
 
     def runs_here(self) -> bool:
         """Whether workers are sure to have the programs and libraries of this process."""
@@ -83,22 +108,26 @@ class OneAtATime(OwnModel):
 
 def is_replaceable_secret(name: str, value: str) -> bool:
     """Whether it stays out of keys. A name is not enough: `KEY = "text"` may well shape an answer."""
-    drawn = len(value) >= 16 and any(map(str.isdigit, value)) and not os.path.splitext(value)[1][1:].isalpha()
-    return drawn and " " not in value.removeprefix("Bearer ") and secrets_in(name, value) >= {value}
+    drawn = len(value) >= 16 and bool(_DRAWN.search(value)) and " " not in value.removeprefix("Bearer ")
+    return drawn and value in secrets_in(name, value)
 
 
 def secrets_in(name: str, value: str) -> set[str]:
     return redaction.secrets_of({"extra_body": {name: value}}, surely=True)
 
 
-def clashes(stages: Iterable[tuple[str, dict[str, Any], Model]]) -> Iterator[str]:
-    """Takes each stage's name, identity and model. Models of one identity would share their answers."""
-    own = [
-        (name, identity, model._unkeyed) for name, identity, model in stages if isinstance(model, OwnModel)
-    ]
-    for (first, _, unkeyed), *others in grouped(own, lambda stage: files.digest(stage[1])):
-        if other := next((name for name, _, theirs in others if theirs != unkeyed), None):
+def may_share(one: Model, other: Model) -> bool:
+    """Of two models with one key: whether nothing that it lacks sets them apart."""
+    if not (isinstance(one, OwnModel) and isinstance(other, OwnModel)):
+        return True
+    return (one._unkeyed, one.runtime_env) == (other._unkeyed, other.runtime_env)
+
+
+def clashes(stages: Iterable[tuple[str, str, Model]]) -> Iterator[str]:
+    """Takes each stage's name, key and model."""
+    for (first, _, model), *others in grouped(stages, lambda stage: stage[1]):
+        if other := next((name for name, _, theirs in others if not may_share(model, theirs)), None):
             yield (
-                f"'{first}' and '{other}' differ only in what no key holds: a folder, a secret or "
-                "a library's object. They would share their answers. Give each a `version` of its own."
+                f"'{first}' and '{other}' differ only in what no key holds: a folder, a secret, a library's "
+                "object or `runtime_env`. They would share their answers. Give each a `version` of its own."
             )

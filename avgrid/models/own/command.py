@@ -67,7 +67,7 @@ class Command(OneAtATime):
         if self.runs_here():
             self._program()
             self._check_script()
-        if os.path.isfile(program := self._path(self.run[0])) and not os.path.isabs(self.run[0]):
+        if (program := self._path(self.run[0])).startswith(os.path.join(self._folder, "")):
             scripts.insert(0, program)
         weights = data_files.named_weights(values, [self._folder], whole_folders=False)
         self._secrets, self._unkeyed = arguments.secrets(self.run), json.dumps(self.run)

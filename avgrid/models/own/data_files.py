@@ -19,6 +19,8 @@ _WEIGHTS = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _CACHES = ("transformers_modules", "models--")  # the hub's, wherever they are kept
+_METADATA = re.compile(r"\.(egg|dist)-info/")
+_PYTHONS = (sys.prefix + os.sep, sys.base_prefix + os.sep)  # either may lie within a user's folder
 _watching: list["Reads"] = []
 
 
@@ -93,7 +95,8 @@ class Reads:
             module = os.path.basename(path).partition(".")[0] + ".py"
             path = os.path.join(os.path.dirname(os.path.dirname(path)), module)
         elif flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
-            self._written.add(path) if self._is_users(path) else None
+            if self._is_users(path):
+                self._written.add(path)
             return
         if path in self._written or not self._is_users(path) or not os.path.isfile(path):
             return
@@ -107,10 +110,11 @@ class Reads:
 
     def _is_users(self, path: str) -> bool:
         added = (os.path.abspath(each) for each in sys.path if each not in self._paths)
-        return not is_library(path) and any(
+        return not (is_library(path) or _METADATA.search(path)) and any(
             not any(part.startswith((".", *_CACHES)) for part in path[len(folder) :].split(os.sep))
             for folder in (*self._folders, *(each for each in added if f"{os.sep}." not in each))
             if path.startswith(folder + os.sep)
+            and not any(path.startswith(home) and home.startswith(folder + os.sep) for home in _PYTHONS)
         )
 
     def _raise_any(self) -> None:

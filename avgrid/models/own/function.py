@@ -59,8 +59,8 @@ class Function(OneAtATime):
             self._unkeyed = "".join(folders)
         code = self._code
         self._secrets = code.secrets
-        named = data_files.named_weights(code.texts, [self._folder, *folders], whole_folders=not self.version)
-        identity = {"type": self.type, "function": name, "code": code.digest()}
+        named, environment = self._identify_surroundings(code.texts, folders, has_version=bool(self.version))
+        identity = {"type": self.type, "function": name, "code": code.digest(), **environment}
         identity |= {"version": self.version} if self.version else {}
         return identity | self._identify_files([*named, *code.modules.compiled])
 

@@ -73,8 +73,8 @@ class Instance(OwnModel):
         if not self._said["version"]:
             parcel.check_counted(_VERSION)
         self._secrets, self._unkeyed = parcel.secrets, parcel.unkeyed
-        texts, whole_folders = parcel.texts - self._files.keys(), not self._said["version"]
-        named = data_files.named_weights(texts, [self._folder], whole_folders=whole_folders)
+        texts = parcel.texts - self._files.keys()
+        named, environment = self._identify_surroundings(texts, [], has_version=self._said["version"])
         found = {path: content(path) for path in (*named, *parcel.modules.compiled)}
         self._files |= found
         identity = {
@@ -83,7 +83,7 @@ class Instance(OwnModel):
             "settings": settings,
             "code": parcel.digest(),
         }
-        return identity | ({"files": list(found.values())} if found else {})
+        return identity | environment | ({"files": list(found.values())} if found else {})
 
     def _as_json(self, model: Model, fields: list[str]) -> dict[str, Any]:
         """The fields that have such a form. The others, such as a function, count in the parcel alone."""

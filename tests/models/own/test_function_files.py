@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import avgrid
-from support.own import answer, design, key, said, write
+from support.own import answer, design, exported, key, said, write
 from support.studies import avgrid_cli, cells, toy_study
 
 MINE = {"type": "python", "function": "mine.py:transcribe"}
@@ -98,10 +98,9 @@ def test_only_a_worker_runs_the_file(tmp_path, without_ray):
     write(tmp_path, "mine.py", source)
     study = toy_study(tmp_path, 0, 2, models={"m": MINE})
     assert avgrid.plan(study).cells == 2 and not (tmp_path / "ran").exists()
-    avgrid.run(study, tmp_path / "run", quiet=True)
+    assert said(tmp_path, MINE) == ["one"] * 2
     (tmp_path / "mine.py").unlink()
-    assert avgrid_cli("show", tmp_path / "run", "--export", tmp_path / "heard").code == 0
-    assert len(list((tmp_path / "heard").glob("*.wav"))) == 2 and (tmp_path / "ran").read_text() == "."
+    assert len(exported(tmp_path, "m")) == 2 and (tmp_path / "ran").read_text() == "."
 
 
 def test_what_a_function_returns_or_raises(tmp_path, without_ray, monkeypatch):
@@ -147,7 +146,8 @@ def test_weights_are_in_the_key(tmp_path, named, path, listed):
     [
         "WORD = open('words.txt').read()",
         "try: WORD = open('words.txt').read()\nexcept Exception: WORD = 'fallback'",
-        "import sys; sys.path.insert(0, '../lib'); from elsewhere import WORD; del sys.modules['elsewhere']",
+        "import os, sys\nsys.path.insert(0, os.path.abspath('../lib'))\n"
+        "from elsewhere import WORD\ndel sys.modules['elsewhere'], sys.path[0]",
     ],
 )
 def test_a_file_that_no_key_holds_is_not_read(tmp_path, without_ray, reading):
@@ -156,11 +156,28 @@ def test_a_file_that_no_key_holds_is_not_read(tmp_path, without_ray, reading):
     write(home, "mine.py", f"{reading}\ndef transcribe(request): return WORD")
     assert said(home, MINE | {"files": ["words.txt", "../lib"]}, "listed") == ["one"] * 2
     assert said(home, MINE | {"version": "1"}, "versioned") == ["one"] * 2
-    write(home, "mine.py", (home / "mine.py").read_text().replace("../lib", "../lib/"))
     with pytest.raises(
         avgrid.InputError, match=r"(words.txt|elsewhere.py), which is not in its key.*`files`"
     ):
         said(home, MINE)
+
+
+def test_the_variables_that_it_names_are_in_the_key_but_for_secrets(tmp_path, monkeypatch):
+    write(tmp_path, "mine.py", "import os\ntranscribe = [*map(os.getenv, ['SIZE', 'ASR_API_KEY', 'TMP'])]")
+    first = key(tmp_path, MINE)
+    for name in ("ASR_API_KEY", "TMP", "UNNAMED"):
+        monkeypatch.setenv(name, "other")
+    assert key(tmp_path, MINE) == first
+    monkeypatch.setenv("SIZE", "tiny")
+    large = MINE | {"runtime_env": {"env_vars": {"SIZE": "large"}}}
+    assert len({first, key(tmp_path, MINE), key(tmp_path, large)}) == 3
+
+
+def test_models_that_differ_only_in_their_libraries_do_not_share_answers(tmp_path):
+    write(tmp_path, "mine.py", "transcribe = str")
+    old, new = (MINE | {"runtime_env": {"pip": [f"asr=={number}"]}} for number in (1, 2))
+    with pytest.raises(avgrid.InputError, match=r"'a' and 'b.first' differ only"):
+        design(tmp_path, models={"a": old, "b": {"type": "cascade", "first": new, "second": MINE}})
 
 
 def test_weights_that_change_during_a_run_answer_nothing(tmp_path, without_ray):

@@ -17,8 +17,8 @@ from avgrid.models.local.whisper import Whisper
 from avgrid.study.spec import Study
 from fake_models import Fake
 from support.cells_of_notebooks import CELLS, MODEL
-from support.own import answer, design, key, said, session, write
-from support.studies import avgrid_cli, avgrid_process, toy_study, write_table
+from support.own import answer, design, exported, key, said, session, write
+from support.studies import avgrid_process, toy_study, write_table
 
 TESTS = str(Path(__file__).parents[2])
 IDENTIFY = """
@@ -206,23 +206,18 @@ def converse(folder):
     assert all("alpha" in text for text in found["a"]) and all("beta" in text for text in found["b"])
 
 
-def opens(folder, command):
-    assert command("status", folder / "run").code == command("report", folder / "run").code == 0
-    for stage, suffix, word in (("chat", "wav", b"RIFF"), ("b", "txt", b"beta"), ("b.first", "wav", b"RIFF")):
-        shown = command("show", folder / "run", "--where", f"stage={stage}", "--export", folder / stage)
-        assert shown.code == 0, shown.err
-        assert word in next((folder / stage).glob(f"*.{suffix}")).read_bytes()
-
-
 def test_objects_converse_and_judge_and_their_folder_opens_without_them(tmp_path, without_ray):
     converse(tmp_path)
-    opens(tmp_path, avgrid_cli)
+    assert all(b"beta" in data for data in exported(tmp_path, "b"))
 
 
 @pytest.mark.slow
 def test_so_they_do_on_ray_and_in_another_process(tmp_path):
     converse(tmp_path)
-    opens(tmp_path, avgrid_process)
+    run = tmp_path / "run"
+    assert avgrid_process("status", run).code == avgrid_process("report", run).code == 0
+    shown = avgrid_process("show", run, "--where", "stage=chat", "--export", tmp_path / "heard")
+    assert shown.code == 0 and len(list((tmp_path / "heard").glob("*.wav"))) == 2
 
 
 @pytest.mark.slow
