@@ -183,9 +183,8 @@ def test_a_function_reaches_workers_that_lack_its_file(cluster, trial):
     source = "import os, helper\ndef f(request): return f'{helper.WORD} {os.path.exists(__file__)}'"
     write(trial.folder, "code/mine.py", source)
     write(trial.folder, "code/helper.py", "WORD = 'shipped'")
-    toy_study(
-        trial.folder, 2, 4, models={"m": {"type": "python", "function": "code/mine.py:f", "workers": 2}}
-    )
+    model = {"type": "python", "function": "code/mine.py:f", "inputs": ["audio", "image"]}
+    toy_study(trial.folder, 2, 4, models={"m": model})
     driver = (
         "import shutil, sys, avgrid\n"
         "from avgrid.engine import runner\n"
@@ -195,4 +194,4 @@ def test_a_function_reaches_workers_that_lack_its_file(cluster, trial):
     )
     output = trial.start(cluster.client, [sys.executable, "-c", driver], cwd=trial.folder).ends_with(0)
     assert "starting 2 workers" in output
-    assert [cell["answer"] for cell in cells(trial.out)] == ["shipped False"] * 4
+    assert [cell["answer"] for cell in cells(trial.out)] == ["shipped False"] * 8

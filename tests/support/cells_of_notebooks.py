@@ -15,6 +15,7 @@ CELLS = {
     "recursion": "def a(n): return b(n) if n else 'one'\ndef b(n): return a(n - 1)\nmodel = lambda r: a(2)",
     "set": "WORDS = {'one', 'x', 'y', 'z', ('a', frozenset('pqr'))}\n"
     "def model(request): return next(w for w in WORDS if len(w) == 3 and w not in {'p', 'q', 'r'})",
+    "kind of set": "class S(set): ...\nW = S([*'abcde', 'one'])\nmodel = lambda request: max(W, key=len)",
     "order of a dict": "RULES = dict.fromkeys(['one', 'on' + 'e', 'two'])\n"
     "def model(request): return next(iter(RULES))",
     "array": "import numpy as np\nWORDS = np.array([['one', 'x']]).T\nmodel = lambda request: WORDS[0, 0]",

@@ -100,7 +100,12 @@ def without_secrets(run: Sequence[str]) -> list[str]:
 
 def secrets(run: Sequence[str]) -> set[str]:
     found: set[str] = set()
-    _swapped(run, lambda name, value: found.update(_suspects(name, value)) or value)
+
+    def note(name: str, value: str) -> str:
+        found.update(_suspects(name, value))
+        return value
+
+    _swapped(run, note)
     return found
 
 

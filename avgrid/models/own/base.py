@@ -4,11 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, cast
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from avgrid import files
+from avgrid.errors import InputError, describe
 from avgrid.models import redaction
 from avgrid.models.base import Model, grouped
 from avgrid.models.key_settings import content
@@ -52,6 +54,16 @@ class OwnModel(Model):
         variables = {name: value for name, value in os.environ.items() if not os.path.isabs(value)}
         found = redaction.secrets_of({"extra_body": variables}, surely=True)
         return self._secrets | {secret for secret in found if len(secret) >= 8}
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        """The engine strikes secrets only from the errors of cells."""
+        try:
+            yield
+        except Exception as error:
+            if (safe := redaction.struck(describe(error), self.secrets())) != describe(error):
+                raise InputError(safe) from None
+            raise
 
     def _identify_surroundings(
         self, texts: set[str], folders: list[str], *, has_version: bool

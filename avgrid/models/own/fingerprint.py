@@ -80,11 +80,11 @@ class Fingerprint:
         """Of what is fit for a key, and of the rest, which only compares objects within a process."""
         return self._keyed.hasher.hexdigest()[:32], self._unkeyed.hasher.hexdigest()[:32]
 
-    def add_named(self, values: Mapping[str, Any]) -> None:
+    def add_named(self, values: Mapping[str, Any], *, rename: bool = True) -> None:
         self._write("named", len(values))
         for name in sorted(values):
             self._write(name)
-            self._add_as(name, values[name])
+            self._add_as(name, values[name], rename=rename)
 
     def add(self, value: Any) -> None:
         kind = type(value)
@@ -315,7 +315,9 @@ class Fingerprint:
             self._is_users_source(module := getattr(value, "__module__", None))
             self._write("library", module, reduced)
             return
-        make, arguments, state, items, pairs, *_ = (*reduced, None, None, None)
+        make, arguments, state, items, pairs = [*reduced, None, None, None][:5]
+        if isinstance(value, set | frozenset):
+            arguments = (frozenset(value),)
         own, sink = self._is_users_source(kind.__module__), self._sink
         package = kind.__module__.partition(".")[0]
         if not (own or package in _OF_DATA) and sink is self._keyed:
@@ -326,8 +328,16 @@ class Fingerprint:
             sink = self._unkeyed
         with self._within(sink, self._in_bulk or not (own or package in sys.stdlib_module_names)):
             self.add((kind, make, arguments, list(items or ()), list(pairs or ())))
-            is_attributes = type(state) is dict and all(type(name) is str for name in state)
-            self.add_named(state) if is_attributes else self.add(state)
+            if type(state) is dict and all(type(name) is str for name in state):
+                kept = {name: part for name, part in state.items() if own or not _is_salted(name, part)}
+                self.add_named(kept, rename=own)
+            else:
+                self.add(state)
+
+
+def _is_salted(name: str, value: Any) -> bool:
+    """A `hash()` that an object keeps, as transformers' generation settings do."""
+    return type(value) is int and name.startswith("_") and name.endswith("_hash")
 
 
 def _order(item: Any) -> str:

@@ -9,9 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator, PrivateAttr, TypeAdapter, ValidationInfo
 
-from avgrid.errors import InputError, describe
+from avgrid.errors import InputError
 from avgrid.hub import Pins
-from avgrid.models import redaction
 from avgrid.models.base import Answer, Answerer, Input, Request
 from avgrid.models.own import data_files
 from avgrid.models.own.base import OneAtATime, Version
@@ -88,11 +87,8 @@ class Function(OneAtATime):
             reads = data_files.Reads([self._folder, *folders], keyed, remedy)
         planned = data_files.Planned(self._files)
         running = functools.partial(data_files.running, self.working_folder(), planned, reads)
-        try:
-            with running():
-                function = code.load()
-        except Exception as error:
-            raise InputError(redaction.struck(describe(error), self.secrets())) from error
+        with self._loading(), running():
+            function = code.load()
         loop = functools.cache(asyncio.new_event_loop)  # one, since clients stay bound to their first
 
         def answer(requests: Sequence[Request]) -> list[Answer]:

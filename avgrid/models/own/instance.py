@@ -11,7 +11,6 @@ from pydantic import PrivateAttr, SerializerFunctionWrapHandler, model_serialize
 
 from avgrid.errors import InputError, describe
 from avgrid.hub import Pins
-from avgrid.models import redaction
 from avgrid.models.base import Answer, Answerer, Input, Model, Request
 from avgrid.models.key_settings import by_content, content
 from avgrid.models.own import data_files
@@ -126,11 +125,8 @@ class Instance(OwnModel):
             remedy = f"Name it in a field of the type avgrid.File. Or: {_VERSION}."
             reads = data_files.Reads([self._folder], [*self._parcel.modules.paths(), *self._files], remedy)
         running = functools.partial(data_files.running, self.working_folder(), planned, reads)
-        try:
-            with running():
-                answerer = self._parcel.load().load(device)
-        except Exception as error:
-            raise InputError(redaction.struck(describe(error), self.secrets())) from error
+        with self._loading(), running():
+            answerer = self._parcel.load().load(device)
 
         def answer(requests: Sequence[Request]) -> list[Answer]:
             with running():

@@ -99,8 +99,10 @@ class Modules:
             if not (spec := _find(top, beside, script)):
                 found.missing.add(top)
                 continue
-            places = list(spec.submodule_search_locations or ([spec.origin] if spec.has_location else ()))
-            for place in map(os.path.abspath, map(str, places)):
+            places = list(
+                spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else ())
+            )
+            for place in map(os.path.abspath, places):
                 if not is_library(place):
                     waiting += found._add(top, Path(place))
         return found

@@ -127,6 +127,12 @@ def test_what_a_function_returns_or_raises(tmp_path, without_ray, monkeypatch):
     ]
 
 
+def test_a_file_that_fails_as_it_loads_is_bad_input_and_keeps_its_secret(tmp_path, without_ray):
+    write(tmp_path, "mine.py", "transcribe = dict(password='correct horse')\nraise OSError(transcribe)")
+    with pytest.raises(avgrid.InputError, match=r"mine.py could not be imported .*'\[secret\]'"):
+        said(tmp_path, MINE)
+
+
 @pytest.mark.parametrize(
     ("named", "path", "listed"),
     [("w.onnx", "w.onnx", []), ("net", "net/model.safetensors", []), ("", "a/b/words.txt", ["a"])],

@@ -80,7 +80,12 @@ def model(request): return asr(request.audio)["text"]
 
 @pytest.mark.slow
 def test_a_loaded_network_counts_by_its_weights():
-    cells = [NETWORK.format(0), NETWORK.format(1), PIPELINE, PIPELINE + "asr.generation_config.num_beams = 2"]
+    cells = [
+        NETWORK.format(0),
+        NETWORK.format(1),
+        PIPELINE,
+        PIPELINE + "asr.model.generation_config.num_beams = 2",
+    ]
     found = in_another_process(cells, seed=1)
     assert found == in_another_process(cells, seed=2) and len({each["code"] for each in found}) == 4
 
