@@ -12,6 +12,7 @@ import pydantic
 import pytest
 
 import avgrid
+from avgrid import files
 from avgrid.engine.local import warm_process
 from avgrid.models.local.whisper import Whisper
 from avgrid.study.spec import Study
@@ -54,6 +55,13 @@ def test_an_edit_changes_the_key_and_the_answer(name):
         assert model.identify({}) == seen[-1] == identity(f"# A comment\n\nUNUSED = object()\n{cell}")
         assert model.load("cpu")([avgrid.Request()])[0].text == word
     assert seen[0] != seen[1]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="each Python has its own bytecode")
+def test_the_known_keys_stay():
+    """An upgrade must not bill anyone again. Never change these to make a test pass."""
+    names = ("helper", "closure", "partial", "bound object", "Model's field")
+    assert files.digest([identity(CELLS[name]) for name in names]) == "7475e0ae475c924093e791372371cbaf"
 
 
 def test_another_process_has_the_same_keys():
