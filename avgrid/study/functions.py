@@ -29,7 +29,7 @@ class OwnFunction(Settings):
     def parse(cls, given: Any, info: ValidationInfo) -> Self:
         """Only a user's own settings, which come with a folder, load code. A run folder's never do."""
         settings = dict(given) if isinstance(given, Mapping) else {"function": given}
-        if not info.context or "function" not in settings:
+        if "folder" not in (info.context or {}) or "function" not in settings:
             return cls.model_validate(settings)
         try:
             function, shown, code = _load(settings["function"], study_folder(info))

@@ -11,6 +11,7 @@ from avgrid.errors import InputError, Problems, suggestion
 from avgrid.hub import Pins
 from avgrid.models import loading
 from avgrid.models.base import MOVING, VISUAL, Input, Model
+from avgrid.models.own.base import may_share
 from avgrid.models.registry import Cascade
 from avgrid.stimuli.picture.base import Form, Picture, Viewer
 from avgrid.study.inputs.read import Tables
@@ -155,7 +156,7 @@ class _Builder:
                 f"this model can neither hear nor {'read lips' if transcribing else 'see'} here. {remedy}"
             )
         if not prompted:
-            self._check_recogniser(inputs, videos)
+            self._check_recogniser(model, inputs, videos)
         ask = self._ask(model)
         return Stage(
             name=name,
@@ -207,7 +208,8 @@ class _Builder:
             task="transcribe",
             prompt=prompt if "text" in inputs else None,
         )
-        return next((stage for stage in self.stages.values() if stage.key == own.key and stage.faceless), own)
+        alike = (stage for stage in self.stages.values() if stage.key == own.key and stage.faceless)
+        return next((stage for stage in alike if may_share(stage.model, model)), own)
 
     def second(
         self, name: str, cascade: Cascade, model: Model, identity: dict[str, Any], first: Stage
@@ -267,13 +269,15 @@ class _Builder:
     def _ask(self, model: Model, reads_transcript: bool = False) -> Ask:
         return self._task.ask(reads_transcript=reads_transcript, takes_system=hasattr(model, "system"))
 
-    def _check_recogniser(self, inputs: frozenset[Input], videos: tuple[str, ...]) -> None:
+    def _check_recogniser(self, model: Model, inputs: frozenset[Input], videos: tuple[str, ...]) -> None:
         muted = [name for name in videos if not self._pictures[name].keeps_sound()]
         if muted and "audio" in inputs:
             raise InputError(
                 f"this model needs sound, and the video '{muted[0]}' has none. Remove one of them."
             )
         if not self._task.suits_recognisers():
+            prompted = {"python": ", or add `text` to its `inputs`", "command": ", or add {text} to `run`"}
             raise InputError(
-                "this model only transcribes, and the task asks for more. Make it the `first` of a cascade."
+                "this model only transcribes, and the task asks for more. "
+                f"Make it the `first` of a cascade{prompted.get(model.type, '')}."
             )
