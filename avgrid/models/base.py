@@ -122,6 +122,10 @@ class Model(Placement):
         """The model as it is to run for `transcribe`, `classify` or `respond`."""
         return self
 
+    def transcribing(self) -> Self:
+        """The model as it is to run where it only has to write down what it hears, with no user's prompt."""
+        return self
+
     def key_recipe(self, sent: Set[Input]) -> int:
         """Above 0 where cells that hold these inputs, a picture among them, were once answered wrongly."""
         return 0

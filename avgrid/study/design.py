@@ -132,13 +132,14 @@ def _check_sound(stages: list[Stage], materials: Materials, problems: Problems) 
         if not (some_sound and stage.plays_sound(materials.pictures)):
             continue
         limit_s = stage.model.longest_audio_s()
+        more = ", raise its `max_audio_s`" if hasattr(stage.model, "max_audio_s") else ""
         for item in materials.items.values():
             if not item.samples:
                 problems.append(f"{item.place}: {item.audio.path} has no sound, and others do. Leave it out.")
             elif limit_s and item.samples > limit_s * RATE_HZ:
                 problems.append(
                     f"{item.place}: {item.audio.path} lasts {item.samples / RATE_HZ:.1f} s, and the model "
-                    f"'{stage.name}' hears at most {limit_s:g} s. Split the clip, or leave it out."
+                    f"'{stage.name}' hears at most {limit_s:g} s. Split the clip{more}, or leave it out."
                 )
 
 

@@ -104,7 +104,7 @@ def list_stages(study: Study, tables: Tables, pins: Pins, problems: Problems, pl
     for name, model in study.models.items():
         if isinstance(model, Model):
             with problems.at(f"{place}: models.{name}"):
-                stages[name] = builder.plain(name, *builder.answering(model))
+                stages[name] = builder.plain(name, *builder.answering(builder.hearing(model)))
     for name, model in study.models.items():
         if isinstance(model, Cascade):
             first = None
@@ -135,6 +135,9 @@ class _Builder:
         # Where no item could be read, models get the benefit of the doubt.
         self._has_sound = not self._items or any(item.samples for item in self._items)
         self.stages: dict[str, Stage] = {}
+
+    def hearing(self, model: Model) -> Model:
+        return model.transcribing() if self._task.transcribes and not self._task.custom_prompt() else model
 
     def answering(self, model: Model) -> tuple[Model, dict[str, Any]]:
         """A model as the study's task runs it, and its identity."""
@@ -173,7 +176,10 @@ class _Builder:
     def part(self, part: Model | str, listening: bool = False) -> tuple[Model, dict[str, Any]] | None:
         """A cascade's model and its identity. None if it names a model whose problem is already listed."""
         if isinstance(part, Model):
-            return (part, loading.identify(part, self._pins)) if listening else self.answering(part)
+            if not listening:
+                return self.answering(part)
+            part = self.hearing(part) if self._task.transcribes else part.transcribing()
+            return part, loading.identify(part, self._pins)
         plain = [name for name, model in self._study.models.items() if isinstance(model, Model)]
         if part not in plain:
             raise InputError(f"the study has no plain model named '{part}'. {suggestion(part, plain)}")

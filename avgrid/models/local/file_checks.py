@@ -23,15 +23,15 @@ def check_files(repository: hub.Repository) -> None:
         return
     known = model_files.loaded(repository.names, own_code=False)
     names = [name for name in known if repository.own_code or "/" not in name]
-    _check(repository, (name for name in names if not name.endswith(_TENSORS)))
+    check_some(repository, (name for name in names if not name.endswith(_TENSORS)))
     weights = model_parts.weight_files(repository) or [name for name in names if name.endswith(_TENSORS)]
     adapter = [name for name in model_parts.ADAPTER_WEIGHTS if repository.has(name)][:1]
-    _check(
+    check_some(
         repository, [*weights, *adapter, *(name for name in names if "/" in name and name.endswith(_TENSORS))]
     )
 
 
-def _check(repository: hub.Repository, names: Iterable[str]) -> None:
+def check_some(repository: hub.Repository, names: Iterable[str]) -> None:
     problems = Problems()
     for name in filter(repository.hashes.__contains__, names):
         path = files.join(repository.origin, name)
@@ -98,7 +98,7 @@ def check_companions(model: Parts, *, merges: bool, processor: bool, template: b
         problems.append(f"{origin} has no tokenizer, such as tokenizer.json or vocab.json. {remedy}")
     elif merges and found == ["vocab.json"] and not model.has("merges.txt"):
         problems.append(f"{origin} has half of a tokenizer: vocab.json, but no merges.txt. {remedy}")
-    elif template and not _has_template(model):
+    elif template and not (has_template(model) or model.has("tekken.json")):
         problems.append(
             f"{origin} has no chat template. Give a chat model or a recogniser, with all its files."
         )
@@ -109,7 +109,7 @@ def check_companions(model: Parts, *, merges: bool, processor: bool, template: b
     problems.raise_any()
 
 
-def _has_template(model: Parts) -> bool:
-    return any(map(model.has, ("chat_template.jinja", "chat_template.json", "tekken.json"))) or any(
+def has_template(model: Parts) -> bool:
+    return any(map(model.has, ("chat_template.jinja", "chat_template.json"))) or any(
         model.json(name).get("chat_template") for name in ("tokenizer_config.json", "processor_config.json")
     )

@@ -15,6 +15,7 @@ from avgrid.models.local import file_checks, whisper_prompt
 from avgrid.models.local.pretrained import Adaptable
 from avgrid.stimuli.media.audio import RATE_HZ
 
+MOST_TOKENS = 440  # that its decoder has room for
 _WINDOW = 30 * RATE_HZ
 _TOKENS_A_SECOND = 6  # about twice what English takes
 _DECODING = (
@@ -28,7 +29,7 @@ class Whisper(Adaptable):
     language: str | None = None
     """A code such as `en`. By default Whisper detects it, and may take an accent for another language."""
     beam_size: int = Field(1, ge=1)
-    max_tokens: int = Field(224, ge=1, le=440)
+    max_tokens: int = Field(224, ge=1, le=MOST_TOKENS)
     """The most tokens for each 30 s of audio."""
 
     _generation: dict[str, Any] = PrivateAttr()

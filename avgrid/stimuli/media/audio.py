@@ -259,6 +259,11 @@ def to_float(pcm: np.ndarray) -> np.ndarray:
     return pcm.astype(np.float32) / FULL_SCALE
 
 
+def at_rate(sound: np.ndarray, rate_hz: int) -> np.ndarray:
+    """Floats, for a model that was trained at another rate."""
+    return sound if rate_hz == RATE_HZ else soxr.resample(sound, RATE_HZ, rate_hz)
+
+
 def wav_file(pcm: np.ndarray) -> bytes:
     file = io.BytesIO()
     soundfile.write(file, pcm, RATE_HZ, format="WAV", subtype="PCM_16")
