@@ -1,4 +1,4 @@
-"""`avgrid run` with two Whispers on real clips, beside the script that it replaces. Whole processes."""
+"""`avgrid run` with recognisers on real clips, beside the script that it replaces. Whole processes."""
 
 import csv
 import json
@@ -11,6 +11,7 @@ from statistics import median
 import pyarrow.parquet as pq
 import yaml
 
+from avgrid import hub
 from benchmarks.support import Bench, Figure, listed, process, speech
 
 _SCRIPT = """\
@@ -21,14 +22,19 @@ with open(sys.argv[1], newline="", encoding="utf-8") as file:
     clips = list(csv.DictReader(file))
 sounds = [soundfile.read(clip["audio"], dtype="float32", always_2d=True) for clip in clips]
 sounds = [soxr.resample(samples.mean(axis=1), rate, 16_000) for samples, rate in sounds]
-options = {"language": "en", "task": "transcribe", "num_beams": 1, "max_new_tokens": 224}
+whisper = {"language": "en", "task": "transcribe", "num_beams": 1, "max_new_tokens": 224}
 found = {}
 for name in sys.argv[2:]:
     pipeline = transformers.pipeline("automatic-speech-recognition", name, device="cpu", dtype="float32")
+    options = whisper if pipeline.model.config.model_type == "whisper" else {}
     texts = [pipeline(sound, generate_kwargs=options)["text"].strip() for sound in sounds]
     found[name] = {"wer": jiwer.wer([clip["text"] for clip in clips], texts), "texts": texts}
 print(json.dumps(found))
 """
+
+
+def _is_whisper(name: str) -> bool:
+    return hub.find(name, None, {}).config().get("model_type") == "whisper"
 
 
 def _write_study(folder: Path, clips: list[dict[str, str]], models: list[str]) -> Path:
@@ -42,7 +48,8 @@ def _write_study(folder: Path, clips: list[dict[str, str]], models: list[str]) -
         "name": "laptop",
         "clips": "clips.csv",
         "models": {
-            f"whisper{number}": {"type": "whisper", "model": name, "language": "en", "gpus": 0}
+            f"model{number}": {"model": name, "gpus": 0}
+            | ({"type": "whisper", "language": "en"} if _is_whisper(name) else {"type": "transformers"})
             for number, name in enumerate(models)
         },
         "analysis": {"compare": ["group"] if len(speakers) > 1 else []},
@@ -73,7 +80,7 @@ def run(bench: Bench) -> Iterator[Figure]:
     )
     ours = {(cell["stage"], cell["clip_id"]): cell["answer"] for cell in cells}
     same = sum(
-        ours[f"whisper{number}", clip["clip_id"]] == text
+        ours[f"model{number}", clip["clip_id"]] == text
         for number, name in enumerate(models)
         for clip, text in zip(clips, theirs[name]["texts"], strict=True)
     )
@@ -83,7 +90,7 @@ def run(bench: Bench) -> Iterator[Figure]:
         "transcripts/s",
         beside="a loop over transformers' pipeline, and jiwer",
         baseline=len(cells) / median(their_s),
-        at_least=1.1,
+        at_least=1.1 if all(map(_is_whisper, models)) else 1,
         note=f"{listed(our_s)} s against {listed(their_s)} s, in turns; "
         f"{same} of {len(cells)} transcripts are equal",
     )

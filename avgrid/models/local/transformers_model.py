@@ -134,7 +134,7 @@ class HubModel(Adaptable):
         return {"as": kind.family} | self.model_dump(include={"language", "max_tokens", "processor"})
 
     def _request(self) -> "TranscriptionRequest":
-        """Raises unless the model can be asked to transcribe the whole of the longest clip that it may get."""
+        """Raises unless the model can be asked to transcribe all of the longest clip that it may get."""
         import transformers
 
         from avgrid.models.local.recognisers.request import TranscriptionRequest

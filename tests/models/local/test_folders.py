@@ -69,7 +69,9 @@ def cut_pickle(folder):
 )
 @pytest.mark.parametrize("kind", ["whisper", "transformers"])
 def test_plan_refuses_a_folder_that_is_not_whole(tmp_path, kind, spoil, message):
-    folder = hollow(tmp_path / "model", model_type=kind, audio_config={})
+    folder = hollow(
+        tmp_path / "model", model_type=kind.replace("transformers", "qwen2_audio"), audio_config={}
+    )
     write_weights(folder / "other" / "model.bin")
     (folder / "other" / "model.bin").write_text(POINTER)  # which nothing opens
     study = toy_study(tmp_path, face_count=0, models={"m": {"type": kind, "model": "./model"}})
@@ -337,7 +339,7 @@ def test_a_ctc_recogniser_spells_words_whatever_its_blank_and_processor(tmp_path
     assert recognise([HEARD])[0].text == "NOON ON"
 
 
-def test_a_recogniser_with_an_adapter_for_each_language_is_refused(tmp_path):
+def test_a_recogniser_with_a_vocabulary_for_each_language_needs_one_named(tmp_path):
     hollow(tmp_path, architectures=["Wav2Vec2ForCTC"])
     (tmp_path / "vocab.json").write_text(json.dumps({"eng": {"a": 0}}))
     planned(HubModel, tmp_path)

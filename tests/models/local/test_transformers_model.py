@@ -50,8 +50,10 @@ def test_a_text_model_answers_and_says_when_it_was_cut_off():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"type": "transformers", "model": "openai/whisper-tiny"}, "Set `type: whisper`"),
+        ({"type": "transformers", "model": "openai/whisper-tiny", "system": "Hi"}, "no use for `system`"),
         (WAV2VEC2 | {"max_tokens": 5}, "no use for `max_tokens`"),
+        (WAV2VEC2 | {"language": "en"}, "cannot be told a language"),
+        (SMOLVLM | {"language": "en"}, "no use for `language`"),
         (SMOLVLM | {"inputs": ["audio"]}, "no encoder for audio"),
         (SMOLVLM, "Make it the `second` of a cascade"),
     ],

@@ -6,6 +6,7 @@ They are read from its source. Importing them brings in torch, which would add s
 import ast
 import re
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -91,7 +92,12 @@ def check_installed(name: str, config: dict[str, Any], *, recognises: bool) -> N
 
 def mapping(name: str) -> dict[str, str]:
     """The pairs that are written out in one of the tables of `transformers.models.auto`."""
-    return _mappings().get(name, {})
+    if found := _mappings().get(name):
+        return found
+    modules = (
+        import_module(f"transformers.models.auto.{part}_auto") for part in ("configuration", "modeling")
+    )
+    return next((getattr(module, name) for module in modules if hasattr(module, name)), {})
 
 
 @cache
