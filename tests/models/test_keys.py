@@ -57,6 +57,7 @@ SHAPING = {
     "json_schema": {"type": "string"},
     "language": "de",
     "openai.language": ("de", {"api": "transcription"}),
+    "transformers.language": ("de", {"model": "./whisper"}),
     "vllm.language": ("de", {"model": "./whisper"}),
     "max_frames": (3, {"inputs": ["audio", "frames"]}),
     "max_tokens": 7,

@@ -63,6 +63,8 @@ CONFIGS = {
     },
     "whisper": {"model_type": "whisper"},
     "guest": {},
+    **{name: {"model_type": name} for name in ("parakeet_tdt", "moonshine")},
+    **{name: {"architectures": ["Wav2Vec2ForCTC"]} for name in ("ctc", "mms")},
 }
 VLLM = {"type": "vllm", "runtime_env": {"env_vars": {"ELSEWHERE": "1"}}}
 OMNI = VLLM | {"model": "./qwen2_5_omni"}
@@ -117,7 +119,12 @@ def judging(method, study=RESPOND, **settings):
     return asking(GEMINI, study) | {"judges": {"j": {"model": GEMINI, "methods": [method], **settings}}}
 
 
+HUB = VLLM | {"type": "transformers"}
 STUDIES |= {
+    "ctc": asking(HUB | {"model": "./ctc"}, CROSSED),
+    "mms": asking(HUB | {"model": "./mms", "language": "deu"}, CROSSED),
+    "transducer": asking(HUB | {"model": "./parakeet_tdt"}, CROSSED),
+    "generative": asking(HUB | {"model": "./moonshine", "language": "de", "max_tokens": 9}, CROSSED),
     "vllm whisper": asking(VLLM | {"model": "./whisper", "language": "en"}, CROSSED),
     "vllm qwen2.5": asking(OMNI, CROSSED),
     "vllm qwen3": asking(VLLM | {"model": "./qwen3_omni_moe"}, CROSSED),
@@ -166,6 +173,10 @@ STUDIES |= {
 }
 KEYS = {
     "whisper": "43707ca71ed751ea8467369927ee116e",
+    "ctc": "CTC",
+    "mms": "MMS",
+    "transducer": "TRANSDUCER",
+    "generative": "GENERATIVE",
     "flamingo": "357815ff8c69d31e7eda0b3fe1c55da5",
     "cascade": "d90e7ba9f22c99f84285d4fff12c1655",
     "gemini": "b3441cdec0ab6ef106314e37ec9bc101",
@@ -301,6 +312,9 @@ def write_model_folders(folder):
         for adapter in ("vision-lora", "speech-lora") if name == "phi4mm" else ():
             contents[f"{adapter}/adapter_config.json"] = b"{}"
             contents[f"{adapter}/adapter_model.safetensors"] = contents["model.safetensors"]
+        if name == "mms":
+            contents["vocab.json"] = b'{"eng": {}, "deu": {}}'
+            contents["adapter.deu.safetensors"] = contents["model.safetensors"]
         for file, data in contents.items():
             (path := folder / name / file).parent.mkdir(exist_ok=True)
             path.write_bytes(data)

@@ -122,7 +122,11 @@ def _sentencepiece(folder, *symbols):
         model_writer=model,
         model_type="char",
         user_defined_symbols=symbols,
-        **{"bos_id": 0, "pad_id": 1, "eos_id": 2, "unk_id": 3, "minloglevel": 2},
+        bos_id=0,
+        pad_id=1,
+        eos_id=2,
+        unk_id=3,
+        minloglevel=2,
     )
     (path := folder / "sentencepiece.bpe.model").write_bytes(model.getvalue())
     return path

@@ -152,15 +152,16 @@ class HubModel(Adaptable):
             elif self.language:
                 request.rehearse(1)
         except ImportError as error:
-            lack = describe(error).partition(". ")[0]
-            raise InputError(f"{self.model} needs a library ({lack}). {catalogue.EXTRA}") from error
+            raise catalogue.lacks_library(self.model, describe(error)) from error
         return request
 
     def _processor(self) -> Any:
         try:
             return processors.load(self._parts, partial(self._fetch, **self._trust(), **self.processor))
-        except (ImportError, InputError):
+        except InputError:
             raise
+        except ImportError as error:
+            raise catalogue.lacks_library(self.model, describe(error)) from error
         except Exception as error:
             raise InputError(
                 f"the processor of {self.model} cannot be loaded ({describe(error)[:300]}). "

@@ -40,8 +40,6 @@ def built(tmp_path_factory):
 
     @cache
     def build(model_type):
-        if model_type.startswith("voxtral"):
-            pytest.importorskip("mistral_common")
         folder = tmp_path_factory.mktemp(model_type)
         return folder, *tiny.build(model_type, folder)
 
@@ -96,7 +94,6 @@ def by_granites_prompt(processor, net, clip):
 
 
 ONLY_WORDS = {"decoding": {"return_format": "transcription_only"}}
-VOXTRAL = {"language": "de", "model_id": "any", "sampling_rate": 16_000, "format": "WAV"}
 # The settings in a study, the way to call it, and that way's options.
 FAMILIES = {
     **dict.fromkeys(("parakeet_ctc", "lasr_ctc", "granite_speech5_ctc"), ({}, by_generate, {})),
@@ -109,7 +106,7 @@ WRITERS = {
         ("moonshine", "speech_to_text", "speecht5", "speech-encoder-decoder"),
         ({}, by_the_pipeline, GREEDY | {"num_beams": 1}),
     ),
-    **dict.fromkeys(("moonshine_streaming", "voxtral_realtime"), ({}, by_generate, GREEDY)),
+    "moonshine_streaming": ({}, by_generate, GREEDY),
     **dict.fromkeys(
         ("seamless_m4t", "seamless_m4t_v2"), ({"language": "deu"}, by_generate, GREEDY | {"tgt_lang": "deu"})
     ),
@@ -119,7 +116,6 @@ WRITERS = {
     "cohere_asr_v2": ({"language": "de"}, by_its_request, {"language": "de"}),
     "qwen3_asr": ({"language": "de"}, by_its_request, ONLY_WORDS | {"language": "German"}),
     "omniasr": ({"language": "de"}, by_its_request, {"language": "deu_latn"}),
-    "voxtral": ({"language": "de"}, by_its_request, VOXTRAL),
     **dict.fromkeys(("fun_asr_nano", "glmasr", "audioflamingo3"), ({}, by_its_request, {})),
     "moss_transcribe_diarize": ({}, by_its_request, ONLY_WORDS),
     "vibevoice_asr": ({}, by_its_request, ONLY_WORDS | {"rate": 24_000}),
@@ -245,9 +241,8 @@ def test_a_replys_own_format_is_not_taken_for_words(built, model_type, reply, wo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model_type", ["kyutai_speech_to_text", "voxtral_realtime"])
-def test_a_streaming_model_is_truncated_only_if_it_stops_before_the_sound(built, model_type):
-    folder = built(model_type)[0]
+def test_a_streaming_model_is_truncated_only_if_it_stops_before_the_sound(built):
+    folder = built("kyutai_speech_to_text")[0]
     assert [answers(folder, CLIPS[:1], **limit)[0].status for limit in ({}, {"max_tokens": 5})] == [
         "ok",
         "truncated",
@@ -310,7 +305,6 @@ def test_a_long_clip_is_refused_unless_all_of_it_is_heard(built, tmp_path):
                 ("cohere_asr", {}, "Set `language`"),
                 ("cohere_asr_v2", {"language": "xx"}, "no language 'xx'"),
                 ("nemotron3_5_asr", {"language": "xx"}, "Check `language`"),
-                ("voxtral", {"language": "xx"}, "Check `language`"),
                 ("glmasr", {"max_audio_s": 700}, "would cut a clip of 700 s"),
             ]
         ),

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from avgrid.errors import InputError
 
 Family = Literal["CTC recogniser", "transducer", "generative recogniser"]
-EXTRA = "In avgrid's folder, run: pip install '.[recognisers]'"
+_EXTRAS = {"sentencepiece": "recognisers", "torchaudio": "recognisers", "mistral-common": "voxtral"}
 
 
 class Kind(NamedTuple):
@@ -34,7 +34,7 @@ _LANGUAGE_MODELS = {
     "MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES": Kind("generative recogniser", "AutoModelForMultimodalLM"),
     "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES": Kind("generative recogniser", "AutoModelForSeq2SeqLM"),
 }
-_REQUIRES = re.compile(r"^@requires\(backends=\((.*)\)\)", re.MULTILINE)
+_REQUIRES = re.compile(r"^@requires\((.*)\)", re.MULTILINE)  # how transformers declares what a class needs
 
 
 def kind_of(name: str, config: dict[str, Any], *, has_code: bool) -> Kind | None:
@@ -85,9 +85,18 @@ def check_installed(name: str, config: dict[str, Any], *, recognises: bool) -> N
             remedy = "If you trust the code that comes with it, set `trust_remote_code: true`."
         raise InputError(f"{name} is of the type {model_type}, which this transformers lacks. {remedy}")
     declared = " ".join(_REQUIRES.findall(_processing(model_type))) if model_type and recognises else ""
-    libraries = sorted(set(re.findall(r'"([\w-]+)"', declared)) & {"mistral-common", "torchaudio"})
-    if missing := [library for library in libraries if not find_spec(library.replace("-", "_"))]:
-        raise InputError(f"{name} needs {missing[0]}, which is not installed. {EXTRA}")
+    for library in _EXTRAS:
+        if f'"{library}"' in declared and not find_spec(library.replace("-", "_")):
+            raise lacks_library(name, library)
+
+
+def lacks_library(name: str, what: str) -> InputError:
+    """`what` is a library's name, or the words of an `ImportError`."""
+    for library, extra in _EXTRAS.items():
+        if library in what.lower().replace("_", "-"):
+            remedy = f"In avgrid's folder, run: pip install '.[{extra}]'"
+            return InputError(f"{name} needs {library}, which is not installed. {remedy}")
+    return InputError(f"{name} needs a library that is not installed ({what[:300]}). Install it.")
 
 
 def mapping(name: str) -> dict[str, str]:
@@ -129,10 +138,11 @@ def _pairs(statement: ast.stmt) -> dict[str, str]:
 
 
 def _processing(model_type: str) -> str:
-    """The source of a type's processor and feature extractor."""
+    """The source of a type's processor, feature extractor and tokenizer."""
     module = mapping("SPECIAL_MODEL_TYPE_TO_MODULE_NAME").get(model_type, model_type.replace("-", "_"))
     paths = (
-        _models_folder() / module / f"{part}_{module}.py" for part in ("processing", "feature_extraction")
+        _models_folder() / module / f"{part}_{module}.py"
+        for part in ("processing", "feature_extraction", "tokenization")
     )
     return "\n".join(path.read_text(encoding="utf-8") for path in paths if path.exists())
 
