@@ -173,10 +173,10 @@ STUDIES |= {
 }
 KEYS = {
     "whisper": "43707ca71ed751ea8467369927ee116e",
-    "ctc": "CTC",
-    "mms": "MMS",
-    "transducer": "TRANSDUCER",
-    "generative": "GENERATIVE",
+    "ctc": "87aa16209c0930f5f1def7ba7d91474a",
+    "mms": "6d4bed6c4404169ac7ee51c84b66c344",
+    "transducer": "b17f4f6ff3fdc19a16d031a4143f389f",
+    "generative": "7f2f1a7a264679c549fcb93d5df7ac74",
     "flamingo": "357815ff8c69d31e7eda0b3fe1c55da5",
     "cascade": "d90e7ba9f22c99f84285d4fff12c1655",
     "gemini": "b3441cdec0ab6ef106314e37ec9bc101",

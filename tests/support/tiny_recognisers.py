@@ -68,16 +68,22 @@ def _shrunk(config, changes):
     return found
 
 
-def _network(model_type, tokenizer, config=None, **changes):
+def _network(model_type, tokenizer, config=None, seed=0, **changes):
     ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")}
     changes = ids | {"vocab_size": len(tokenizer), "decoder_start_token_id": tokenizer.bos_token_id} | changes
     config = config or hf.AutoConfig.for_model(model_type)
+    if model_type == "moonshine_streaming":  # which its layers read, and its defaults lack
+        config.num_key_value_heads = 2
     config = type(config).from_dict(_shrunk(config.to_dict(), {"tie_word_embeddings": False} | changes))
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     net = getattr(hf, catalogue.network_of({"model_type": model_type}))(config)
     for name, weight in net.named_parameters():  # large enough that the sound moves the output
         if weight.dim() > 1 and "embed_positions" not in name:
             weight.data.normal_(0, 1.5 * weight[0].numel() ** -0.5)
+            weight.data *= 4 if "encoder_attn" in name else 1
+    for name, buffer in net.named_buffers():
+        if name.endswith("codebook.embed_sum"):
+            buffer.normal_()
     return net.eval()
 
 
@@ -92,7 +98,7 @@ def _transducer(model_type, processor, extractor, **options):
     net = _network(model_type, tokenizer, blank_token_id=blank, max_symbols_per_step=3)
     net.generation_config.decoder_start_token_id = blank
     net.generation_config.suppress_tokens = list(range(len(tokenizer), net.joint.head.out_features))
-    net.joint.head.bias.data[blank] = 3
+    net.joint.head.bias.data[blank] = 3 if model_type == "nemotron3_5_asr" else 2
     return Tiny(processor(extractor, tokenizer, **options), net)
 
 
@@ -144,7 +150,8 @@ def speech_to_text(folder, **languages):
 def _speecht5(folder):
     tokenizer = hf.SpeechT5Tokenizer(str(_sentencepiece(folder)))
     return Tiny(
-        hf.SpeechT5Processor(hf.SpeechT5FeatureExtractor(), tokenizer), _network("speecht5", tokenizer)
+        hf.SpeechT5Processor(hf.SpeechT5FeatureExtractor(), tokenizer),
+        _network("speecht5", tokenizer, seed=1),
     )
 
 
@@ -229,6 +236,15 @@ def _vibevoice_asr(_):
     )
 
 
+def _nemotron_transcribe(_):
+    return _language_model(
+        "nemo_speechlm",
+        lambda *parts, **options: hf.Nemotron3_5TranscribeProcessor(*parts, _tokenizer(), **options),
+        hf.NemotronAsrStreamingFeatureExtractor(128),
+        text_config={"layers_block_type": ["full_attention", "mlp"]},
+    )
+
+
 def _granite(model_type):
     extractor, options = hf.GraniteSpeechFeatureExtractor(), {"chat_template": _DATED}
     return _language_model(
@@ -293,6 +309,7 @@ BUILDERS: dict[str, Callable] = {
         hf.FunAsrNanoProcessor,
         hf.FunAsrNanoFeatureExtractor(),
         num_timestamp_prediction_layers=1,
+        adaptor_config={"intermediate_size": 8},
     ),
     "glmasr": lambda _: _language_model(
         "glmasr", hf.GlmAsrProcessor, hf.WhisperFeatureExtractor(128), intermediate_size=128
@@ -306,6 +323,7 @@ BUILDERS: dict[str, Callable] = {
         hf.MossTranscribeDiarizeFeatureExtractor(),
     ),
     "vibevoice_asr": _vibevoice_asr,
+    "nemo_speechlm": _nemotron_transcribe,
     "voxtral": _voxtral,
     "voxtral_realtime": _voxtral_realtime,
 }

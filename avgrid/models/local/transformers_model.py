@@ -209,8 +209,7 @@ class HubModel(Adaptable):
     def _load_recogniser(self, kind: catalogue.Kind, device: str) -> Answerer:
         import transformers
 
-        from avgrid.models.local.recognisers.generative import Generative
-        from avgrid.models.local.recognisers.transducer import Transducer
+        from avgrid.models.local.recognisers import generative, transducer
 
         weights = partial(self._weights, getattr(transformers, kind.loader), device, **self._trust())
         if kind.family == "CTC recogniser":
@@ -220,8 +219,8 @@ class HubModel(Adaptable):
             return ctc.Recogniser(net, processor)
         request = self._request()
         if kind.family == "transducer":
-            return Transducer(weights(), request)
-        return Generative(weights(), request, self.max_tokens)
+            return transducer.load(weights(), request, device)
+        return generative.Generative(weights(), request, self.max_tokens)
 
     def _load_chat(self, device: str) -> Answerer:
         import transformers

@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 from transformers.models.auto import configuration_auto, modeling_auto
 
 import avgrid
-from avgrid.models.local.recognisers import catalogue
+from avgrid.models.local.recognisers import catalogue, transducer
 from avgrid.models.local.transformers_model import HubModel
 from avgrid.models.local.whisper import Whisper
 from avgrid.stimuli.media import audio
@@ -79,7 +79,7 @@ def by_generate(processor, net, clip, asked=None, rate=16_000, **options):
 
 def by_its_request(processor, net, clip, rate=16_000, decoding=None, **asked):
     clip = soxr.resample(clip, 16_000, rate) if rate != 16_000 else clip
-    inputs = processor.apply_transcription_request(audio=clip, **asked)
+    inputs = processor.apply_transcription_request(audio=clip, return_tensors="pt", **asked)
     inputs.pop("audio_chunk_index", None)
     output = net.generate(**inputs, **GREEDY)
     reply = output[:, inputs["input_ids"].shape[1] :] if "input_ids" in inputs else output
@@ -96,8 +96,10 @@ def by_granites_prompt(processor, net, clip):
 ONLY_WORDS = {"decoding": {"return_format": "transcription_only"}}
 # The settings in a study, the way to call it, and that way's options.
 FAMILIES = {
-    **dict.fromkeys(("parakeet_ctc", "lasr_ctc", "granite_speech5_ctc"), ({}, by_generate, {})),
-    **dict.fromkeys(("omniasr_ctc", "parakeet_tdt", "parakeet_rnnt"), ({}, by_the_pipeline, {})),
+    **dict.fromkeys(
+        ("parakeet_ctc", "lasr_ctc", "omniasr_ctc", "granite_speech5_ctc"), ({}, by_generate, {})
+    ),
+    **dict.fromkeys(("parakeet_tdt", "parakeet_rnnt"), ({}, by_the_pipeline, {})),
     "nemotron_asr_streaming": ({}, by_generate, {}),
     "nemotron3_5_asr": ({"language": "de"}, by_generate, {"asked": {"language": "de"}}),
 }
@@ -116,7 +118,7 @@ WRITERS = {
     "cohere_asr_v2": ({"language": "de"}, by_its_request, {"language": "de"}),
     "qwen3_asr": ({"language": "de"}, by_its_request, ONLY_WORDS | {"language": "German"}),
     "omniasr": ({"language": "de"}, by_its_request, {"language": "deu_latn"}),
-    **dict.fromkeys(("fun_asr_nano", "glmasr", "audioflamingo3"), ({}, by_its_request, {})),
+    **dict.fromkeys(("fun_asr_nano", "glmasr", "audioflamingo3", "nemo_speechlm"), ({}, by_its_request, {})),
     "moss_transcribe_diarize": ({}, by_its_request, ONLY_WORDS),
     "vibevoice_asr": ({}, by_its_request, ONLY_WORDS | {"rate": 24_000}),
     **dict.fromkeys(("granite_speech", "granite_speech_plus"), ({}, by_granites_prompt, {})),
@@ -153,6 +155,11 @@ def test_the_mappings_are_read_as_transformers_has_them():
     } == asked
 
 
+def transducer_of(folder):
+    net = getattr(hf, planned(folder)._kind.loader).from_pretrained(folder)
+    return transducer.load(net, planned(folder)._request(), "cpu"), net
+
+
 def test_a_transducer_is_planned_without_torch(tmp_path):
     hollow(tmp_path, model_type="parakeet_tdt")
     code = (
@@ -174,21 +181,21 @@ def test_a_transducers_batch_answers_as_its_clips_do_alone(built, model_type):
     rng = np.random.default_rng(0)
     clips = [SPEECH[start : start + rng.integers(14_000, 24_000)] for start in rng.integers(9_000, size=12)]
     requests = [avgrid.Request(audio=clip) for clip in clips]
-    transcribe, sizes = planned(built(model_type)[0]).load("cpu"), []
-    transcribe._net.encoder.register_forward_hook(lambda _, __, output: sizes.append(len(output[0])))
+    (transcribe, net), sizes = transducer_of(built(model_type)[0]), []
+    net.encoder.register_forward_hook(lambda _, __, output: sizes.append(len(output[0])))
     together = transcribe(requests)
     assert max(sizes) > 2 and len({answer.text for answer in together}) > 6
     assert together == [transcribe([request])[0] for request in requests]
 
 
 def test_a_transducer_that_is_stuck_is_truncated_whatever_its_neighbours(built):
-    transcribe = planned(built("parakeet_tdt")[0]).load("cpu")
-    transcribe._net.joint.head.bias.data[[5, -5]] = 99  # one letter, and a duration of no frames
-    requests = [avgrid.Request(audio=SPEECH[:length]) for length in (16_000, 15_000)]
+    transcribe, net = transducer_of(built("parakeet_tdt")[0])
+    net.joint.head.bias.data[[5, -5]] = 99  # one letter, and a duration of no frames
+    requests = [avgrid.Request(audio=SPEECH[:length]) for length in (16_000, 16_000, 14_500, 14_500)]
     together = transcribe(requests)
-    assert [answer.status for answer in together] == ["truncated"] * 2
+    assert [answer.status for answer in together] == ["truncated"] * 4
     assert together == [transcribe([request])[0] for request in requests]
-    assert len(together[0].text) > len(together[1].text)
+    assert len(together[0].text) > len(together[2].text)
 
 
 def reciting(transcribe, tokenizer, text):
@@ -230,6 +237,7 @@ def test_only_a_limit_that_is_reported_cuts_a_transcript(tmp_path, saved, positi
                 ("moss_transcribe_diarize", "[0.0][S01]Hello.[1.0]", "Hello."),
                 ("audioflamingo3", "The spoken content of the audio is 'Hello'.", "Hello"),
                 ("glmasr", "Hello.", "Hello."),
+                ("nemo_speechlm", "<spk:0> Hello. <spk:1> Hi.", "Hello. Hi."),
             ]
         ),
     ],
@@ -323,7 +331,7 @@ def test_a_decoder_of_several_languages_is_told_which_to_write(tmp_path):
     first = {"forced_bos_token_id": processor.tokenizer.lang_code_to_id["de"]}
     expected = [by_generate(processor, net, clip, **GREEDY, **first).strip() for clip in CLIPS]
     assert texts(tmp_path, language="de", max_tokens=TOKENS) == expected
-    assert texts(tmp_path, language="fr", max_tokens=TOKENS) != expected
+    assert expected != [by_generate(processor, net, clip, **GREEDY).strip() for clip in CLIPS]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Asking a recogniser for a transcript, in the way that its processor provides, and reading its reply."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from avgrid.stimuli.media.audio import RATE_HZ, at_rate
 # Granite Speech's processor has no request of its own. These are the words that it was trained on.
 _INSTRUCTION = "can you transcribe the speech into a written format?"
 _TODAY = date(2025, 4, 9)  # a chat template may tell the model the date, which must not change an answer
+_NOW = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _DETECTED = (None, "auto")
 
 
@@ -75,14 +77,14 @@ class TranscriptionRequest:
         if self._own:
             offered = {"model_id": self._name, "sampling_rate": self._rate_hz, "format": "WAV"}
             needed = {name: value for name, value in offered.items() if name in self._takes}
-            return self._own(audio=sound, **needed, **self._options)
+            return self._own(audio=sound, return_tensors="pt", **needed, **self._options)
         if "text" in self._takes and self._takes["text"].default is inspect.Parameter.empty:
+            template = processor.tokenizer.get_chat_template(processor.chat_template)
             text = processor.tokenizer.apply_chat_template(
                 [{"role": "user", "content": processor.audio_token + _INSTRUCTION}],
-                chat_template=processor.chat_template,
+                chat_template=_NOW.sub(lambda call: repr(_TODAY.strftime(call[2])), template),
                 tokenize=False,
                 add_generation_prompt=True,
-                strftime_now=_TODAY.strftime,
             )
             return processor(text=text, audio=sound, return_tensors="pt")
         return processor(audio=sound, sampling_rate=self._rate_hz, return_tensors="pt", **self._options)
