@@ -151,7 +151,7 @@ def _speecht5(folder):
     tokenizer = hf.SpeechT5Tokenizer(str(_sentencepiece(folder)))
     return Tiny(
         hf.SpeechT5Processor(hf.SpeechT5FeatureExtractor(), tokenizer),
-        _network("speecht5", tokenizer, seed=1),
+        _network("speecht5", tokenizer, seed=3),
     )
 
 
@@ -173,9 +173,10 @@ def encoder_decoder(encoder, extractor):
 
 
 def _tekken(folder, **audio):
-    special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", *(f"<{n}>" for n in range(5, 35))]
-    special[11], special[24], special[25], special[34] = "<pad>", "[AUDIO]", "[BEGIN_AUDIO]", "[TRANSCRIBE]"
-    special[32], special[33] = "[STREAMING_PAD]", "[STREAMING_WORD]"
+    from mistral_common.tokens.tokenizers.base import SpecialTokens
+
+    special = [token.value for token in SpecialTokens if token.value != "[AUDIO]"]
+    special.insert(24, "[AUDIO]")  # where the processor looks for it
     spectrum = {"num_mel_bins": 128, "hop_length": 160, "window_size": 400}
     sizes = {"default_vocab_size": 256 + len(special), "default_num_special_tokens": len(special)}
     content = {
@@ -241,6 +242,8 @@ def _nemotron_transcribe(_):
         "nemo_speechlm",
         lambda *parts, **options: hf.Nemotron3_5TranscribeProcessor(*parts, _tokenizer(), **options),
         hf.NemotronAsrStreamingFeatureExtractor(128),
+        audio_hidden_size=32,
+        blank_token_id=0,
         text_config={"layers_block_type": ["full_attention", "mlp"]},
     )
 

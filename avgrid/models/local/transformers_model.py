@@ -1,6 +1,7 @@
 """`type: transformers`: any speech recogniser, or a chat model that takes text, images or audio."""
 
 from collections.abc import Set
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from avgrid.models.local.recognisers.request import TranscriptionRequest
 
 _CHAT_TOKENS, _USUAL_AUDIO_S, _LONGEST_AUDIO_S = 224, 30, 3600
+_GENERATION = "generation_config.json"
 _ONLY_IN_A_CHAT = {"inputs", "system", "max_frames"}
 _TAKEN = {
     "chat model": {*_ONLY_IN_A_CHAT, "max_tokens", "max_audio_s", "processor"},
@@ -128,6 +130,8 @@ class HubModel(Adaptable):
             return {"language": self.language, "language adapter": adapter} if adapter else {}
         if (self.max_audio_s or 0) > _LONGEST_AUDIO_S:
             raise InputError(f"a recogniser gets at most {_LONGEST_AUDIO_S} s at once. Lower `max_audio_s`.")
+        if kind.family == "transducer" and self._parts.own.is_listed and not self._parts.has(_GENERATION):
+            raise InputError(f"{self.model} lacks {_GENERATION}. Copy or download the whole model.")
         # This imports torch, which takes seconds. A transducer needs no language, and cuts nothing.
         if (kind.family != "transducer" or self.language) and self._runs_here() and not self._has_code:
             self._request()
@@ -144,8 +148,10 @@ class HubModel(Adaptable):
         network = getattr(transformers, name) if name else None
         if "text" not in getattr(network, "output_modalities", ("text",)):
             raise InputError(f"{self.model} makes sound, and does not transcribe it. Give a recogniser.")
+        generation = {}
+        with suppress(InputError):  # it may have none, and the hub may not have said so
+            generation = self._parts.holder(_GENERATION).json(_GENERATION)
         try:
-            generation = self._parts.json("generation_config.json")
             request = TranscriptionRequest(self.model, self._processor(), network, generation, self.language)
             if self._kind.family != "transducer":
                 request.rehearse(self.max_audio_s or _USUAL_AUDIO_S)

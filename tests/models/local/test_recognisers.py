@@ -359,6 +359,12 @@ def test_plan_refuses_what_cannot_transcribe(tmp_path, monkeypatch, config, mess
         avgrid.plan(toy_study(tmp_path, models={"m": {"type": "transformers", "model": "./model"}}))
 
 
+def test_a_transducer_needs_its_settings_for_decoding(tmp_path):
+    (hollow(tmp_path, model_type="parakeet_tdt") / "generation_config.json").unlink()
+    with pytest.raises(avgrid.InputError, match=r"lacks generation_config\.json"):
+        planned(tmp_path)
+
+
 def test_a_language_model_gets_its_own_request_unless_it_is_asked_in_words(built, tmp_path):
     qwen = {"type": "transformers", "model": str(built("qwen3_asr")[0])}
     toy_study(tmp_path, face_count=0)
