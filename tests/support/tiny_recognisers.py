@@ -242,6 +242,7 @@ def _nemotron_transcribe(_):
         "nemo_speechlm",
         lambda *parts, **options: hf.Nemotron3_5TranscribeProcessor(*parts, _tokenizer(), **options),
         hf.NemotronAsrStreamingFeatureExtractor(128),
+        seed=1,
         audio_hidden_size=32,
         blank_token_id=0,
         text_config={"layers_block_type": ["full_attention", "mlp"]},

@@ -143,6 +143,15 @@ def test_it_says_what_transformers_says_clip_by_clip(built, model_type):
     assert all(expected) and expected[0] != expected[1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model_type", ["parakeet_tdt", "moonshine", "granite_speech", "kyutai_speech_to_text"]
+)
+def test_it_runs_in_half_precision(built, model_type):
+    limit = {"max_tokens": TOKENS} if model_type in WRITERS else {}
+    assert all(texts(built(model_type)[0], precision="bfloat16", **limit))
+
+
 def test_the_mappings_are_read_as_transformers_has_them():
     tables = [*catalogue._RECOGNISERS, "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES"]
     for name in (*tables, "MODEL_FOR_TEXT_TO_WAVEFORM_MAPPING_NAMES"):

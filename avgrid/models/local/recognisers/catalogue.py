@@ -39,7 +39,7 @@ _REQUIRES = re.compile(r"^@requires\((.*)\)", re.MULTILINE)  # how transformers 
 
 def kind_of(name: str, config: dict[str, Any], *, has_code: bool) -> Kind | None:
     """None unless the model transcribes. `has_code` is whether it may run code of its own."""
-    model_type, saved = str(config.get("model_type")), config.get("architectures") or ()
+    model_type, saved = str(config.get("model_type")), config.get("architectures") or []
     if any(architecture.endswith("ForCTC") for architecture in saved):
         return _CTC
     if has_code and "AutoModelForCausalLM" in config.get("auto_map", {}):

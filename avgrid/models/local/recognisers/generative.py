@@ -25,6 +25,7 @@ class Generative:
         settings.max_length = settings.max_new_tokens = settings.forced_eos_token_id = None
         ends = settings.eos_token_id
         self._ends = set(ends if isinstance(ends, list) else [ends])
+        self._dtype = getattr(net, "codec_model", net).dtype  # Kyutai keeps its codec in float32
         self._positions = _decoder_positions(net.config)
 
     def __call__(self, requests: Sequence[Request]) -> list[Answer]:
@@ -39,7 +40,7 @@ class Generative:
             inputs = self._request.inputs(sound)
             chunks, stop = inputs.pop("audio_chunk_index", None), _Limit(limit, self._positions)
             output = net.generate(
-                **inputs.to(net.device, net.dtype),
+                **inputs.to(net.device, self._dtype),
                 **self._request.generation,
                 do_sample=False,
                 num_beams=1,

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import torch
+import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from avgrid.models.base import Answer, Answerer, Request
@@ -15,7 +15,8 @@ from avgrid.models.local.recognisers.request import TranscriptionRequest
 # Every layer of these encoders masks the padding, so a clip's neighbours change nothing but the rounding.
 _MASKING = ("parakeet_encoder",)
 # Of a batch: the most frames of 10 ms, padding included, and the largest share that is padding.
-_LIMITS = {"cpu": (6_000, 0.08), "cuda": (200_000, 0.5)}
+# A CPU is fastest on a few clips, whose work stays within its cache.
+_LIMITS = {"cpu": (3_200, 0.1), "cuda": (200_000, 0.5)}
 
 
 def load(net: Any, request: TranscriptionRequest, device: str) -> Answerer:
@@ -23,7 +24,8 @@ def load(net: Any, request: TranscriptionRequest, device: str) -> Answerer:
 
     def answer(requests: Sequence[Request]) -> list[Answer]:
         """The longest first, so that neighbours are alike, and a CPU's halves get equal work."""
-        order = sorted(range(len(requests)), key=lambda place: -np.size(requests[place].audio))
+        lengths = [0 if request.audio is None else len(request.audio) for request in requests]
+        order = sorted(range(len(requests)), key=lambda place: -lengths[place])
         found = dict(zip(order, transcribe([requests[place] for place in order]), strict=True))
         return [found[place] for place in range(len(requests))]
 
@@ -43,6 +45,8 @@ class _Transducer:
         net.encoder.register_forward_hook(self._count_frames)
         for layer in net.encoder.layers if self._batches else ():
             _once_a_batch(layer.self_attn.relative_k_proj)
+            _across_rows(layer.conv.pointwise_conv1)
+            _across_rows(layer.conv.pointwise_conv2)
 
     def _count_frames(self, encoder: Any, inputs: Any, output: Any) -> None:
         self._frames = output.attention_mask.sum(dim=-1).tolist()
@@ -97,3 +101,10 @@ def _once_a_batch(projection: torch.nn.Module) -> None:
     """Every row has the same positions, and to project each row's is a twelfth of the encoder's work."""
     project = projection.forward
     projection.forward = lambda positions: project(positions[:1]).expand(len(positions), -1, -1)
+
+
+def _across_rows(pointwise: Any) -> None:
+    """As a convolution, its weights are read again for each row of a batch."""
+    if type(pointwise) is torch.nn.Conv1d:  # and not an adapter around one
+        weight, bias = pointwise.weight.squeeze(-1), pointwise.bias
+        pointwise.forward = lambda states: F.linear(states.mT.contiguous(), weight, bias).mT
