@@ -168,7 +168,7 @@ def encoder_decoder(encoder, extractor):
     tokenizer = _tokenizer()
     config = hf.SpeechEncoderDecoderConfig.from_encoder_decoder_configs(encoder, hf.MBartConfig())
     config.decoder_start_token_id, config.pad_token_id = tokenizer.bos_token_id, tokenizer.pad_token_id
-    net = _network("speech-encoder-decoder", tokenizer, config, forced_eos_token_id=None)
+    net = _network("speech-encoder-decoder", tokenizer, config, seed=1, forced_eos_token_id=None)
     return Tiny(hf.Wav2Vec2Processor(extractor, tokenizer), net)
 
 

@@ -105,6 +105,7 @@ def _once_a_batch(projection: torch.nn.Module) -> None:
 
 def _across_rows(pointwise: Any) -> None:
     """As a convolution, its weights are read again for each row of a batch."""
-    if type(pointwise) is torch.nn.Conv1d:  # and not an adapter around one
+    is_plain = type(pointwise) is torch.nn.Conv1d  # and not an adapter around one
+    if is_plain:
         weight, bias = pointwise.weight.squeeze(-1), pointwise.bias
         pointwise.forward = lambda states: F.linear(states.mT.contiguous(), weight, bias).mT
