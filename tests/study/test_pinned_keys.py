@@ -63,6 +63,8 @@ CONFIGS = {
     },
     "whisper": {"model_type": "whisper"},
     "guest": {},
+    **{name: {"model_type": name} for name in ("parakeet_tdt", "moonshine")},
+    **{name: {"architectures": ["Wav2Vec2ForCTC"]} for name in ("ctc", "mms")},
 }
 VLLM = {"type": "vllm", "runtime_env": {"env_vars": {"ELSEWHERE": "1"}}}
 OMNI = VLLM | {"model": "./qwen2_5_omni"}
@@ -118,7 +120,12 @@ def judging(method, study=RESPOND, **settings):
     return asking(GEMINI, study) | {"judges": {"j": {"model": GEMINI, "methods": [method], **settings}}}
 
 
+HUB = VLLM | {"type": "transformers"}
 STUDIES |= {
+    "ctc": asking(HUB | {"model": "./ctc"}, CROSSED),
+    "mms": asking(HUB | {"model": "./mms", "language": "deu"}, CROSSED),
+    "transducer": asking(HUB | {"model": "./parakeet_tdt"}, CROSSED),
+    "generative": asking(HUB | {"model": "./moonshine", "language": "de", "max_tokens": 9}, CROSSED),
     "vllm whisper": asking(VLLM | {"model": "./whisper", "language": "en"}, CROSSED),
     "vllm qwen2.5": asking(OMNI, CROSSED),
     "vllm qwen3": asking(VLLM | {"model": "./qwen3_omni_moe"}, CROSSED),
@@ -179,6 +186,10 @@ KEYS = {
     "python": "fc0d858b89692ae713bbd60e9efb843d",
     "command": "fff96ceba40e73f7db834204105a4b27",
     "whisper": "43707ca71ed751ea8467369927ee116e",
+    "ctc": "87aa16209c0930f5f1def7ba7d91474a",
+    "mms": "6d4bed6c4404169ac7ee51c84b66c344",
+    "transducer": "b17f4f6ff3fdc19a16d031a4143f389f",
+    "generative": "7f2f1a7a264679c549fcb93d5df7ac74",
     "flamingo": "357815ff8c69d31e7eda0b3fe1c55da5",
     "cascade": "d90e7ba9f22c99f84285d4fff12c1655",
     "gemini": "b3441cdec0ab6ef106314e37ec9bc101",
@@ -322,6 +333,9 @@ def write_model_folders(folder):
         for adapter in ("vision-lora", "speech-lora") if name == "phi4mm" else ():
             contents[f"{adapter}/adapter_config.json"] = b"{}"
             contents[f"{adapter}/adapter_model.safetensors"] = contents["model.safetensors"]
+        if name == "mms":
+            contents["vocab.json"] = b'{"eng": {}, "deu": {}}'
+            contents["adapter.deu.safetensors"] = contents["model.safetensors"]
         for file, data in contents.items():
             (path := folder / name / file).parent.mkdir(exist_ok=True)
             path.write_bytes(data)
