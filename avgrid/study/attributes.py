@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.models.base import STATUSES
 from avgrid.study.analysis import Analysis
+from avgrid.tables.people import people_columns
 from avgrid.tables.read import column_name
 
 JOIN = " × "
@@ -24,12 +25,31 @@ def full_name(name: str, known: Collection[str]) -> str:
     """`gender` as `face.gender`, if only one table has it. `known` holds full names."""
     name = column_name(name)
     matches = [name] if name in known else [full for full in known if full.partition(".")[2] == name]
+    if len(matches) > 1 and name == "speaker" and _borrows_speaker(known):
+        return "face.speaker"
     if len(matches) > 1:
         raise InputError(f"both tables have '{name}'. Write {' or '.join(matches)}.")
     if not matches:
         choices = known if "." in name else dict.fromkeys(full.partition(".")[2] for full in known)
         raise InputError(f"no table has a column '{name}'. {suggestion(name, choices)}")
     return matches[0]
+
+
+def _borrows_speaker(known: Collection[str]) -> bool:
+    """Whether the clips call their speakers otherwise, so that only the faces have a column of that name."""
+    columns = (full.removeprefix("clip.") for full in known if full.startswith("clip."))
+    return len(people_columns(columns)) > 1
+
+
+def check_speaker(analysis: Analysis, known: Collection[str], problems: Problems, place: str) -> None:
+    """For clips with a `speaker` of their own, which `known` does not show if `speaker_id` is there too."""
+    names = [*analysis.bins, *analysis.within, *(name for names in analysis.comparisons() for name in names)]
+    if (
+        {"face.speaker", "clip.speaker"} <= {*known}
+        and _borrows_speaker(known)
+        and "speaker" in map(column_name, names)
+    ):
+        problems.append(f"{place}: analysis: both tables have 'speaker'. Write face.speaker or clip.speaker.")
 
 
 def truth_column(name: str, known: Collection[str]) -> str:

@@ -61,6 +61,8 @@ def from_python(given: Any, key: str, folder: str) -> Any:
     if table := MemoryTable.of(keys.get("file"), f"the {key} table"):
         return keys | {"file": table, "folder": _plain(keys.get("folder")) or folder or os.getcwd()}
     if isinstance(given, dict):
+        if "file" not in given and (splits := [name for name in given if MemoryTable.of(given[name], name)]):
+            raise ValueError(f"this holds tables under names. Give one of them, as in data[{splits[0]!r}].")
         return {name: _plain(value) for name, value in given.items()}
     if isinstance(given, list) and any(isinstance(each, dict) for each in given):
         raise ValueError("a list names files. Give rows as a pandas DataFrame or an Arrow table.")

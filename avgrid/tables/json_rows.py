@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -20,7 +19,7 @@ _INDEX = "index"
 def layouts(lines: Callable[[], Iterator[str]], path: str) -> list[Objects]:
     """The ways to read the file, the likeliest first."""
     top = list(islice((line for line in lines() if line.strip()), 2))
-    if not top or (len(top) == 2 and _object(top[0]) is not None):
+    if not top or (len(top) == 2 and _is_object(top[0])):
         return [partial(_of_lines, lines, path)]
     found = list(_documents("".join(lines()), path))
     if len(found) > 1 or isinstance(found[0], list):  # of files that were joined, or objects on several lines
@@ -29,33 +28,51 @@ def layouts(lines: Callable[[], Iterator[str]], path: str) -> list[Objects]:
     return [partial(_numbered, rows, path) for rows in _tables_in(found[0])]
 
 
-def _object(line: str) -> dict[str, Any] | None:
+class _Twice(Exception):
+    pass
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A second value would take the place of the first, and where rows are under their keys, a second row."""
+    if len(found := dict(pairs)) < len(pairs):
+        for key, value in pairs:
+            if found[key] != value:
+                raise _Twice(f"an object has the key '{key}' twice. Rename or remove one.")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_once_each)
+
+
+def _is_object(line: str) -> bool:
     try:
-        return found if isinstance(found := json.loads(line), dict) else None
+        return isinstance(json.loads(line), dict)
     except (ValueError, RecursionError):
-        return None
+        return False
 
 
 def _of_lines(lines: Callable[[], Iterator[str]], path: str) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(lines(), 1):
-        if line.strip():
-            if (found := _object(line)) is None:
-                raise InputError(f"{path}, row {number}: this is not a JSON object. Put one on each line.")
-            yield number, found
+        if not line.strip():
+            continue
+        try:
+            found = _DECODER.decode(line)
+        except _Twice as error:
+            raise InputError(f"{path}, row {number}: {error}") from None
+        except (ValueError, RecursionError):
+            found = None
+        if not isinstance(found, dict):
+            raise InputError(f"{path}, row {number}: this is not a JSON object. Put one on each line.")
+        yield number, found
 
 
 def _documents(text: str, path: str) -> Iterator[Any]:
-    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        """Where rows are under their keys, a second would take the place of the first."""
-        if len(found := dict(pairs)) < len(pairs):
-            (key, _), *_ = Counter(key for key, _ in pairs).most_common(1)
-            raise InputError(f"{path}: an object has the key '{key}' twice. Rename or remove one.")
-        return found
-
-    decoder, place = json.JSONDecoder(object_pairs_hook=once_each), 0
+    place = 0
     while (space := _SPACE.match(text, place)) and space.end() < len(text):
         try:
-            found, place = decoder.raw_decode(text, space.end())
+            found, place = _DECODER.raw_decode(text, space.end())
+        except _Twice as error:
+            raise InputError(f"{path}: {error}") from None
         except (ValueError, RecursionError) as error:
             line = getattr(error, "lineno", 1)
             raise InputError(

@@ -56,7 +56,7 @@ def readings(path: str | Columnar) -> Iterator[list[Reading]]:
         raise InputError(
             f"{path} is not a known kind of table. Save it as .csv, .tsv, .xlsx, .json, .jsonl or .parquet."
         )
-    with _unzipped(path) as file:
+    with unzipped(path) as file:
         yield _KINDS[suffix](file, path) if suffix in _KINDS else _typed(_COLUMNAR[suffix](file, path))
 
 
@@ -66,7 +66,7 @@ def open_columnar(path: str | Columnar) -> Iterator[Columnar]:
     if isinstance(path, Columnar):
         yield path
         return
-    with _unzipped(path) as file:
+    with unzipped(path) as file:
         yield _COLUMNAR[_suffix(path)](file, path)
 
 
@@ -75,7 +75,7 @@ def _suffix(path: str) -> str:
 
 
 @contextmanager
-def _unzipped(path: str) -> Iterator[BinaryIO]:
+def unzipped(path: str) -> Iterator[BinaryIO]:
     """All at once, since only its end tells whether a file is whole. A browser may have unpacked it."""
     with ExitStack() as stack:
         file = stack.enter_context(files.open_input(path))

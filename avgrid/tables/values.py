@@ -23,7 +23,9 @@ def as_text(value: Any) -> str:
         return as_text(value.get("path")) if value.get("bytes", "") is None else EMBEDDED
     if isinstance(value, list) and value and _is_media(value[0]):
         return EMBEDDED
-    return json.dumps(value, default=str) if isinstance(value, bool | list | dict) else str(value)
+    return (
+        json.dumps(value, default=str, skipkeys=True) if isinstance(value, bool | list | dict) else str(value)
+    )
 
 
 def _is_media(value: Any) -> bool:

@@ -216,3 +216,31 @@ def test_media_in_memory_are_answered_and_not_kept(tmp_path, rows, monkeypatch, 
     assert not list(run.glob("staged/*")) and len(list(run.glob("inputs/*"))) == 1
     with pytest.raises(InputError, match="media in memory, which a run folder does not keep"):
         avgrid.show(run, export=tmp_path / "out")
+
+
+def test_a_bare_speaker_is_the_faces_if_only_they_have_that_column(tmp_path, rows, without_ray):
+    faces = [row | {"speaker": row["face_id"]} for row in read_csv(tmp_path / "faces.csv")]
+    study = {"faces": saved(tmp_path / "f.json", faces), "analysis": {"compare": ["speaker"]}}
+    clips = saved(tmp_path / "m.json", rows, speaker="speaker_id")
+    avgrid.run(write_study(tmp_path, clips=clips, models=MODELS, **study), tmp_path / "run", quiet=True)
+    groups = {row["group"] for row in read_csv(tmp_path / "run/report/groups.csv")}
+    assert groups == {face["speaker"] for face in faces}
+    for clips in (rows, [row | {"speaker_id": "1"} for row in rows]):
+        with pytest.raises(InputError, match="both tables have 'speaker'"):
+            prepared(tmp_path, clips=saved(tmp_path / "m.json", clips), **study)
+
+
+def test_subjects_by_which_clips_are_compared_are_no_people(tmp_path, rows):
+    clips = saved(tmp_path / "m.json", rows, speaker="session", accent="subject")
+    for compared, has_people in (("subject", False), ("session", True)):
+        _, _, labels = items(tmp_path, clips=clips, analysis={"compare": [compared]})["c0"]
+        assert ("clip.speaker" in labels) == has_people
+
+
+def test_splits_in_memory_are_told_from_a_table_with_odd_values(tmp_path, rows):
+    frame = pd.DataFrame(rows).assign(odd=[{(1, 2): 3}] * len(rows))
+    study = {"name": "test", "models": MODELS}
+    found = design.prepare(study | {"clips": {"file": frame, "folder": tmp_path}})
+    assert list(found.materials.items) == [row["clip_id"] for row in rows]
+    with pytest.raises(InputError, match=r"Give one of them, as in data\['test'\]"):
+        design.prepare(study | {"clips": {"test": frame}})

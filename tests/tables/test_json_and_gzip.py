@@ -61,11 +61,12 @@ def test_a_single_line_is_a_row_though_it_holds_a_list_of_objects(tmp_path):
         (FRAME.to_json(orient="values"), "row 1: .* its columns have no names"),
         (json.dumps({"dev": ROWS, "test": ROWS[:1]}), "has no column 'id'. Its columns are: dev, test"),
         ('{"a": {"id": 1}, "a": {"id": 2}}', "has the key 'a' twice"),
+        ('{"id": 1}\n{"id": 2, "id": 3}', "row 2: an object has the key 'id' twice"),
         ("[]", "has no rows"),
         ("{}", "has no rows"),
         ("[" * 100_000, "this is not JSON"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_json_that_is_no_table_names_its_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=f"t.json.*{message}"):

@@ -9,12 +9,12 @@ from avgrid.datasets.formats.utterance import Utterance, left_out, raise_first
 from avgrid.errors import InputError, Problems
 from avgrid.tables.paths import MEDIA
 from avgrid.tables.read import column_name
+from avgrid.tables.spans import SHORTEST_S
 from avgrid.tables.write import Entry
 
 COLUMNS = ("clip_id", "audio", "text", "speaker", "start_s", "end_s")
 _READ_BY_STUDIES = {*COLUMNS, *MEDIA, "offset"}  # and so no names for attributes
 _GROUPS: Sequence[str] = ("gender", "sex")  # the first that there is, unless the user names others
-SHORTEST_S = 0.1875  # of a study's clips
 _UNSCORED = "ignore_time_segment_in_scoring"  # NIST's mark, which EdAcc and TED-LIUM have as a transcript
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from avgrid.datasets.formats.utterance import Header
 from avgrid.errors import InputError
 from avgrid.stimuli.media.audio import RATE_HZ
+from avgrid.stimuli.media.header import Header
 
 _REMEDY = "avgrid runs no command: write the sound to files, and name those."
 _QUIET = re.compile(r"\s2>\s*/dev/null")

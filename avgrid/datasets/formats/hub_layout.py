@@ -222,7 +222,9 @@ def _inferred(repository: Repository) -> Layout:
         for state in states:  # of `save_to_disk`, which leaves the shards of an earlier save in place
             folder, path = posixpath.dirname(state), repository.path(state)
             repository.fetch([state])
-            listed = next((found for _, found in manifests.records(path)), {}).get("_data_files", ())
+            listed = next((found for _, found in manifests.records(path, ["_data_files"])), {}).get(
+                "_data_files", ()
+            )
             config, _, split = folder.rpartition("/")
             if listed:
                 layout[config or "default"][split] = [posixpath.join(folder, f["filename"]) for f in listed]

@@ -12,8 +12,9 @@ from avgrid.datasets.dataset import Dataset, name_of, relative, require_folder, 
 from avgrid.datasets.formats import clips, commands
 from avgrid.datasets.formats import speakers as speaker_tables
 from avgrid.datasets.formats.locate import locate
-from avgrid.datasets.formats.utterance import Header, Utterance, left_out, pick, raise_first
+from avgrid.datasets.formats.utterance import Utterance, left_out, pick, raise_first
 from avgrid.errors import InputError, Problems
+from avgrid.stimuli.media.header import Header
 from avgrid.tables.read import column_name
 from avgrid.tables.spans import Span
 

@@ -12,14 +12,16 @@ from avgrid.datasets.dataset import Dataset, relative, walk
 from avgrid.datasets.formats import clips, commands, manifests
 from avgrid.datasets.formats.locate import locate
 from avgrid.datasets.formats.manifests import Record
-from avgrid.datasets.formats.utterance import Header, Utterance, flattened, left_out, pick, raise_first
+from avgrid.datasets.formats.utterance import Utterance, flattened, left_out, pick, raise_first
 from avgrid.errors import InputError, Problems, describe
 from avgrid.stimuli.media.audio import RATE_HZ
+from avgrid.stimuli.media.header import Header
 from avgrid.tables.records import as_text
 from avgrid.tables.spans import Span
 
 _KIND = re.compile(r"(recordings|supervisions|cuts)(?![a-z])")
 _ORIGINAL = "Import the manifests from before that step, or save the audio with `CutSet.save_audios`."
+_FIELDS = ("id", "type", "sources", "supervisions", "recording", "recording_id", "start", "duration")
 _NESTED = {"sources", "storage_type", "array"}  # mark a recording or features among custom fields
 
 
@@ -44,7 +46,7 @@ def read(
 
 
 def _kind(path: str) -> str | None:
-    first = next((record for _, record in manifests.records(path)), {})
+    first = next((record for _, record in manifests.records(path, _FIELDS)), {})
     if str(first.get("type")).endswith("Cut"):
         return "cuts"
     return (
@@ -114,7 +116,11 @@ def _reading(place: str, problems: Problems) -> Iterator[None]:
 
 
 def _placed(paths: list[str]) -> Iterator[tuple[str, Record]]:
-    return ((f"{path}, row {number}", record) for path in paths for number, record in manifests.records(path))
+    return (
+        (f"{path}, row {number}", record)
+        for path in paths
+        for number, record in manifests.records(path, _FIELDS)
+    )
 
 
 def _supervised(

@@ -6,11 +6,8 @@ from avgrid import files
 from avgrid.datasets.dataset import Dataset, relative, walk
 from avgrid.datasets.formats import clips, manifests, tabular
 from avgrid.datasets.formats.locate import locate
-from avgrid.datasets.formats.utterance import Header, Utterance, pick, raise_first
+from avgrid.datasets.formats.utterance import pick, raise_first
 from avgrid.errors import InputError, Problems
-from avgrid.tables import spans
-from avgrid.tables.read import Row
-from avgrid.tables.spans import Span
 
 
 def read(
@@ -22,16 +19,12 @@ def read(
     speakers: str | None = None,
 ) -> Dataset:
     path, notes, problems = _manifest(source, split), list[str](), Problems()
-    records = list(tabular.from_json(path))
+    records = list(tabular.from_json(path, tabular.named(columns)))
     selectors = [record.values.pop("channel_selector", None) for record in records]
-    for record in records:  # without one, an offset runs to the end
-        record.values.setdefault("duration", None)
-    utterances = tabular.utterances(path, records, tabular.named(columns), notes)
+    utterances = tabular.utterances(path, records, tabular.named(columns), notes, is_nemo=True)
     for each, selector in zip(utterances, selectors, strict=True):
         with problems.at(each.place):
             each.channels = _channels(selector)
-        if not any(each.span) and each.attributes.get("duration"):
-            each.settle.append(_stop_at_duration)
     raise_first(problems)
     locate(utterances, files.parent(path), media_root, notes)
     hint = tabular.NO_SPEAKERS
@@ -63,14 +56,3 @@ def _channels(selector: object) -> tuple[int, ...] | None:
     if not chosen or not all(type(channel) is int and channel >= 0 for channel in chosen):
         raise InputError(f'channel_selector is {selector!r}. Give a channel from 0, or "average".')
     return tuple(sorted({*chosen}))
-
-
-def _stop_at_duration(each: Utterance, header: Header) -> str | None:
-    """NeMo reads no further. Most durations only describe their files, and may be rounded."""
-    duration_s = spans.seconds(Row(0, each.attributes), ("duration",))
-    if duration_s and header.length_s:
-        rounding_s = 1 if duration_s.is_integer() else 0.1
-        if header.length_s >= duration_s + rounding_s:
-            each.span = Span(None, duration_s)
-            return "Clips whose files last longer than their duration, and are heard up to it, as in NeMo"
-    return None

@@ -3,17 +3,15 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
-
-import soundfile
 
 from avgrid import files, owned
 from avgrid.datasets.choose import Presence
 from avgrid.datasets.dataset import stem
-from avgrid.datasets.formats.utterance import Header, Utterance, raise_first
+from avgrid.datasets.formats.utterance import Utterance, raise_first
 from avgrid.errors import InputError, Problems
 from avgrid.stimuli.media import audio, containers
+from avgrid.stimuli.media.header import read_header
 from avgrid.tables.spans import Span
 
 # Gives the bytes in these rows of a table, each with its row.
@@ -35,23 +33,6 @@ def prepare(utterances: Sequence[Utterance], out: str, embedded: Embedded | None
         _unpack(utterances, embedded, folder, notes)
     _settle(utterances, notes)
     _separate([each for each in utterances if each.channels is not None], folder, notes)
-
-
-def read_header(path: str) -> Header:
-    with files.open_input(path) as file:
-        start = file.read(1024)
-        if start.startswith(b"NIST") and b"shorten" in start:
-            raise InputError(f"{path} is compressed with shorten. Convert it to WAV with sph2pipe.")
-        file.seek(0)
-        if not start.startswith((b"ID3", b"\xff")):  # libsndfile guesses an MP3's length
-            with suppress(soundfile.LibsndfileError), soundfile.SoundFile(file) as sound:
-                return Header(sound.channels, sound.samplerate, sound.frames / sound.samplerate or None, True)
-    try:
-        with containers.open_container(path) as container:
-            stream, length = container.streams.audio[0], container.duration
-            return Header(stream.channels, stream.rate, length / 1e6 if length else None, False)
-    except Exception as error:  # each decoder has its own family of errors
-        raise InputError(f"{path} is damaged or is not audio. Replace it with a file that plays.") from error
 
 
 def _keep(data: bytes, folder: str) -> str:

@@ -6,12 +6,10 @@ from typing import NamedTuple
 from avgrid.datasets.dataset import some
 from avgrid.datasets.formats.utterance import Utterance
 from avgrid.errors import InputError
+from avgrid.tables.people import people_columns
 from avgrid.tables.read import read_table
 
-COLUMNS = (
-    *("speaker", "speaker_id", "speakerid", "spk_id", "spkid", "spk", "client_id", "speaker_name"),
-    *("reader_id", "talker", "talker_id", "participant", "participant_id", "subject_id"),
-)
+_USUAL = ("speaker", "speaker_id", "spk_id", "client_id", "participant_id", "id")  # to find the header by
 
 
 class Speakers(NamedTuple):
@@ -20,8 +18,10 @@ class Speakers(NamedTuple):
 
 
 def read(path: str, notes: list[str]) -> Speakers:
-    table = read_table(path, [*COLUMNS, "id"])
-    if not (key := next((name for name in (*COLUMNS, "id") if name in table.columns), None)):
+    table = read_table(path, _USUAL)
+    if not (
+        key := next((name for name in (*people_columns(table.columns), "id") if name in table.columns), None)
+    ):
         raise InputError(f"{path} has no column 'speaker', but {', '.join(table.columns)}. Rename one.")
     found: dict[str, dict[str, str]] = {}
     for row in table.rows:

@@ -4,18 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
 from typing import Any
 
 from avgrid import files
 from avgrid.datasets.dataset import some, stem
-from avgrid.datasets.formats import clips, manifests, speakers
-from avgrid.datasets.formats.utterance import Header, Settle, Utterance, flattened, raise_first
+from avgrid.datasets.formats import clips, manifests
+from avgrid.datasets.formats.utterance import Utterance, flattened, raise_first
 from avgrid.errors import InputError, Problems, suggestion
+from avgrid.stimuli.media.header import Header
 from avgrid.tables import spans
+from avgrid.tables.people import people_columns
 from avgrid.tables.read import Row, Table, column_name, read_table
 from avgrid.tables.records import as_text
-from avgrid.tables.spans import Span
+from avgrid.tables.time_columns import in_seconds
 
 NO_SPEAKERS = "If a column does, give --column speaker=NAME."
 # What each of a clips table's columns may be called, the likeliest first.
@@ -29,18 +31,9 @@ _NAMES = {
         *("text", "sentence", "transcription", "transcript", "normalized_text", "raw_transcription"),
         *("raw_text", "reference", "words", "wrd"),
     ),
-    "speaker": speakers.COLUMNS,
     "start_s": ("start_s",),
     "end_s": ("end_s",),
 }
-_SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
-_CHANNELS = ("channel", "channel_id")
-# These may bound a part of the file, or only tell where the file was cut from.
-_TIMES = [(start, end) for start in ("start", "begin") for end in ("end", "stop")]
-_TIMES += [(start + unit, end + unit) for unit in ("_time", "_sec", "_seconds") for start, end in _TIMES]
-_TIME = re.compile(r"[\d.,:]+(e[-+]?\d+)?", re.IGNORECASE)  # as opposed to a date or a word
-_ROUNDING_S = 0.15  # with an encoder's padding
-_MOST_PADDING_S = 1  # around a clip that was cut already
 
 
 @dataclass(slots=True)
@@ -63,14 +56,17 @@ def flat(values: Mapping[str, Any], place: str) -> dict[str, Any]:
     return found
 
 
-def from_json(path: str) -> Iterator[Record]:
-    return (Record(path, n, flat(found, f"{path}, row {n}")) for n, found in manifests.records(path))
+def from_json(path: str, columns: Mapping[str, str]) -> Iterator[Record]:
+    found = manifests.records(path, {*columns.values(), *_NAMES["audio"], *_NAMES["text"]})
+    return (Record(path, number, flat(values, f"{path}, row {number}")) for number, values in found)
 
 
 def from_file(path: str, columns: Mapping[str, str], notes: list[str]) -> Iterable[Record]:
     if manifests.SUFFIX.search(files.base_name(path)):
-        return from_json(path)
+        return from_json(path, columns)
     table = read_table(path, [*columns.values(), *_NAMES["audio"], *_NAMES["text"]])
+    if held := [name for name in (columns.get("audio"), *_NAMES["audio"]) if name in table.embedded]:
+        raise InputError(f"{path} holds its recordings, in {held[0]}. Use `avgrid import huggingface`.")
     notes += table.notes
     return [Record(path, row.number, flat(row.values, table.place(row))) for row in table.rows]
 
@@ -85,7 +81,12 @@ def named(columns: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def utterances(
-    source: str, records: Sequence[Record], columns: Mapping[str, str], notes: list[str]
+    source: str,
+    records: Sequence[Record],
+    columns: Mapping[str, str],
+    notes: list[str],
+    *,
+    is_nemo: bool = False,
 ) -> list[Utterance]:
     """One for each record, with its file as written."""
     if not records:
@@ -115,7 +116,7 @@ def utterances(
             row=record.number - 1 if record.holds_sound else None,
         )
         found.append(each)
-    _add_spans(found, records, roles, others)
+    _add_spans(found, records, roles, others, is_nemo or spans.NEMO_COLUMN in filled)
     _add_channels(found, others)
     if "clip_id" not in columns and len({each.id for each in found} - {""}) < len(found):
         for each in found if "clip_id" in roles else ():  # such as the number of a sentence that many read
@@ -150,7 +151,7 @@ def _roles(
     if "audio" in columns and list(columns.values()).count(columns["audio"]) > 1:
         raise InputError(f"--column: '{columns['audio']}' has the recordings. Name another for other roles.")
     roles = dict(columns)
-    for role, known in _NAMES.items():
+    for role, known in (_NAMES | {"speaker": tuple(people_columns(filled))}).items():
         found = [name for name in known if name in filled and name not in columns.values()]
         found = [name for name in found if filled[name]] or found
         if role not in roles and found:
@@ -168,93 +169,57 @@ def _roles(
 
 
 def _add_spans(
-    found: Sequence[Utterance], records: Sequence[Record], roles: Mapping[str, str], others: list[str]
+    found: Sequence[Utterance],
+    records: Sequence[Record],
+    roles: Mapping[str, str],
+    others: list[str],
+    is_nemo: bool,
 ) -> None:
-    """By the rules of a study's own tables, but for times under the commonest other names."""
+    """By the rules of a study's own tables."""
     names = {role: roles[role] for role in ("start_s", "end_s") if role in roles}
-    by_offset = "offset" in others and "duration" in others
-    pairs = (
-        p for p in _TIMES if {*p} <= {*others} and any(_TIME.fullmatch(e.attributes[p[1]]) for e in found)
-    )
-    if not names and not by_offset and (pair := next(pairs, None)):
-        on_disk = [each for each in found if each.row is None]
-        if len({(each.audio, each.attributes[pair[0]]) for each in on_disk}) > len(
-            {e.audio for e in on_disk}
-        ):
-            names = dict(zip(("start_s", "end_s"), pair, strict=True))
-        else:
-            for each in found:
-                each.settle.append(_part_if_longer(*pair))
-    unread, problems = [name for name in others if name not in (*clips.COLUMNS, *names.values())], Problems()
-    for path, together in groupby(zip(found, records, strict=True), lambda both: both[1].path):
-        table, owners = Table(path, ["audio", *names, *unread], []), []
-        for each, record in together:
-            values = {name: each.attributes[name] for name in unread}
-            values |= {role: as_text(record.values.get(name)) for role, name in names.items()}
-            table.rows.append(
-                Row(record.number, values | {"audio": each.place if record.holds_sound else each.audio})
-            )
-            owners.append(each)
-        given = spans.Spans(table, "audio", short_names=False)
-        for each, row in zip(owners, table.rows, strict=True):
-            with problems.at(each.place):
-                each.span = given.of(row)
-            if any(each.span):
-                each.settle.append(_whole_if_cut)
-            for name in [*names.values(), *(["offset"] if by_offset else [])]:
-                each.attributes.pop(name, None)
-        given.check_unread(faults := Problems())
-        problems += [
-            f"{fault} To name them here, give --column start_s=NAME and end_s=NAME." for fault in faults
-        ]
+    unread, problems = [name for name in others if name not in clips.COLUMNS], Problems()
+    table = _Rows(records[0].path, ["audio", *names, *unread], [], records=records)
+    for number, (each, record) in enumerate(zip(found, records, strict=True)):
+        values = {name: each.attributes[name] for name in unread}
+        values |= {role: in_seconds(as_text(record.values.get(name)), name) for role, name in names.items()}
+        file = each.place if record.holds_sound else f"{files.parent(record.path)}/{each.audio}"
+        table.rows.append(Row(number, values | {"audio": file}))
+    given = spans.Spans(table, "audio", short_names=False, is_nemo=is_nemo)
+    for each, row in zip(found, table.rows, strict=True):
+        with problems.at(each.place):
+            each.span = given.of(row)
+        if given.depends_on_file(row, each.span):
+            each.settle.append(partial(_fit, given, row))
+        for name in given.other_columns - {"duration"}:
+            each.attributes.pop(name, None)
+    given.check_unread(faults := Problems())
+    problems += [f"{fault} To name them here, give --column start_s=NAME and end_s=NAME." for fault in faults]
     raise_first(problems)
 
 
-def _whole_if_cut(each: Utterance, header: Header) -> str | None:
-    start_s, end_s = each.span
-    if start_s and end_s and header.length_s and abs(end_s - start_s - header.length_s) <= _ROUNDING_S:
-        each.span = Span()
-        return "Clips whose files were cut to their times already, and are heard whole"
-    return None
+@dataclass(frozen=True)
+class _Rows(Table):
+    """Numbered by their places among the records, which may be of several files."""
+
+    records: Sequence[Record] = ()
+
+    def place(self, row: Row) -> str:
+        return self.records[row.number].place
 
 
-def _time(each: Utterance, name: str) -> float | None:
-    """A count of samples can pass the largest time that a table takes."""
-    text = each.attributes[name]
-    return float(text) if text.isdecimal() else spans.seconds(Row(0, each.attributes), (name,))
-
-
-def _part_if_longer(start: str, end: str) -> Settle:
-    def settle(each: Utterance, header: Header) -> str | None:
-        first, last = (_time(each, name) for name in (start, end))
-        if not (header.length_s and last):
-            return None
-        length_s, stated = header.length_s, last - (first or 0)
-        units = (1, 1000, header.rate_hz)  # in a second
-        if any(abs(stated / unit - length_s) <= _MOST_PADDING_S for unit in units):
-            return None
-        fitting = [
-            unit for unit in units if last / unit <= length_s + 0.5 and stated / unit >= clips.SHORTEST_S
-        ]
-        if fitting[:1] == [1]:
-            each.span = Span(first, last)
-            return f"Clips that are the part of their file from {start} to {end}, in seconds"
-        if fitting:
-            raise InputError(
-                f"{start} and {end} seem to be a part of {each.audio} in milliseconds or samples. Give them "
-                "in seconds or, to hear all of it, rename them."
-            )
+def _fit(given: spans.Spans, row: Row, each: Utterance, header: Header) -> str | None:
+    if not header.length_s:
         return None
-
-    return settle
+    each.span, remark = given.fitted(row, each.span, header.length_s, header.rate_hz)
+    return remark
 
 
 def _add_channels(found: Sequence[Utterance], others: list[str]) -> None:
     """A `channel` may be a side of a call, or a broadcaster. It counts only in a file that has several."""
-    if not (column := next((name for name in _CHANNELS if name in others), None)):
+    if not (column := next((name for name in spans.CHANNELS if name in others), None)):
         return
     labels = {each.attributes[column].lower() for each in found} - {""}
-    if not (labels <= _SIDES.keys() or all(re.fullmatch(r"\d\d?", label) for label in labels)):
+    if not (labels <= spans.SIDES.keys() or all(re.fullmatch(r"\d\d?", label) for label in labels)):
         return
 
     def choose(each: Utterance, header: Header) -> None:
@@ -264,8 +229,8 @@ def _add_channels(found: Sequence[Utterance], others: list[str]) -> None:
             or not (label := each.attributes[column].lower())
         ):
             return
-        if label in _SIDES:
-            each.channels = (_SIDES[label],)
+        if label in spans.SIDES:
+            each.channels = (spans.SIDES[label],)
         elif "0" in labels or str(header.channels) in labels:
             each.channels = (int(label) - ("0" not in labels),)
         else:

@@ -3,21 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from avgrid.datasets.dataset import some
 from avgrid.errors import InputError, Problems, suggestion
+from avgrid.stimuli.media.header import Header
 from avgrid.tables.read import column_name
 from avgrid.tables.spans import Span
 
 _MOST_PROBLEMS = 10
-
-
-class Header(NamedTuple):
-    channels: int
-    rate_hz: int
-    length_s: float | None
-    is_exact: bool  # the length, which is an estimate in an MP3
 
 
 # Decides what depends on the file, whose header is read only if the row is kept. It may return a remark.

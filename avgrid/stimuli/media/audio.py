@@ -114,7 +114,7 @@ class Recording:
     def _first_join(self) -> int | None:
         if len(self._pieces) == 1 and self._pieces[0] in self._data:
             return None
-        lengths, trusting = [_length(piece) for piece in self._pieces], _length(self._data)
+        lengths, trusting = [length(piece) for piece in self._pieces], length(self._data)
         if -_ROUNDING <= trusting - sum(lengths) <= _PADDING * len(lengths):
             return None
         return min(trusting, lengths[0])
@@ -139,7 +139,7 @@ def decode(
     return Recording(data, name).part(start_s, end_s, longest_s=longest_s).pcm
 
 
-def _length(data: bytes) -> int:
+def length(data: bytes) -> int:
     """In samples at 16 kHz, as far as it can be decoded."""
     seconds = 0.0
     with suppress(Exception):

@@ -1,5 +1,6 @@
 """A study's clips or samples: every file opened, checked and hashed before any work starts."""
 
+from collections import Counter
 from collections.abc import Callable, Set
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -8,6 +9,7 @@ from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.stimuli.items import Item
 from avgrid.stimuli.media import audio, containers, footage, images
+from avgrid.stimuli.media.header import Header, read_header
 from avgrid.study.inputs import rows
 from avgrid.study.limits import Limits
 from avgrid.tables import spans
@@ -16,6 +18,20 @@ from avgrid.tables.read import Row, Table
 from avgrid.tables.shards import Sharded
 
 _SHORTEST_SAMPLES = 3000  # one window of Wav2Lip's mel, and less than a syllable
+_USUAL_FPS = 30
+
+
+def _channel_column(table: Table) -> str | None:
+    """The one that picks a channel of a file. A 2 in all rows may only count them."""
+    if "channel_selector" in table.columns:
+        return "channel_selector"
+    for name in (name for name in spans.CHANNELS if name in table.columns):
+        labels = {row.values[name].lower() for row in table.rows} - {""}
+        if labels <= spans.SIDES.keys() or (
+            all(label.isdecimal() and len(label) < 3 for label in labels) and labels != {"2"}
+        ):
+            return name
+    return None
 
 
 def media_columns(table: Table) -> frozenset[str]:
@@ -40,7 +56,9 @@ class ItemReader:
         self._columns = [column for column in MEDIA if column in columns]
         self._attributes = rows.attribute_columns(table, kind)
         timed_column = "video" if "video" in columns else "audio"
-        self._spans = spans.Spans(table, timed_column, short_names=kind == "sample")
+        is_nemo = spans.NEMO_COLUMN in table.shards[0].table.columns
+        self._spans = spans.Spans(table, timed_column, short_names=kind == "sample", is_nemo=is_nemo)
+        self._remarks, self._channel = Counter[str](), _channel_column(table)
         self._open = lru_cache(maxsize=1)(partial(_File, limits=limits))  # a long file's rows come together
 
     def clips(self, min_s: float) -> dict[str, Item]:
@@ -58,8 +76,26 @@ class ItemReader:
             with self._problems.at(table.place(row)):
                 found[item_id] = read_row(row)
         self._spans.check_unread(self._problems)
+        table.notes.extend(f"{table.path}: {remark}: {count:,}." for remark, count in self._remarks.items())
         in_table_order = (row.values[id_column] for row in table.rows)
         return {item_id: found[item_id] for item_id in in_table_order if item_id in found}
+
+    def _fitted(self, row: Row, span: spans.Span, file: "_File", is_video: bool = False) -> spans.Span:
+        if self._spans.depends_on_file(row, span):
+            length_s, rate_hz = file.pace(is_video)
+            if length_s:
+                span, remark = self._spans.fitted(row, span, length_s, rate_hz)
+                self._remarks.update([remark[0].lower() + remark[1:]] if remark else [])
+        return span
+
+    def _check_channel(self, row: Row, file: "_File") -> None:
+        """All channels are averaged, so one side of a call would be heard with the other."""
+        if (name := self._channel) and row.values[name] not in ("", "average") and file.header.channels > 1:
+            raise InputError(
+                f"{name} is {row.values[name]}, but a study hears all {file.header.channels} channels of "
+                f"{file.source.path}. Write each clip's own channel out with `avgrid import folder TABLE` "
+                f"(or `nemo`, or `huggingface`). To hear all, set `columns: {{{name}: null}}`."
+            )
 
     def _item(self, row: Row, span: spans.Span, **measured: Any) -> Item:
         return Item(
@@ -77,6 +113,8 @@ class ItemReader:
             self._problems.append(f"{self._table.place(row)}: text is blank. Give the words that are spoken.")
         span = self._spans.of(row)
         file = self._open(self._table.media(row, "audio"))
+        self._check_channel(row, file)
+        span = self._fitted(row, span, file)
         pcm, to_the_end = file.recording.part(*span, longest_s=self._limits.clip_s)
         if span.end_s and to_the_end and not span.start_s:  # the same clip as without times
             span, pcm = spans.Span(), file.recording.part().pcm
@@ -113,6 +151,10 @@ class ItemReader:
         span, duration_s, samples, hidden = self._spans.given(row), 0.0, 0, False
         if timed := opened.get("video") or opened.get("audio"):
             stated, span = span, self._spans.of(row)
+            if "audio" in opened:
+                self._check_channel(row, timed)
+            if not any(stated):
+                span = self._fitted(row, span, timed, "video" in opened)
             if span != stated and timed.is_covered(span, "video" in opened):
                 span = stated
             duration_s, samples = timed.measure(span, "video" in opened, sound)
@@ -134,6 +176,16 @@ class _File:
     @cached_property
     def _video(self) -> footage.Footage:
         return footage.probe(self.data, self.source.path, most_pixels=self._limits.pixels)
+
+    @cached_property
+    def header(self) -> Header:
+        return read_header(self.source.path, self.data)
+
+    def pace(self, is_video: bool) -> tuple[float | None, float]:
+        """Its length in seconds, and its samples or about its frames in one."""
+        if is_video:
+            return self._video.duration_s, _USUAL_FPS
+        return self.header.length_s, self.header.rate_hz
 
     def is_covered(self, span: spans.Span, is_video: bool) -> bool:
         """Whether a span is all of the file."""

@@ -3,14 +3,18 @@
 import difflib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
 from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.study.inputs import rows
 from avgrid.study.table_keys import KEYS, TableSettings
 from avgrid.tables.paths import MEDIA
-from avgrid.tables.read import Table, require
+from avgrid.tables.people import people_columns
+from avgrid.tables.read import Table, column_name, require
+from avgrid.tables.time_columns import in_seconds
+from avgrid.tables.values import as_text
 
 # What data sets call them. These only go into messages.
 _USUAL = {
@@ -19,13 +23,6 @@ _USUAL = {
     "video": "video_path video_file mp4",
     "text": "sentence transcription transcript normalized_text raw_text reference words wrd txt",
 }
-# Other names for who it is, without their underscores, the surest first.
-_PEOPLE = [
-    f"{person}{ending}"
-    for person in ("speaker", "spk", "spkr", "talker", "client", "subject", "participant", "person", "reader")
-    for ending in ("", "id", "idx", "name", "code")
-    if person + ending not in ("client", "clientname", "subjectname", "subjectcode")
-]
 
 
 def rename(table: Table, kind: str, settings: TableSettings, needed: Sequence[str]) -> dict[str, str]:
@@ -63,8 +60,10 @@ def rename(table: Table, kind: str, settings: TableSettings, needed: Sequence[st
         table.notes.append(f"{table.path}: no model gets the media in {', '.join(unused)}.")
         sources = {ours: theirs for ours, theirs in sources.items() if ours not in unused}
     if list(sources.items()) != [(column, column) for column in table.columns]:
+        times = [name for name in ("start_s", "end_s") if name in sources]
         for row in table.rows:
             values = {ours: row.values[theirs] for ours, theirs in sources.items()}
+            values |= {ours: in_seconds(values[ours], sources[ours]) for ours in times}
             row.values.clear()
             row.values.update(values)
     read, table.columns[:] = list(table.columns), sources
@@ -119,11 +118,22 @@ def _line(kind: str, settings: TableSettings, more: Mapping[str, str]) -> str:
     return f"{KEYS[kind]}: {{file: {file}, columns: {{{columns}}}}}"
 
 
-def find_people(table: Table, kind: str, settings: TableSettings) -> str | None:
-    """The column that says who it is, if that has another name than avgrid's."""
+def find_people(table: Table, kind: str, settings: TableSettings, compared: Collection[str]) -> str | None:
+    """The column that says who it is, if that has another name than avgrid's.
+
+    Clips that are compared by `subject` have topics there.
+    """
     person = rows.PERSON.get(kind)
     if not person or person in settings.columns or any(row.values.get(person) for row in table.rows):
         return None
-    spelled = {re.sub(r"[_.]", "", column): column for column in table.columns}
-    candidates = (spelled[name] for name in _PEOPLE if name in spelled)
+    has_topics = not {"subject", "clip.subject"}.isdisjoint(map(column_name, compared))
+    candidates = people_columns(name for name in table.columns if not (name == "subject" and has_topics))
     return next((column for column in candidates if any(row.values[column] for row in table.rows)), None)
+
+
+def unwrap_speakers(table: Table) -> None:
+    """A speaker who is an object is its `id`, since its other fields can differ from clip to clip."""
+    for row in table.rows:
+        if row.values.get("speaker", "").startswith("{"):
+            with suppress(ValueError, KeyError, RecursionError):
+                row.values["speaker"] = as_text(json.loads(row.values["speaker"])["id"])

@@ -98,7 +98,10 @@ def _open(
             problems.append(
                 f"{path}: video '{first}' has nothing to show: {table.path} names no pictures. Remove it."
             )
-    column = naming.find_people(table, kind, settings)
+    compared = [name for names in study.analysis.comparisons() for name in names]
+    if kind == "clip":
+        naming.unwrap_speakers(table)
+    column = naming.find_people(table, kind, settings, compared)
     people = {row.number: row.values[column] for row in table.rows if column}  # as they are spelled
     rows.merge_spellings(table, kind)
     if study.balance:
@@ -107,6 +110,8 @@ def _open(
     if column:  # only now, so that `balance` chooses the samples that earlier runs have answers for
         _name_people(table, kind, column, people)
     found.known += rows.attribute_columns(table, kind)
+    if kind == "clip" and not column:
+        attributes.check_speaker(study.analysis, found.known, problems, path)
     return table
 
 

@@ -149,7 +149,7 @@ def test_faults_are_named(tmp_path, corpus):
     with pytest.raises(InputError, match=r"row 4: .* no recording 'meeting'"):
         imported("lhotse", tmp_path, tmp_path)
     path.write_bytes(path.read_bytes()[:-12])
-    with pytest.raises(InputError, match="is damaged"):
+    with pytest.raises(InputError, match="or damaged"):
         imported("lhotse", tmp_path, tmp_path)
     recordings.to_file(path)
     write_files(tmp_path, **{"supervisions.jsonl": '{"id": "a", "recording_id": "talk", "start": 0}'})

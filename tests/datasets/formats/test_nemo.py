@@ -77,8 +77,8 @@ def test_only_the_rows_that_are_kept_are_written_out_and_always_alike(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('{"audio_filepath": "a.wav", "text": "A"}\n{"audio_filepath": "a.w', "line 2: this is not JSON"),
-        ('{"audio_filepath": "a.wav", "text": "A", "text": "B"}', "'text' has two values"),
+        ('{"audio_filepath": "a.wav", "text": "A"}\n{"audio_filepath": "a.w', "row 2: this is not a JSON"),
+        ('{"audio_filepath": "a.wav", "text": "A", "text": "B"}', "'text' twice"),
         ('{"audio_filepath": "a.wav", "text": "A", "Text": "B"}', "'text' appears twice"),
         (
             '{"audio_filepath": "a.wav", "pred_text": "A"}',

@@ -354,7 +354,7 @@ def test_joined_noise_changes_the_keys_of_the_clips_that_reach_past_its_first_fi
         ([{"offset": "soon", "duration": 1}], "the offset 'soon' is not a time"),
         ([{"start_s": 0.5, "end_s": 1, "offset": 0, "duration": 1}], "disagree"),
         ([{"start_s": 0.5, "end_s": 0.6}], "that part of .* lasts 0.10 s"),
-        ([{"start": 0, "end": 0.5}, {"start": 0.5, "end": 1}], "row 3: an earlier row has the same file"),
+        ([{"from": 0, "to": 0.5}, {"from": 0.5, "to": 1}], "row 3: an earlier row has the same file"),
         ([{"Segment Start (s)": 0}, {"Segment Start (s)": 0.5}], "an earlier row has the same file"),
         ([{"start_s": 0.2, "duration": 0.5}], "duration is not read, so the part would end"),
         ([{"start_s": 0.2, "end": 0.7}], "end is not read"),
