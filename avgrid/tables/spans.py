@@ -165,7 +165,8 @@ class Spans:
         scales = [rate_hz] if "samples" in units else [1] if any(units) else [1, 1000, rate_hz]  # in a second
         if any(abs(stated / scale - length_s) <= _MOST_PADDING_S for scale in scales):
             return Span()
-        fitting = [n for n in scales if part.end_s / n <= length_s + 0.5 and stated / n >= SHORTEST_S]
+        held = [n for n in scales if part.end_s / n <= length_s + 0.5]
+        fitting = [n for n in held if n == 1 or stated / n >= SHORTEST_S]
         if fitting and fitting[0] != 1:
             raise InputError(
                 f"{self._pair.start} and {self._pair.end} seem to be a part of the file in milliseconds, "

@@ -14,6 +14,7 @@ _NAME = re.compile(
 )
 _LENGTHS = ("duration", "dur")
 _UNITS = ("s", "ms", "samples")
+_DIGIT = re.compile(r"\d")
 _TIME = re.compile(r"(\d+:){0,2}\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)  # as opposed to a date or a word
 
 
@@ -34,7 +35,7 @@ def unit(name: str) -> str | None:
 def find_pair(table: Table) -> Pair | None:
     """Times of something else, such as `word_start`, are none. After an `onset`, an `offset` is an end."""
     names = list(filter(None, map(_NAME.fullmatch, table.columns)))
-    timed = {found[0] for found in names if any(_TIME.fullmatch(row.values[found[0]]) for row in table.rows)}
+    timed = {found[0] for found in names if _holds_times(table, found[0])}
     pairs = (
         Pair(start[0], end[0], second in _LENGTHS)
         for first in ("start", "begin", "onset", "offset")
@@ -49,8 +50,14 @@ def find_pair(table: Table) -> Pair | None:
     )
 
 
+def _holds_times(table: Table, name: str) -> bool:
+    """Under a name that states its unit, also those that are ill written, and are to be refused."""
+    is_time = _DIGIT.match if unit(name) else _TIME.fullmatch
+    return any(is_time(row.values[name]) for row in table.rows)
+
+
 def in_seconds(text: str, name: str) -> str:
     """The value of a column that a user names as `start_s` or `end_s`."""
     with suppress(ValueError):
         return repr(float(text) / 1000) if unit(name) == "ms" else text
-    return f"{text} ms" if text[:1].isdigit() else text  # which is then refused
+    return f"{text} ms" if text[-1:].isdigit() else text  # which is then refused

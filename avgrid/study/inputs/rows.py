@@ -9,6 +9,7 @@ from avgrid.tables import spans
 from avgrid.tables.labels import merge_labels
 from avgrid.tables.paths import MEDIA
 from avgrid.tables.read import Row, Table
+from avgrid.tables.time_columns import find_pair
 
 # Each by the kind of table.
 NEEDED: dict[str, list[str]] = {"face": ["image"], "clip": ["audio", "text"], "sample": []}
@@ -46,7 +47,9 @@ def attribute_columns(table: Table, kind: str) -> dict[str, str]:
 
 def merge_spellings(table: Table, kind: str) -> None:
     columns = attribute_columns(table, kind).values()
-    merge_labels(table, (name for name in columns if name not in _NOT_LABELS[kind]))
+    # A spreadsheet's error is a blank label, but a blank time would be the file's start or end.
+    times = pair[:2] if kind != "face" and (pair := find_pair(table)) else ()
+    merge_labels(table, (name for name in columns if name not in (*_NOT_LABELS[kind], *times)))
 
 
 def identified(table: Table, column: str, problems: Problems) -> Iterator[tuple[str, Row]]:

@@ -90,8 +90,11 @@ def test_a_stream_that_states_no_length_is_measured(tmp_path, sounds):
         ([("long", {"start_sample": 8000, "end_sample": 16000})], "milliseconds, samples or frames"),
         ([("long", {"start_ms": "1,000", "end_ms": "2,000"})], "is not a time"),
         ([("short", {"offset": n, "duration": 1}) for n in (0, 1)], "lasts 1.00 s"),
+        ([("long", {"start_ms": "1 000", "end_ms": "2 000"})], "is not a time"),
+        ([("long", {"start_ms": "1.000", "end_ms": "2.000"})], "lasts 0.00 s"),
+        ([("long", {"offset": offset, "duration": 1}) for offset in ("#REF!", 2)], "is not a time"),
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_unclear_times_are_refused(tmp_path, sounds, rows, cause):
     with pytest.raises(InputError, match=cause):
