@@ -91,10 +91,11 @@ class ItemReader:
     def _check_channel(self, row: Row, file: "_File") -> None:
         """All channels are averaged, so one side of a call would be heard with the other."""
         if (name := self._channel) and row.values[name] not in ("", "average") and file.header.channels > 1:
+            kind = "nemo" if name == "channel_selector" else "huggingface" if self._table.held else "folder"
             raise InputError(
                 f"{name} is {row.values[name]}, but a study hears all {file.header.channels} channels of "
-                f"{file.source.path}. Write each clip's own channel out with `avgrid import folder TABLE` "
-                f"(or `nemo`, or `huggingface`). To hear all, set `columns: {{{name}: null}}`."
+                f"{file.source.path}. Write each clip's own channel out with `avgrid import {kind} TABLE` "
+                f"or, to hear all, set `columns: {{{name}: null}}`."
             )
 
     def _item(self, row: Row, span: spans.Span, **measured: Any) -> Item:
