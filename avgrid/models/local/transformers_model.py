@@ -127,7 +127,9 @@ class HubModel(Adaptable):
             file_checks.check_companions(self._parts, merges=has_merges, processor=True, template=False)
         if kind.family == "CTC recogniser":
             self._language_adapter = adapter = mms.find_adapter(self._parts, self.language)
-            return {"language": self.language, "language adapter": adapter} if adapter else {}
+            if adapter:
+                return {"language": self.language, "language adapter": adapter}
+            return {"padding": "unread"} if ctc.pads(self._config.get("model_type")) else {}
         if (self.max_audio_s or 0) > _LONGEST_AUDIO_S:
             raise InputError(f"a recogniser gets at most {_LONGEST_AUDIO_S} s at once. Lower `max_audio_s`.")
         if kind.family == "transducer" and self._parts.own.is_listed and not self._parts.has(_GENERATION):

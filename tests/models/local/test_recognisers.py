@@ -152,6 +152,16 @@ def test_it_runs_in_half_precision(built, model_type):
     assert all(texts(built(model_type)[0], precision="bfloat16", **limit))
 
 
+def test_parakeet_ctc_writes_nothing_for_its_padding(built):
+    folder, processor, net = built("parakeet_ctc")
+    clips = [SPEECH[4_000 : 4_000 + 1_280 * frames] for frames in (9, 10, 11, 12)]  # one more is padding
+    expected = [by_generate(processor, net, clip).strip() for clip in clips]
+    assert (
+        texts(folder, clips) == expected != [by_the_pipeline(processor, net, clip).strip() for clip in clips]
+    )
+    assert planned(folder).identify({})["padding"] == "unread"
+
+
 def test_the_mappings_are_read_as_transformers_has_them():
     tables = [*catalogue._RECOGNISERS, "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES"]
     for name in (*tables, "MODEL_FOR_TEXT_TO_WAVEFORM_MAPPING_NAMES"):

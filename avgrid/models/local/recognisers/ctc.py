@@ -10,6 +10,11 @@ from avgrid.stimuli.media import audio
 _SILENT = ("<s>", "</s>", "<pad>", "[PAD]", "<blank>", "<ctc_blank>", "<blk>")
 
 
+def pads(model_type: str | None) -> bool:
+    """Parakeet pads even a clip that is alone. What it writes for that frame was never trained."""
+    return model_type == "parakeet_ctc"
+
+
 class Recogniser:
     def __init__(self, net: Any, processor: Any) -> None:
         self._net, self._processor = net.requires_grad_(False), processor
@@ -29,7 +34,10 @@ class Recogniser:
         assert request.audio is not None
         sound = audio.at_rate(request.audio, self._rate_hz)
         features = self._processor(audio=sound, sampling_rate=self._rate_hz, return_tensors="pt")
-        best = self._net(**features.to(self._net.device, self._net.dtype)).logits[0].argmax(dim=-1).tolist()
+        net, inputs = self._net, features.to(self._net.device, self._net.dtype)
+        rows = net.generate(**inputs) if pads(net.config.model_type) else net(**inputs).logits.argmax(dim=-1)
         # As the tokenizer's own blank. To skip them would merge the two letters of "noon" that one parts.
         pad = self._tokenizer.pad_token_id
-        return Answer(self._tokenizer.decode([pad if n in self._blanks else n for n in best]).strip())
+        return Answer(
+            self._tokenizer.decode([pad if n in self._blanks else n for n in rows[0].tolist()]).strip()
+        )
