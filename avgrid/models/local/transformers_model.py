@@ -3,6 +3,7 @@
 from collections.abc import Set
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, JsonValue, PrivateAttr
@@ -11,6 +12,7 @@ from avgrid import hub
 from avgrid.errors import InputError, describe
 from avgrid.models.base import Answerer, Input
 from avgrid.models.local import file_checks
+from avgrid.models.local.model_parts import ADAPTER, vocabularies
 from avgrid.models.local.pretrained import Adaptable
 from avgrid.models.local.recognisers import catalogue, ctc, mms, processors
 from avgrid.models.local.whisper import MOST_TOKENS, Whisper
@@ -125,6 +127,11 @@ class HubModel(Adaptable):
         if not self._has_code:
             has_merges = catalogue.is_language_model(self._config)
             file_checks.check_companions(self._parts, merges=has_merges, processor=True, template=False)
+        if self._config.get("has_lora_adapter") and self._parts.own.is_listed and not self._parts.has_adapter:
+            raise InputError(  # Granite Speech would run without it, and say nothing of that
+                f"{self.model} hears through an adapter, and lacks {ADAPTER}. Copy or download the whole "
+                "model. If you merged the adapter, set `has_lora_adapter` to false in its config.json."
+            )
         if kind.family == "CTC recogniser":
             self._language_adapter = adapter = mms.find_adapter(self._parts, self.language)
             if adapter:
@@ -171,6 +178,9 @@ class HubModel(Adaptable):
         except ImportError as error:
             raise catalogue.lacks_library(self.model, describe(error)) from error
         except Exception as error:
+            names = vocabularies(self._parts.holder("tokenizer.json"))
+            if names and all(name.endswith(".model") for name in names) and not find_spec("sentencepiece"):
+                raise catalogue.lacks_library(self.model, "sentencepiece") from error  # it blames tiktoken
             raise InputError(
                 f"the processor of {self.model} cannot be loaded ({describe(error)[:300]}). "
                 "Check its files, and any options under `processor`."

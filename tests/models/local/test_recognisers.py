@@ -366,6 +366,8 @@ def test_a_decoder_of_several_languages_is_told_which_to_write(tmp_path):
         ({"model_type": "hubert", "architectures": ["HubertModel"]}, "does not transcribe"),
         ({"model_type": "of_next_year"}, "Upgrade transformers"),
         ({"model_type": "own", "auto_map": {"AutoModelForSpeechSeq2Seq": "a.B"}}, "trust_remote_code"),
+        ({"model_type": "qwen3_asr", "thinker_config": {"audio_config": {}}}, "Qwen3-ASR-1.7B-hf"),
+        ({"model_type": "granite_speech", "has_lora_adapter": True}, "lacks adapter_config.json"),
         ({"model_type": "moonshine"}, "processor of .* cannot be loaded"),
         ({"model_type": "granite_speech5_ctc"}, r"needs torchaudio.*\[recognisers\]"),
     ],
@@ -376,6 +378,13 @@ def test_plan_refuses_what_cannot_transcribe(tmp_path, monkeypatch, config, mess
     hollow(tmp_path / "model", **config)
     with pytest.raises(avgrid.InputError, match=message):
         avgrid.plan(toy_study(tmp_path, models={"m": {"type": "transformers", "model": "./model"}}))
+
+
+def test_a_tokenizer_in_sentencepieces_format_names_the_extra(tmp_path, monkeypatch):
+    (hollow(tmp_path, model_type="seamless_m4t_v2") / "tokenizer.json").rename(tmp_path / "tokenizer.model")
+    monkeypatch.setattr("avgrid.models.local.transformers_model.find_spec", lambda name: None)
+    with pytest.raises(avgrid.InputError, match=r"needs sentencepiece.*\[recognisers\]"):
+        planned(tmp_path, language="eng")
 
 
 def test_a_transducer_needs_its_settings_for_decoding(tmp_path):

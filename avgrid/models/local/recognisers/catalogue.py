@@ -84,6 +84,16 @@ def check_installed(name: str, config: dict[str, Any], *, recognises: bool) -> N
         if config.get("auto_map"):
             remedy = "If you trust the code that comes with it, set `trust_remote_code: true`."
         raise InputError(f"{name} is of the type {model_type}, which this transformers lacks. {remedy}")
+    # transformers would pass over this section, and build a network that none of the weights fit.
+    if (
+        model_type
+        and "thinker_config" in config
+        and "thinker_config" not in _source(model_type, "configuration")
+    ):
+        raise InputError(
+            f"{name} is in the layout of its maker's own code, which transformers cannot load. "
+            "Give the copy that was converted for it, such as Qwen/Qwen3-ASR-1.7B-hf."
+        )
     declared = " ".join(_REQUIRES.findall(_processing(model_type))) if model_type and recognises else ""
     for library in _EXTRAS:
         if f'"{library}"' in declared and not find_spec(library.replace("-", "_")):
@@ -138,12 +148,12 @@ def _pairs(statement: ast.stmt) -> dict[str, str]:
 
 
 def _processing(model_type: str) -> str:
-    """The source of a type's processor, feature extractor and tokenizer."""
+    return _source(model_type, "processing", "feature_extraction", "tokenization")
+
+
+def _source(model_type: str, *parts: str) -> str:
     module = mapping("SPECIAL_MODEL_TYPE_TO_MODULE_NAME").get(model_type, model_type.replace("-", "_"))
-    paths = (
-        _models_folder() / module / f"{part}_{module}.py"
-        for part in ("processing", "feature_extraction", "tokenization")
-    )
+    paths = (_models_folder() / module / f"{part}_{module}.py" for part in parts)
     return "\n".join(path.read_text(encoding="utf-8") for path in paths if path.exists())
 
 
