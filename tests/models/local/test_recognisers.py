@@ -152,6 +152,16 @@ def test_it_runs_in_half_precision(built, model_type):
     assert all(texts(built(model_type)[0], precision="bfloat16", **limit))
 
 
+def test_parakeet_ctc_writes_nothing_for_its_padding(built):
+    folder, processor, net = built("parakeet_ctc")
+    clips = [SPEECH[4_000 : 4_000 + 1_280 * frames] for frames in (9, 10, 11, 12)]  # one more is padding
+    expected = [by_generate(processor, net, clip).strip() for clip in clips]
+    assert (
+        texts(folder, clips) == expected != [by_the_pipeline(processor, net, clip).strip() for clip in clips]
+    )
+    assert planned(folder).identify({})["padding"] == "unread"
+
+
 def test_the_mappings_are_read_as_transformers_has_them():
     tables = [*catalogue._RECOGNISERS, "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES"]
     for name in (*tables, "MODEL_FOR_TEXT_TO_WAVEFORM_MAPPING_NAMES"):
@@ -356,6 +366,8 @@ def test_a_decoder_of_several_languages_is_told_which_to_write(tmp_path):
         ({"model_type": "hubert", "architectures": ["HubertModel"]}, "does not transcribe"),
         ({"model_type": "of_next_year"}, "Upgrade transformers"),
         ({"model_type": "own", "auto_map": {"AutoModelForSpeechSeq2Seq": "a.B"}}, "trust_remote_code"),
+        ({"model_type": "qwen3_asr", "thinker_config": {"audio_config": {}}}, "Qwen3-ASR-1.7B-hf"),
+        ({"model_type": "granite_speech", "has_lora_adapter": True}, "lacks adapter_config.json"),
         ({"model_type": "moonshine"}, "processor of .* cannot be loaded"),
         ({"model_type": "granite_speech5_ctc"}, r"needs torchaudio.*\[recognisers\]"),
     ],
@@ -366,6 +378,13 @@ def test_plan_refuses_what_cannot_transcribe(tmp_path, monkeypatch, config, mess
     hollow(tmp_path / "model", **config)
     with pytest.raises(avgrid.InputError, match=message):
         avgrid.plan(toy_study(tmp_path, models={"m": {"type": "transformers", "model": "./model"}}))
+
+
+def test_a_tokenizer_in_sentencepieces_format_names_the_extra(tmp_path, monkeypatch):
+    (hollow(tmp_path, model_type="seamless_m4t_v2") / "tokenizer.json").rename(tmp_path / "tokenizer.model")
+    monkeypatch.setattr("avgrid.models.local.transformers_model.find_spec", lambda name: None)
+    with pytest.raises(avgrid.InputError, match=r"needs sentencepiece.*\[recognisers\]"):
+        planned(tmp_path, language="eng")
 
 
 def test_a_transducer_needs_its_settings_for_decoding(tmp_path):
