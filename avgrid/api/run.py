@@ -83,6 +83,7 @@ def run(
             study,
             *((before.pins, before.detections) if before else ()),
             pilot=Pilot.of(faces_per_group, units_per_group),
+            run=out,
         )
         design, former = former_keys.keep(design, before)
         again = refreshing.stages_named(design, [refresh] if isinstance(refresh, str) else refresh)

@@ -39,6 +39,7 @@ _OWN_NAMES = {
     "ratings",
     "earlier",
     "functions",
+    "reads",
 }
 
 

@@ -42,12 +42,13 @@ def prepare(
     detections: Detections | None = None,
     *,
     pilot: Pilot | None = None,
+    run: str = "",
 ) -> Design:
     """Raise one `InputError` with all of a study's problems, or return its design.
 
-    A resumed run passes the hub commits and face detections that it has on record.
+    A run passes its folder, and any hub commits and face detections that it has on record.
     """
-    return design_study(load_study(study), place_of(study), pins, detections, pilot=pilot)
+    return design_study(load_study(study), place_of(study), pins, detections, pilot=pilot, run=run)
 
 
 def design_study(
@@ -58,7 +59,11 @@ def design_study(
     *,
     pilot: Pilot | None = None,
     has_run: bool = False,
+    run: str = "",
 ) -> Design:
+    for _, model in study.entries():
+        if isinstance(model, own.OwnModel):
+            model.answer_into(run)
     pins = {} if pins is None else Resumed(pins)
     detections, problems = dict(detections or {}), Problems()
     found = read_tables(study, problems, path, partial(_check_size, study, pins, problems, path))

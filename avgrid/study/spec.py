@@ -1,9 +1,11 @@
 """The keys of a study file."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from avgrid.models.base import Model
 from avgrid.models.registry import AnyModel, Cascade
 from avgrid.settings import Name, Settings, study_folder
 from avgrid.stimuli.face.detect import DetectorSettings
@@ -150,6 +152,19 @@ class Study(Settings):
             metrics += Transcribe.possible_metrics()
         own = [metric.name for metric in self.analysis.own_metrics()]
         return list(dict.fromkeys([*(metric.name for metric in metrics), *own]))
+
+    def entries(self) -> Iterator[tuple[str, Model]]:
+        """Each model whose settings are given, with cascades' parts and judges."""
+        for name, model in self.models.items():
+            parts = (
+                {name: model}
+                if isinstance(model, Model)
+                else {f"{name}.first": model.first, name: model.second}
+            )
+            yield from ((name, part) for name, part in parts.items() if isinstance(part, Model))
+        for name, judge in self.judges.items():
+            if isinstance(judge.model, Model):
+                yield f"judges.{name}", judge.model
 
     def shown_videos(self) -> dict[str, Picture]:
         """The video conditions that show something."""

@@ -26,11 +26,12 @@ def session(source):
     return variables
 
 
-def design(folder, model=None, **settings):
+def design(folder, model=None, run="", **settings):
     if not (folder / "clips.csv").exists():
         toy_study(folder, face_count=2)
     given = {"name": "test", "clips": "clips.csv", "models": {"m": model}} | settings
-    return design_study(Study.model_validate(given, context={"folder": str(folder)}), "study", None, None)
+    study = Study.model_validate(given, context={"folder": str(folder)})
+    return design_study(study, "study", None, None, run=str(run))
 
 
 def key(folder, model):
@@ -49,7 +50,7 @@ def answer(planned, out):
 
 def said(folder, model, out="run", **settings):
     """The answers of the model `m`, or their errors."""
-    found = answer(design(folder, model, **settings), folder / out)["m"]
+    found = answer(design(folder, model, folder / out, **settings), folder / out)["m"]
     return [each.error if each.status == "failed" else each.answer for each in found]
 
 

@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Annotated, Any, cast
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
@@ -15,6 +16,7 @@ from avgrid.models import redaction
 from avgrid.models.base import Model, grouped
 from avgrid.models.key_settings import content
 from avgrid.models.own import data_files
+from avgrid.models.own.reads import Reads, Watch
 from avgrid.settings import File, Name, study_folder
 
 # Letters and digits that take turns, as they do in no name or version.
@@ -37,6 +39,8 @@ Version = Annotated[Name, AS_TYPED]
 
 class OwnModel(Model):
     _folder: str = PrivateAttr("")  # the study's, in which it runs
+    _run: str = PrivateAttr("")  # the run folder, which knows what it has read
+    _reads: Reads | None = PrivateAttr(None)
     _secrets: set[str] = PrivateAttr(default_factory=set)
     _unkeyed: str = PrivateAttr("")  # stands for what may shape its answers, and cannot be in its key
 
@@ -44,6 +48,22 @@ class OwnModel(Model):
     def _note_the_folder(self, info: ValidationInfo) -> Any:
         self._folder = self._folder or study_folder(info) or os.getcwd()
         return self
+
+    def answer_into(self, run: str) -> None:
+        """Before it is identified."""
+        self._run = run
+
+    def _with_reads(
+        self, identity: dict[str, Any], beside: Iterable[str], texts: set[str], code: Iterable[str]
+    ) -> dict[str, Any]:
+        """For Python code without a `version`, once `_files` is known."""
+        self._reads = Reads(self.working_folder(), beside, texts, [*code, *self._files])
+        self._unkeyed += repr(self._reads.beside)
+        return self._reads.identify(identity, self._run)
+
+    def _running(self) -> Callable[[], AbstractContextManager[None]]:
+        watch = self._reads and Watch(self._reads)
+        return partial(data_files.running, self.working_folder(), data_files.Planned(self._files), watch)
 
     def working_folder(self) -> str:
         """A worker may lack the study's folder, and one in a bucket cannot be entered."""

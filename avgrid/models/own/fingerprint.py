@@ -71,6 +71,7 @@ class Fingerprint:
         self.imports: set[str] = set()  # what it imports as it runs
         self.attributes: dict[ModuleType, set[str]] = defaultdict(set)  # what it uses of users' modules
         self.texts: set[str] = set()
+        self.folders: set[str] = set()  # of the code that looks at its `__file__`
         self.secrets: set[str] = set()
         self._replaced = replaced or {}
         self._keyed, self._unkeyed = _Sink(), _Sink()
@@ -204,6 +205,7 @@ class Fingerprint:
         if isinstance(value, ModuleType) and self._is_users_module(value):
             self._add_module(value, path)
         elif name == "__file__":
+            self.folders.add(os.path.dirname(os.path.abspath(value)))
             self._write(os.path.basename(value))
         else:
             self._add_as(name, value)

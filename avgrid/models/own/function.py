@@ -12,7 +12,6 @@ from pydantic import Field, PlainSerializer, PlainValidator, PrivateAttr, TypeAd
 from avgrid.errors import InputError
 from avgrid.hub import Pins
 from avgrid.models.base import Answer, Answerer, Input, Request
-from avgrid.models.own import data_files
 from avgrid.models.own.base import OneAtATime, Version
 from avgrid.models.own.parcel import Live, Parcel
 from avgrid.models.own.script import ONE_ARGUMENT, Script
@@ -60,8 +59,11 @@ class Function(OneAtATime):
         self._secrets = code.secrets
         named, environment = self._identify_surroundings(code.texts, folders, has_version=bool(self.version))
         identity = {"type": self.type, "function": name, "code": code.digest(), **environment}
-        identity |= {"version": self.version} if self.version else {}
-        return identity | self._identify_files([*named, *code.modules.compiled])
+        identity |= self._identify_files([*named, *code.modules.compiled])
+        if self.version:
+            return identity | {"version": self.version}
+        path = [code.path] if isinstance(code, Script) else []
+        return self._with_reads(identity, code.folders, code.texts, [*path, *code.modules.paths()])
 
     def _packed(self) -> Parcel:
         function = self.function.value
@@ -79,16 +81,9 @@ class Function(OneAtATime):
         return set(self.inputs)
 
     def load(self, device: str) -> Answerer:
-        code, reads = self._code, None
-        if not self.version:
-            path, folders = ([code.path], code.folders) if isinstance(code, Script) else ([], [])
-            keyed = [*path, *code.modules.paths(), *self._files]
-            remedy = "List it under `files`, or give a `version`."
-            reads = data_files.Reads([self._folder, *folders], keyed, remedy)
-        planned = data_files.Planned(self._files)
-        running = functools.partial(data_files.running, self.working_folder(), planned, reads)
+        running = self._running()
         with self._loading(), running():
-            function = code.load()
+            function = self._code.load()
         loop = functools.cache(asyncio.new_event_loop)  # one, since clients stay bound to their first
 
         def answer(requests: Sequence[Request]) -> list[Answer]:

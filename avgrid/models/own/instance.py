@@ -1,6 +1,5 @@
 """An instance of a `Model` whose class no entry point names, such as one from a notebook."""
 
-import functools
 import json
 from collections.abc import Sequence, Set
 from contextlib import suppress
@@ -13,7 +12,6 @@ from avgrid.errors import InputError, describe
 from avgrid.hub import Pins
 from avgrid.models.base import Answer, Answerer, Input, Model, Request
 from avgrid.models.key_settings import by_content, content
-from avgrid.models.own import data_files
 from avgrid.models.own.base import OwnModel
 from avgrid.models.own.parcel import Live, Parcel
 
@@ -82,7 +80,10 @@ class Instance(OwnModel):
             "settings": settings,
             "code": parcel.digest(),
         }
-        return identity | environment | ({"files": list(found.values())} if found else {})
+        identity |= environment | ({"files": list(found.values())} if found else {})
+        if self._said["version"]:
+            return identity
+        return self._with_reads(identity, parcel.folders, texts, parcel.modules.paths())
 
     def _as_json(self, model: Model, fields: list[str]) -> dict[str, Any]:
         """The fields that have such a form. The others, such as a function, count in the parcel alone."""
@@ -120,11 +121,7 @@ class Instance(OwnModel):
         return int((self.__pydantic_private__ or {}).get("_said", {}).get("whole_gpus", 0))
 
     def load(self, device: str) -> Answerer:
-        reads, planned = None, data_files.Planned(self._files)
-        if not self._said["version"]:
-            remedy = f"Name it in a field of the type avgrid.File. Or: {_VERSION}."
-            reads = data_files.Reads([self._folder], [*self._parcel.modules.paths(), *self._files], remedy)
-        running = functools.partial(data_files.running, self.working_folder(), planned, reads)
+        running = self._running()
         with self._loading(), running():
             answerer = self._parcel.load().load(device)
 

@@ -59,6 +59,7 @@ class Parcel:
             ) from error
         self.modules = Modules.find(found.imports)
         self.unsure, self.texts, self.secrets = found.unsure, found.texts, found.secrets
+        self.folders = sorted(found.folders)
         self._keyed, self.unkeyed = found.digests()
         # An installed model changes with its package, as a plug-in does.
         tops = {home.partition(".")[0] for home in homes if not is_users(home)}

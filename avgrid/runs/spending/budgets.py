@@ -11,7 +11,6 @@ from pydantic import BaseModel, ValidationError
 
 from avgrid import files
 from avgrid.errors import InputError
-from avgrid.models.base import Model
 from avgrid.models.services.base import Service
 from avgrid.models.services.charges import Charge, Extremes, Tariff
 from avgrid.runs.spending import totals
@@ -21,7 +20,6 @@ from avgrid.runs.spending.totals import Budget
 from avgrid.study import cost
 from avgrid.study.design import Design
 from avgrid.study.load import IN_MEMORY
-from avgrid.study.spec import Study
 from avgrid.study.stages import Stage
 
 
@@ -80,7 +78,7 @@ class Budgets:
         self._owners: dict[str, BudgetOwner] = {}
         for stage in design.stages:
             if isinstance(model := stage.model, Service):
-                entries = (name for name, other in _entries(design.study) if model.shares_budget(other))
+                entries = (name for name, other in design.study.entries() if model.shares_budget(other))
                 name = self._names[stage.name] = next(entries, stage.name)
                 stages = dict(self._owners[name].stages) if name in self._owners else {}
                 names = model_names(model.called, model.identity)
@@ -134,14 +132,3 @@ class Budgets:
                 raise InputError(
                     f"{other} counts against the budget, and cannot be read ({error})."
                 ) from error
-
-
-def _entries(study: Study) -> Iterator[tuple[str, Model]]:
-    for name, model in study.models.items():
-        parts = (
-            {name: model} if isinstance(model, Model) else {f"{name}.first": model.first, name: model.second}
-        )
-        yield from ((name, part) for name, part in parts.items() if isinstance(part, Model))
-    for name, judge in study.judges.items():
-        if isinstance(judge.model, Model):
-            yield f"judges.{name}", judge.model

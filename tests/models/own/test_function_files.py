@@ -147,27 +147,6 @@ def test_weights_are_in_the_key(tmp_path, named, path, listed):
     assert key(tmp_path, MINE | {"files": listed}) != first
 
 
-@pytest.mark.parametrize(
-    "reading",
-    [
-        "WORD = open('words.txt').read()",
-        "try: WORD = open('words.txt').read()\nexcept Exception: WORD = 'fallback'",
-        "import os, sys\nsys.path.insert(0, os.path.abspath('../lib'))\n"
-        "from elsewhere import WORD\ndel sys.modules['elsewhere'], sys.path[0]",
-    ],
-)
-def test_a_file_that_no_key_holds_is_not_read(tmp_path, without_ray, reading):
-    write(home := tmp_path / "study", "words.txt", "one")
-    write(tmp_path, "lib/elsewhere.py", "WORD = 'one'")
-    write(home, "mine.py", f"{reading}\ndef transcribe(request): return WORD")
-    assert said(home, MINE | {"files": ["words.txt", "../lib"]}, "listed") == ["one"] * 2
-    assert said(home, MINE | {"version": "1"}, "versioned") == ["one"] * 2
-    with pytest.raises(
-        avgrid.InputError, match=r"(words.txt|elsewhere.py), which is not in its key.*`files`"
-    ):
-        said(home, MINE)
-
-
 def test_the_variables_that_it_names_are_in_the_key_but_for_secrets(tmp_path, monkeypatch):
     write(tmp_path, "mine.py", "import os\ntranscribe = [*map(os.getenv, ['SIZE', 'ASR_API_KEY', 'TMP'])]")
     first = key(tmp_path, MINE)
