@@ -8,9 +8,11 @@ import dis
 import enum
 import functools
 import hashlib
+import io
 import os
 import re
 import sys
+import threading
 import typing
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -55,6 +57,17 @@ _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
 _MANY = 100  # a longer collection is data, whose texts are not looked for on the disk
 _HEAP_TYPE = 1 << 9
+_OF_THREADS = {type(make()): make for make in (threading.Lock, threading.RLock, threading.local)}
+
+
+def made_anew(value: Any) -> tuple[Any, ...] | None:
+    """How a worker gets one of its own, of what no pickle takes and no answer rests on: a lock, or a log."""
+    if type(value) in _OF_THREADS:
+        return _OF_THREADS[type(value)], ()
+    is_log = type(value) is io.TextIOWrapper and getattr(value, "mode", "") in ("a", "at", "w", "wt")
+    if is_log and isinstance(value.name, str) and os.path.isfile(value.name):
+        return open, (os.path.abspath(value.name), "a", 1, value.encoding)
+    return None
 
 
 @dataclass
@@ -269,6 +282,8 @@ class Fingerprint:
             self._unkeyed.hasher.update(ascii(value.get_secret_value()).encode())
         elif value is os.environ or _draws_by_chance(value):
             self._write("the process's own", getattr(value, "__name__", None))
+        elif made_anew(value):
+            self._write("made anew", kind.__name__)
         elif isinstance(value, typing.TypeVar | typing.ForwardRef):
             self._write(value)
         elif isinstance(value, enum.Enum):

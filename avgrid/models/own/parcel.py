@@ -15,7 +15,7 @@ import cloudpickle
 from avgrid import files
 from avgrid.errors import InputError, describe
 from avgrid.models import plugin_code
-from avgrid.models.own.fingerprint import CACHED_FUNCTION, Fingerprint
+from avgrid.models.own.fingerprint import CACHED_FUNCTION, Fingerprint, made_anew
 from avgrid.models.own.modules import Modules, is_users
 
 _packing = threading.Lock()  # cloudpickle has one list of the modules that go by value
@@ -88,6 +88,8 @@ def _pickled(value: Any, attributes: Mapping[ModuleType, set[str]]) -> bytes:
         def reducer_override(self, found: Any) -> Any:
             if found is os.environ:
                 return getattr, (os, "environ")
+            if anew := made_anew(found):
+                return anew
             if type(found) is CACHED_FUNCTION and is_users(found.__module__):
                 return _cached, (found.__wrapped__, found.cache_parameters())
             if type(found) is functools.cached_property:

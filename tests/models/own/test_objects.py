@@ -147,7 +147,7 @@ def test_an_object_that_may_differ_in_each_process_needs_a_version(tmp_path):
     ("cell", "message"),
     [
         (
-            "import threading\nclient = [threading.Lock()]\nmodel = lambda r: client",
+            "import ssl\nclient = [ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)]\nmodel = lambda r: client",
             "uses `client`, which cannot be",
         ),
         ("model = lambda request: globals().get('WORD')", r"uses `globals\(\)`.*Give a `version`"),
@@ -158,6 +158,23 @@ def test_an_object_that_may_differ_in_each_process_needs_a_version(tmp_path):
 def test_what_cannot_be_run_is_refused(tmp_path, cell, message):
     with pytest.raises((avgrid.InputError, pydantic.ValidationError), match=message):
         key(tmp_path, session(cell)["model"])
+
+
+def test_a_worker_has_its_own_lock_and_appends_to_an_open_log(tmp_path, without_ray):
+    cell = """
+        import threading
+        LOCK, MINE = threading.Lock(), threading.local()
+        def model(request):
+            with LOCK:
+                MINE.word = "one"
+                print(MINE.word, file=LOG)
+            return MINE.word
+    """
+    for _ in range(2):
+        with open(tmp_path / "calls.log", "a") as log:
+            (variables := session(cell))["LOG"] = log
+            assert said(tmp_path, variables["model"]) == ["one"] * 2
+    assert (tmp_path / "calls.log").read_text() == "one\none\n"
 
 
 def test_a_secret_is_in_no_key_and_no_file(tmp_path, without_ray):
