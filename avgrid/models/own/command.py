@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import selectors
 import shutil
 import signal
@@ -27,9 +26,9 @@ from avgrid.models import redaction
 from avgrid.models.base import Answer, Answerer, Input, Request
 from avgrid.models.own import arguments, data_files
 from avgrid.models.own.base import AS_TYPED, OneAtATime, Version
+from avgrid.models.own.reads import SCRIPT
 from avgrid.stimuli.media import audio
 
-_SCRIPT = re.compile(r".+\.(py|sh|js|mjs|ts|rb|pl|r|jl|lua|jar)", re.IGNORECASE)
 _MOST_OUTPUT_BYTES, _KEPT_ERROR_BYTES, _SHOWN_ERROR = 1 << 20, 1 << 16, 400
 
 
@@ -63,7 +62,7 @@ class Command(OneAtATime):
 
     def identify(self, pins: Pins) -> dict[str, Any]:
         values = [part for each in self.run[1:] for part in (each, each.partition("=")[2])]
-        scripts = [self._path(each) for each in values if _SCRIPT.fullmatch(each)]
+        scripts = [self._path(each) for each in values if SCRIPT.fullmatch(each)]
         if self.runs_here():
             self._program()
             self._check_script()
@@ -92,7 +91,7 @@ class Command(OneAtATime):
 
     def _check_script(self) -> None:
         script = self.run[1]
-        is_run = arguments.is_interpreter(self.run[0]) and _SCRIPT.fullmatch(script)
+        is_run = arguments.is_interpreter(self.run[0]) and SCRIPT.fullmatch(script)
         if is_run and not os.path.exists(self._path(script)):
             raise InputError(f"{self._path(script)} does not exist. Correct the path, or put the file there.")
 

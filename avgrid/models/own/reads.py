@@ -21,6 +21,7 @@ from avgrid import files, hub
 from avgrid.errors import InputError
 from avgrid.models.own.modules import is_library
 
+SCRIPT = re.compile(r".+\.(py|sh|js|mjs|ts|rb|pl|r|jl|lua|jar)", re.IGNORECASE)
 _CACHES = ("transformers_modules", "models--")  # the hub's, wherever they are kept
 _METADATA = re.compile(r"\.(egg|dist)-info/")
 _PYTHONS = (sys.prefix + os.sep, sys.base_prefix + os.sep)  # either may lie within a user's folder
@@ -189,5 +190,9 @@ def _listen() -> None:
             _watching[-1].opening(os.fsdecode(details[0]), details[2])
         elif event == "os.rename" and _watching:
             _watching[-1].opening(os.fsdecode(details[1]), os.O_WRONLY)
+        elif event == "subprocess.Popen" and _watching:
+            program, *others = map(os.fsdecode, details[1])  # any other file among them could be its log
+            for path in (program, *filter(SCRIPT.fullmatch, others)):
+                _watching[-1].opening(os.path.join(os.fsdecode(details[2] or ""), path), os.O_RDONLY)
 
     sys.addaudithook(hook)

@@ -31,6 +31,7 @@ def calls(folder):
     [
         ("word.txt", "WORD = open('word.txt').read()\nword = lambda: WORD"),
         ("../data/word.txt", "word = lambda: open('../data/word.txt', 'r+').read()"),
+        ("say.sh", "import subprocess\nword = lambda: subprocess.check_output(['sh', 'say.sh'], text=True)"),
         (
             "../lib/far.py",
             "import os, sys\nsys.path.insert(0, os.path.abspath('../li' + 'b'))\n"
@@ -41,7 +42,7 @@ def calls(folder):
 def test_an_edit_of_what_it_reads_asks_again_and_nothing_else_does(tmp_path, without_ray, name, reading):
     write(home := tmp_path / "study", "mine.py", reading + COUNTING)
     for word, asked in (("one", 2), ("one", 2), ("three", 4), ("three", 4), ("one", 4)):
-        edit(home, name, f"WORD = {word!r}" if name.endswith(".py") else word)
+        edit(home, name, {"py": f"WORD = {word!r}", "sh": f"printf {word}"}.get(name[-2:], word))
         assert (said(home, MINE), calls(home)) == ([word] * 2, asked)
 
 
