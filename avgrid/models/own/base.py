@@ -62,7 +62,7 @@ class OwnModel(Model):
         return self._reads.identify(identity, self._run)
 
     def _running(self) -> Callable[[], AbstractContextManager[None]]:
-        watch = self._reads and Watch(self._reads)
+        watch = Watch(self._reads) if self._reads else None
         return partial(data_files.running, self.working_folder(), data_files.Planned(self._files), watch)
 
     def working_folder(self) -> str:
