@@ -18,6 +18,7 @@ from avgrid.analysis.own_metrics import OwnFunctions
 from avgrid.analysis.results import primary_of
 from avgrid.analysis.scores import ROW, STATES, Scores
 from avgrid.analysis.sources.base import AnswerSource
+from avgrid.analysis.wording import not_in_points
 from avgrid.errors import InputError
 from avgrid.runs.parquet import column
 from avgrid.runs.record import StageRecord
@@ -73,6 +74,7 @@ class Scoring:
         if self.judging:
             self.rows = [self.judging.restricted(row) for row in self.rows]
         self._check_named_metrics()
+        self._check_useful_gap()
 
     def rows_for_tests(self) -> list[Scores]:
         return [self.judging.for_tests(row) for row in self.rows] if self.judging else self.rows
@@ -149,6 +151,12 @@ class Scoring:
                 raise InputError(
                     f"analysis: no task here has the metric '{name}'. Choose from: {', '.join(known)}."
                 )
+
+    def _check_useful_gap(self) -> None:
+        analysis = self.source.analysis
+        for metric in (primary_of(row.metrics, analysis) for row in self.rows):
+            if metric.is_share_of_one and (gap := analysis.useful_gap or 0) >= 1:
+                raise InputError(f"useful_gap: {not_in_points(metric.name, gap)}")
 
 
 def _labelled(batch: pa.Table, labels: Labels) -> tuple[pa.Table, dict[str, np.ndarray]]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from avgrid.analysis.lines import Line
 from avgrid.analysis.summary import Summary
-from avgrid.analysis.wording import listed, number, row_name, varying
+from avgrid.analysis.wording import listed, not_in_points, number, row_name, varying
 from avgrid.errors import InputError, suggestion
 from avgrid.models.base import grouped
 from avgrid.tasks.scoring import UNSCORED
@@ -56,6 +56,11 @@ def decide(
     known = list(dict.fromkeys(line["metric"] for line in summary.overall))
     for metric in {*gaps, *ceilings, *floors} - {PRIMARY, *known}:
         raise InputError(f"the report has no metric '{metric}'. {suggestion(metric, known)}")
+    for metric, limit in (*gaps.items(), *ceilings.items(), *floors.items()):
+        primary = {line["metric"] for line in summary.overall} & {name for *_, name in summary.primary}
+        for name in sorted(primary) if metric == PRIMARY else [metric]:
+            if limit >= 1 and summary.metrics[name].is_share_of_one:
+                raise InputError(not_in_points(name, limit))
     checker = _Checker(summary, skip_small_groups)
     checks = [
         *(check for metric, limit in gaps.items() for check in checker.gaps(metric, limit)),

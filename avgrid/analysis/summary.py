@@ -23,6 +23,7 @@ class MetricFacts(BaseModel):
     percent: bool
     higher_is_better: bool
     best: float  # a perfect score, before any scaling to percent; 0 if there is none
+    is_share_of_one: bool = False
 
 
 class Basis(BaseModel):
@@ -92,8 +93,8 @@ def summarise(results: Results, spreads: list[Line], source: str, basis: Basis |
         basis=basis or Basis(),
         analysis=results.analysis,
         metrics={
-            name: MetricFacts(percent=m.percent, higher_is_better=m.higher_is_better, best=m.best)
-            for name, m in results.metrics.items()
+            name: MetricFacts.model_validate(metric, from_attributes=True)
+            for name, metric in results.metrics.items()
         },
         primary=[(*row, metric) for row, metric in results.primary.items()],
         decimals=results.decimals,

@@ -77,3 +77,11 @@ def varying(lines: Sequence[Line], names: Sequence[str]) -> list[str]:
 
 def row_name(line: Line, names: Sequence[str]) -> str:
     return ", ".join(line[name] if name == "model" else f"{name} {line[name] or BLANK}" for name in names)
+
+
+def not_in_points(metric: str, number: float) -> str:
+    """For a limit that no share of 1 could pass, and that would therefore hide any gap."""
+    return (
+        f"{metric} is in shares of 1, where {number:g} points are {number / 100:g}. Give that in place of "
+        f"{number:g}. If a table's scores have another scale, analyze it with --scale."
+    )

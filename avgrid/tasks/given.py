@@ -24,7 +24,8 @@ def sounds_like_errors(name: str) -> bool:
 def usual_range(name: str, scores: np.ndarray) -> tuple[float, float] | None:
     """Good scores must not make the scale look short, nor a few wild ones make it look long."""
     if scores.min() >= 0 and _ERROR_RATE.search(name.lower()):
-        return 0, 100 if np.quantile(scores, 0.9) > 3 else 1
+        of_flawed = np.median(scores[scores > 0]) if scores.any() else 0  # most clips may be perfect
+        return 0, 100 if max(np.quantile(scores, 0.9), of_flawed) > 3 else 1
     if scores.min() >= 0 and scores.max() <= 1:
         return 0, 1
     low, high = np.quantile(scores, [0.05, 0.95]).tolist()

@@ -40,6 +40,10 @@ class Metric:
         end = self.bounds[self.higher_is_better]
         return end if math.isfinite(end) else 0
 
+    @property
+    def is_share_of_one(self) -> bool:
+        return not self.percent and (0, 1) in (self.bounds, self.usual)
+
     def shown(self, value: float) -> float | None:
         return (100 if self.percent else 1) * float(value) + 0.0 if np.isfinite(value) else None
 

@@ -187,3 +187,20 @@ def test_one_wild_score_does_not_make_large_gaps_harmless(tmp_path):
     rows[0]["delay"] = 1000
     gap = one(analyzed(tmp_path, rows, score="delay").gaps, "score")
     assert gap["gap_at_most"] < 50 and gap["outcome"] == "undecided"
+
+
+def test_points_are_refused_where_they_would_hide_any_gap_between_shares(tmp_path):
+    rows = [row | {"wer": row["rating"] / 6} for row in rated()]
+    analyzed(tmp_path, rows, score="wer")
+    assert avgrid.gate(tmp_path / "out", max_gap=0.05).outcome == "fail"
+    for limits in ({"max_gap": 5}, {"ceilings": {"score": 5}}):
+        with pytest.raises(avgrid.InputError, match="5 points are 0.05"):
+            avgrid.gate(tmp_path / "out", **limits)
+    with pytest.raises(avgrid.InputError, match="useful_gap: .*5 points are 0.05"):
+        analyzed(tmp_path, rows, score="wer", useful_gap=5)
+
+
+def test_error_rates_in_percent_are_known_though_most_clips_are_perfect(tmp_path):
+    rows = [row | {"wer": 0 if n % 15 else 10} for n, row in enumerate(rated())]
+    analyzed(tmp_path, rows, score="wer")
+    assert avgrid.gate(tmp_path / "out", max_gap=5).outcome == "inconclusive"
