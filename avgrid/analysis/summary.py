@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from avgrid import files
@@ -23,6 +24,7 @@ class MetricFacts(BaseModel):
     percent: bool
     higher_is_better: bool
     best: float  # a perfect score, before any scaling to percent; 0 if there is none
+    has_best: bool = True
     is_share_of_one: bool = False
 
 
@@ -126,7 +128,9 @@ def _is_several(values: object) -> bool:
 
 def _as_typed(value: object) -> str:
     """A number from Python is spelled as a table's would be."""
-    return value if isinstance(value, str) else as_text(value)
+    return (
+        value if isinstance(value, str) else as_text(value.item() if isinstance(value, np.generic) else value)
+    )
 
 
 def _content(folder: str) -> dict[str, Any] | None:

@@ -35,10 +35,13 @@ class Metric:
         return counts.weights - counts.totals if self.higher_is_better else counts.totals
 
     @property
+    def has_best(self) -> bool:
+        return math.isfinite(self.bounds[self.higher_is_better])
+
+    @property
     def best(self) -> float:
         """A perfect score, or 0 if the scale has no such end."""
-        end = self.bounds[self.higher_is_better]
-        return end if math.isfinite(end) else 0
+        return self.bounds[self.higher_is_better] if self.has_best else 0
 
     @property
     def is_share_of_one(self) -> bool:

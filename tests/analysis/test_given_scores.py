@@ -204,3 +204,13 @@ def test_error_rates_in_percent_are_known_though_most_clips_are_perfect(tmp_path
     rows = [row | {"wer": 0 if n % 15 else 10} for n, row in enumerate(rated())]
     analyzed(tmp_path, rows, score="wer")
     assert avgrid.gate(tmp_path / "out", max_gap=5).outcome == "inconclusive"
+
+
+def test_a_light_cell_with_a_good_score_is_not_among_the_worst(tmp_path):
+    rows = [row | {"Checked": row["rating"] > 1} for row in rated(size=5)]
+    rows[0]["seconds"] = 0
+    frame, out = pd.DataFrame(rows), tmp_path / "out"
+    avgrid.analyze(frame, out, unit="speaker", score="rating", weight="seconds", quiet=True)
+    shown = [cell["score"] for cell in avgrid.show(out, count=99)]
+    assert shown == [*sorted(frame.rating[1:]), rows[0]["rating"]]
+    assert len(avgrid.show(out, where={"Checked": np.True_}, count=99)) == frame.Checked.sum()

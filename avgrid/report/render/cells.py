@@ -17,9 +17,10 @@ from avgrid.analysis.lines import Line
 from avgrid.analysis.sources.base import KEPT
 from avgrid.analysis.summary import Summary, Where, alternatives
 from avgrid.errors import InputError, printable, suggestion
-from avgrid.report.render.examples import aligned
+from avgrid.report.render.examples import aligned, harm
 from avgrid.study.attributes import JOIN, full_name
 from avgrid.tables.read import column_name
+from avgrid.tasks.metrics import Counts
 from avgrid.terminal import say
 
 _IDS = ("key", "face_id", "clip_id", "sample_id")  # under these names, a table's own column is meant
@@ -104,14 +105,14 @@ def _conditions(where: Where, columns: list[str]) -> Iterator[tuple[str, list[st
 def _harm(cells: pa.Table, summary: Summary) -> np.ndarray:
     """Cells that were not scored come last."""
     totals, weights = (np.asarray(cells[name].fill_null(np.nan)) for name in ("total", "weight"))
-    harm = np.full(len(cells), -np.inf)
+    found = np.full(len(cells), -np.inf)
     for stage, field, name in summary.primary:
         own = np.asarray(
             pc.and_(pc.equal(cells["stage"], stage), pc.equal(cells["field"], field)), dtype=bool
         )
-        metric, own = summary.metrics[name], own & np.isfinite(totals)
-        harm[own] = (totals - metric.best * weights)[own] * (-1 if metric.higher_is_better else 1)
-    return harm
+        own = own & np.isfinite(totals)
+        found[own] = harm(summary.metrics[name], Counts(totals[own], weights[own]))
+    return found
 
 
 def _with_alignment(cell: Line, summary: Summary) -> Line:

@@ -13,6 +13,7 @@ from avgrid.analysis.lines import Line
 from avgrid.analysis.own_metrics import NORMALISED
 from avgrid.analysis.results import Results, Subject
 from avgrid.analysis.scores import STATES, Scores
+from avgrid.analysis.summary import MetricFacts
 from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.scoring import OWN_NORMALISER
 from avgrid.tasks.transcribe import normalisers, wer
@@ -24,6 +25,7 @@ _MOST_A_NUMBER = 60
 _MOST_BYTES = 4 << 20
 _MOST_LETTERS = 600
 _MOST_PARTS = 60
+_LEAST = np.finfo(float).min
 _SHOWN = ("face_id", "clip_id", "sample_id", "status", "reference", "answer", "error", "errors", "words")
 _FOR_ALIGNING = ("transcript", *(column.name for column in NORMALISED))
 
@@ -47,11 +49,13 @@ def scored_text(cell: Line) -> str:
     return next((cell[name] for name in names if cell.get(name) is not None), "")
 
 
-def harm(metric: Metric, counts: Counts) -> np.ndarray:
-    """How much each cell takes from a perfect score."""
+def harm(metric: Metric | MetricFacts, counts: Counts) -> np.ndarray:
+    """How much each cell takes from a perfect score. Where there is none, its own score ranks it."""
     totals, weights = (np.asarray(part, dtype=float) for part in counts)
-    excess = totals - metric.best * weights
-    return np.asarray(-excess if metric.higher_is_better else excess)
+    excess = (totals - metric.best * weights) * (-1 if metric.higher_is_better else 1)
+    if metric.has_best:
+        return np.asarray(excess)
+    return np.asarray(np.divide(excess, weights, np.full(len(excess), _LEAST), where=weights > 0))
 
 
 def examples(results: Results, lines: Iterable[Line], path: str, command: str) -> dict[str, Any]:
