@@ -134,7 +134,9 @@ class Scoring:
                     batch, index = _labelled(batch, labels)
                     for scored in scorer.score(stage, batch):
                         if scorer is not self.judging:
-                            scored = self._own.added_to(scored, batch)
+                            scored = self._own.added_to(
+                                scored, batch, scorer is self.scorers.get(source.task.type)
+                            )
                         cells = _cells(stage, batch, scored, schema, source.analysis)
                         writer.write_table(cells)
                         for part in _by_row(cells, index, scored, written):

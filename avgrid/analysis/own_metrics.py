@@ -32,11 +32,13 @@ class OwnFunctions:
         self.columns = NORMALISED if self.normaliser else ()
         self._metrics = [_Measure(each, source.call(each)) for each in source.analysis.own_metrics()]
 
-    def added_to(self, scored: Scored, batch: pa.Table) -> Scored:
-        if not (scored.metrics and (self._metrics or self.normaliser)):
+    def added_to(self, scored: Scored, batch: pa.Table, of_the_task: bool) -> Scored:
+        """Metrics are for answers to the study's task, and not for verdicts or what a cascade overheard."""
+        metrics = self._metrics if of_the_task else []
+        if not (scored.metrics and (metrics or self.normaliser)):
             return scored
         cells = list(_texts(scored, batch))
-        scored = replace(scored, metrics={**scored.metrics, **dict(m.of(cells) for m in self._metrics)})
+        scored = replace(scored, metrics={**scored.metrics, **dict(m.of(cells) for m in metrics)})
         if not (self.normaliser and "errors" in scored.columns):
             return scored
         words = {
@@ -66,7 +68,7 @@ def _texts(scored: Scored, batch: pa.Table) -> Iterator[tuple[str, str] | None]:
         answers = column("answer").to_pylist()
     else:
         answers = [said.response(text or "") for text in column("answer").to_pylist()]
-    references, statuses = column("reference").to_pylist(), column("status").to_pylist()
+    references, statuses = scored.truths or column("reference").to_pylist(), column("status").to_pylist()
     for reference, answer, status in zip(references, answers, statuses, strict=True):
         yield None if status in UNSCORED else (reference or "", answer or "")
 

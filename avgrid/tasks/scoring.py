@@ -50,6 +50,7 @@ class Scored:
     columns: Mapping[str, Any] = default(default_factory=dict)
     rows: np.ndarray | None = None  # which of the batch's cells, each any number of times; all by default
     sentence: np.ndarray | None = None  # of transcripts: a number that equal references share
+    truths: Sequence[str] | None = None  # the references, spelled as a right `prediction` would be
 
 
 class Scorer:

@@ -2,8 +2,11 @@ import shutil
 
 import jiwer
 import pytest
+import yaml
 
 import avgrid
+from support.samples import classify, sample_study, scripted, write_swatch
+from support.spoken import serve, spoken_study, write_clips
 from support.studies import avgrid_cli, cells, toy_study
 from support.transcripts import analyzed, one, speakers
 
@@ -98,3 +101,33 @@ def test_a_run_folder_is_reported_on_again_without_running_the_functions(tmp_pat
     shutil.rmtree(run / "functions")
     with pytest.raises(avgrid.InputError, match="Run the study again"):
         avgrid.make_report(run, quiet=True)
+
+
+def test_a_fields_truth_is_spelled_as_its_prediction_is(tmp_path, without_ray):
+    write_swatch(tmp_path / "a.png", 0)
+    (tmp_path / "mine.py").write_text("def same(truth, prediction): return truth == prediction")
+    study = sample_study(
+        tmp_path,
+        [{"image": "a.png", "gender": gender, "smiles": "Yes"} for gender in ("Female", "F", "male", "MALE")],
+        task=classify(
+            gender={"type": "choice", "labels": {"female": ["f"], "male": []}}, smiles={"type": "boolean"}
+        ),
+        models={"m": scripted('{"gender": "Female", "smiles": true}')},
+        analysis={"metrics": ["mine.py:same"]},
+    )
+    overall = avgrid.run(study, tmp_path / "run", quiet=True).report.overall
+    assert [one(overall, "same", field=name)["value"] for name in ("gender", "smiles")] == [0.5, 1]
+
+
+def test_judges_keep_their_own_metrics(tmp_path, server_without_ray, monkeypatch):
+    def steps(reference, answer):
+        return answer.count("step")
+
+    monkeypatch.chdir(tmp_path)
+    server_without_ray.respond = serve()
+    write_clips(tmp_path, voices=1, prompts=1)
+    study = yaml.safe_load(spoken_study(tmp_path, server_without_ray).read_text())
+    study["analysis"]["primary_metric"] = steps
+    report = avgrid.run(study, "run", quiet=True).report
+    assert [line["stage"] for line in report.overall if line["metric"] == "steps"] == ["helper"]
+    assert one(report.gaps, "helpfulness_rating")["stage"] == "j.pointwise"

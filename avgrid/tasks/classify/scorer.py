@@ -86,7 +86,8 @@ class ClassifyScorer(Scorer):
         if not isinstance(field, Transcript):
             metrics = _decisions(field, truths.to_pylist(), said)
             correct, parts = (pa.array(part, pa.int32(), mask=unscored) for part in metrics[ACCURACY])
-            return Scored(name, metrics, columns | {"correct": correct, "parts": parts}, rows)
+            right = [spelled(true_values(field, text) or []) for text in truths.to_pylist()]
+            return Scored(name, metrics, columns | {"correct": correct, "parts": parts}, rows, truths=right)
         texts, ones = columns["prediction"], np.ones(len(said), dtype=int)
         words = self._transcripts.measure(name, truths, pa.array(texts, pa.string()), cells["status"], None)
         spoken = partial(normalisers.without_tags, self._options.normaliser)
