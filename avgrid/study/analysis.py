@@ -133,7 +133,13 @@ class Analysis(Settings):
     def own_metrics(self) -> list[OwnMetric]:
         own = [each for each in self.metrics if isinstance(each, OwnMetric)]
         first = self.primary_metric
-        return [first, *own] if isinstance(first, OwnMetric) and first not in own else own
+        if not isinstance(first, OwnMetric):
+            return own
+        # A file that is named twice is loaded twice.
+        twins = [
+            each for each in own if each == first or (":" in first.function and vars(each) == vars(first))
+        ]
+        return own if twins else [first, *own]
 
     def own_functions(self) -> list[OwnFunction]:
         return [each for each in (self.normaliser, *self.own_metrics()) if not isinstance(each, str)]

@@ -1,19 +1,21 @@
 """Users' own metrics and normalisers: a function, or one in a file."""
 
 import hashlib
+import importlib
 import inspect
 import keyword
 import math
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from numbers import Real
-from typing import Any, Self
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import Any, Self, SupportsFloat
 
-import numpy as np
 from pydantic import PrivateAttr, ValidationInfo
 
 from avgrid import files, user_code
 from avgrid.errors import InputError, describe
+from avgrid.models.own.modules import is_users
 from avgrid.settings import Name, Settings, study_folder
 
 
@@ -87,6 +89,8 @@ class OwnNormaliser(OwnFunction):
 
     def _checked(self, result: Any) -> str:
         words = [result] if isinstance(result, str) else result
+        if isinstance(words, list) and len(words) == 1 and isinstance(words[0], list):  # as jiwer's give them
+            words = words[0]
         if not (isinstance(words, list | tuple) and all(isinstance(word, str) for word in words)):
             raise ValueError("a string, or a list of words")
         return " ".join(" ".join(words).split()).encode(errors="replace").decode()
@@ -120,7 +124,31 @@ class OwnMetric(OwnFunction):
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Real | np.bool_) and math.isfinite(value)
+    """Also one of numpy or torch."""
+    is_scalar = (
+        isinstance(value, SupportsFloat) and not isinstance(value, str) and not getattr(value, "ndim", 0)
+    )
+    return is_scalar and math.isfinite(value)
+
+
+@contextmanager
+def _modules_beside(path: str) -> Iterator[None]:
+    """They can be imported meanwhile, and are then forgotten, so that the next load sees any edit."""
+    folder, before = os.path.join(os.path.dirname(path), ""), set(sys.modules)
+    sys.path.append(folder)
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+        new = {
+            name: getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            for name in {*sys.modules} - before
+        }
+        for name in [
+            n for n, file in new.items() if file and file != path and file.startswith(folder) and is_users(n)
+        ]:
+            del sys.modules[name]
 
 
 def _load(given: Any, folder: str) -> tuple[Callable[..., Any], str, str | None]:
@@ -128,7 +156,8 @@ def _load(given: Any, folder: str) -> tuple[Callable[..., Any], str, str | None]
     if isinstance(given, str):
         path, name = user_code.split_reference(given)
         source = files.read(path := files.absolute(path, folder))
-        function = user_code.load_function(path, source, name)
+        with _modules_beside(path), redirect_stdout(sys.stderr):  # `--json` may follow
+            function = user_code.load_function(path, source, name)
         return function, f"{files.base_name(path)}:{name}", hashlib.sha256(source).hexdigest()
     if not callable(given):
         raise ValueError("give a function, or a file and a function in it, as in mine.py:tidy.")

@@ -1,6 +1,7 @@
 import shutil
 
 import jiwer
+import numpy as np
 import pytest
 import yaml
 
@@ -131,3 +132,23 @@ def test_judges_keep_their_own_metrics(tmp_path, server_without_ray, monkeypatch
     report = avgrid.run(study, "run", quiet=True).report
     assert [line["stage"] for line in report.overall if line["metric"] == "steps"] == ["helper"]
     assert one(report.gaps, "helpfulness_rating")["stage"] == "j.pointwise"
+
+
+def test_a_file_may_import_its_neighbours_print_and_be_named_twice(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text("import my_values\nprint('hi')\ndef f(a, b): return my_values.X")
+    rows, name = speakers({"a": 0, "b": 0}, size=2), f"{tmp_path}/mine.py:f"
+    for value in (2, 30):
+        (tmp_path / "my_values.py").write_text(f"X = {value}")
+        report = analyzed(tmp_path, rows, metrics=[name], primary_metric=name)
+        assert one(report.overall, "f")["value"] == value
+    assert not capsys.readouterr().out
+
+
+def test_what_other_libraries_return_is_understood(tmp_path):
+    rows, half = (
+        speakers({"a": 0.1, "b": 0.3}, size=2),
+        {"name": "half", "function": lambda a, b: np.array(0.5)},
+    )
+    overall = analyzed(tmp_path, rows, normaliser=jiwer.wer_default, metrics=half).overall
+    wanted = jiwer.wer(*([row[name] for row in rows] for name in ("reference", "hypothesis")))
+    assert (one(overall)["value"], one(overall, "half")["value"]) == pytest.approx((100 * wanted, 0.5))
