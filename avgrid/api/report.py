@@ -1,7 +1,8 @@
 """Reporting on a run, or on transcripts or scores from elsewhere."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from pydantic import ValidationError
@@ -60,28 +61,39 @@ def analyze(
         raise InputError(
             f"a table is a path, a DataFrame or an Arrow table, and not a {type(table).__name__}."
         )
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError("`seed` takes a whole number, of 0 or more.")
     out = files.absolute(out)
     _check_out(out)
     named = Columns(
-        unit=column_name(unit),
-        item=item and column_name(item),
-        reference=column_name(reference),
-        hypotheses=_names(hypothesis),
-        roles={role: column_name(name) for role, name in (columns or {}).items()},
-        scores=_names(score),
-        weight=column_name(weight or per or "") or None,
+        unit=_name("unit", unit),
+        item=_name("item", item) or None,
+        reference=_name("reference", reference),
+        hypotheses=_names("hypothesis", hypothesis),
+        roles={role: _name("columns", name) for role, name in (columns or {}).items()},
+        scores=_names("score", () if score is None else score),
+        weight=_name("weight", weight) or _name("per", per) or None,
     )
     analysis = _analysis({"compare": compare, "within": within, **settings})
     meaning = Meaning(lower_is_better=lower_is_better, are_counts=bool(per), scale=scale)
     _check_scores(named, meaning, analysis, weighted_twice=bool(weight and per))
-    source = TableAnswers(given or files.absolute(table), named, meaning, analysis, seed)
+    source = TableAnswers(given or files.absolute(table), named, meaning, analysis, int(seed))
     for note in source.notes:
         terminal.say(Console(stderr=True, quiet=quiet), f"Note: {note}")
     return build(source, Destination(out, source.paths), quiet)
 
 
-def _names(given: str | Sequence[str]) -> list[str]:
-    return [*map(column_name, [given] if isinstance(given, str) else given)]
+def _name(option: str, given: Any) -> str:
+    if not isinstance(given, str | None):
+        raise InputError(f"`{option}` takes a column's name, and not a {type(given).__name__}.")
+    return column_name(given or "")
+
+
+def _names(option: str, given: Any) -> list[str]:
+    return [
+        _name(option, each)
+        for each in (given if isinstance(given, Iterable) and not isinstance(given, str) else [given])
+    ]
 
 
 def _check_scores(columns: Columns, meaning: Meaning, analysis: Analysis, weighted_twice: bool) -> None:

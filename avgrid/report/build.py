@@ -61,6 +61,7 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Writte
         headline=findings.headline(results),
         _data={data.name: data for section in sections for data in section.data},
         _html=for_notebooks(source.study["name"], results, sections, shown_as),
+        _sha256=files.sha256(files.join(destination.path, summary.NAME)),
     )
 
 

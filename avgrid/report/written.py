@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from avgrid import files
+from avgrid.analysis import summary
 from avgrid.analysis.results import Report
 from avgrid.errors import InputError, printable, suggestion
 from avgrid.report.parts import Data
@@ -22,10 +23,16 @@ class WrittenReport(Report):
     headline: str = field(compare=False)
     _data: Mapping[str, Data] = field(compare=False)
     _html: str = field(compare=False)
+    _sha256: str = field(compare=False)  # of its report.json
 
     def to_arrow(self, name: str = "gaps") -> pa.Table:
         """One of the report's tables, by its file's name: `gaps`, `groups`, `cells` and so on."""
         if name == "cells":
+            if files.sha256(files.join(self.path, summary.NAME)) != self._sha256:
+                raise InputError(
+                    f"{self.path} now holds another report, and so its cells. Make this one again, "
+                    "in a folder of its own."
+                )
             with files.open_input(files.join(self.path, "cells.parquet")) as file:
                 return pq.ParquetFile(file).read()
         if name not in self._data:
@@ -47,4 +54,6 @@ class WrittenReport(Report):
 def _array(column: str, values: list[Any]) -> pa.Array:
     if values and all(value is None for value in values):
         return pa.nulls(len(values), pa.string() if column in _OF_TEXT else pa.float64())
+    if any(isinstance(value, str) for value in values):  # a judge's verdict is a number or a letter
+        return pa.array([None if value is None else str(value) for value in values])
     return pa.array(values)

@@ -47,6 +47,9 @@ def test_a_reports_tables_equal_its_files(tmp_path):
     assert len(repr(report)) < 250 and "A gap was found" in repr(report)
     page = report._repr_html_()
     assert "&lt;b&gt;a" in page and "<b>" not in page and f"{report.gaps[0]['gap']:.2f}" in page
+    analyzed(tmp_path, rows[:4])
+    with pytest.raises(avgrid.InputError, match="now holds another report"):
+        report.to_arrow("cells")
 
 
 def test_a_table_in_memory_is_analyzed_as_its_file_is(tmp_path):
@@ -60,5 +63,8 @@ def test_a_table_in_memory_is_analyzed_as_its_file_is(tmp_path):
     assert avgrid.gate(tmp_path / "more", max_gap=1).outcome == "fail"
     with pytest.raises(avgrid.InputError, match="the table has no column 'person'"):
         avgrid.analyze(frame, tmp_path / "more", unit="person")
+    for slip in ({"score": frame.speaker.str.len()}, {"weight": frame.speaker}, {"item": ["clip"]}):
+        with pytest.raises(avgrid.InputError, match="takes a column's name"):
+            avgrid.analyze(frame, tmp_path / "more", unit="speaker", **slip)
     with pytest.raises(avgrid.InputError, match="not a list"):
         avgrid.analyze(rows, tmp_path / "more", unit="speaker")

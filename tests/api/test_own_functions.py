@@ -8,7 +8,7 @@ import yaml
 import avgrid
 from support.samples import classify, sample_study, scripted, write_swatch
 from support.spoken import serve, spoken_study, write_clips
-from support.studies import avgrid_cli, cells, toy_study
+from support.studies import avgrid_cli, cells, read_csv, toy_study
 from support.transcripts import analyzed, one, speakers
 
 CODE = """
@@ -132,6 +132,8 @@ def test_judges_keep_their_own_metrics(tmp_path, server_without_ray, monkeypatch
     report = avgrid.run(study, "run", quiet=True).report
     assert [line["stage"] for line in report.overall if line["metric"] == "steps"] == ["helper"]
     assert one(report.gaps, "helpfulness_rating")["stage"] == "j.pointwise"
+    saved = [line["verdict"] for line in read_csv(tmp_path / "run/report/verdicts.csv")]
+    assert report.to_arrow("verdicts")["verdict"].to_pylist() == saved
 
 
 def test_a_file_may_import_its_neighbours_print_and_be_named_twice(tmp_path, capsys):
