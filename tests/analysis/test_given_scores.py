@@ -194,9 +194,9 @@ def test_points_are_refused_where_they_would_hide_any_gap_between_shares(tmp_pat
     analyzed(tmp_path, rows, score="wer")
     assert avgrid.gate(tmp_path / "out", max_gap=0.05).outcome == "fail"
     for limits in ({"max_gap": 5}, {"ceilings": {"score": 5}}):
-        with pytest.raises(avgrid.InputError, match="5 points are 0.05"):
+        with pytest.raises(avgrid.InputError, match=r"5 points are 0\.05"):
             avgrid.gate(tmp_path / "out", **limits)
-    with pytest.raises(avgrid.InputError, match="useful_gap: .*5 points are 0.05"):
+    with pytest.raises(avgrid.InputError, match=r"useful_gap: .*5 points are 0\.05"):
         analyzed(tmp_path, rows, score="wer", useful_gap=5)
 
 
