@@ -23,10 +23,16 @@ _LARGEST = 1e30  # the statistics take third powers
 class Numbers(NamedTuple):
     values: np.ndarray  # NaN for a blank
     in_percent: bool  # whether they were written with a percent sign. The values are then shares of 1
+    has_commas: bool  # for decimals
 
 
-def read_numbers(texts: pa.ChunkedArray, name: str, place: Callable[[np.ndarray], str]) -> Numbers:
-    """True and false are 1 and 0. `place` names the first of some rows."""
+def read_numbers(
+    texts: pa.ChunkedArray, name: str, place: Callable[[np.ndarray], str], among_commas: bool = False
+) -> Numbers:
+    """True and false are 1 and 0. `place` names the first of some rows.
+
+    `among_commas` says that the table's other numbers have decimal commas.
+    """
     column = Column.of(texts)
     spelled = [text.lower().replace("−", "-") for text in column.values]
     signed = np.array([text.endswith("%") for text in spelled])
@@ -47,7 +53,12 @@ def read_numbers(texts: pa.ChunkedArray, name: str, place: Callable[[np.ndarray]
     # One value that cannot be thousands shows that the commas are decimal, unless others have a point.
     if any("." in text for text in bare) or all(_THOUSANDS.fullmatch(t) for t in bare if "," in t):
         refuse(commas, "has a comma that could mark decimals or thousands. Write it as 1234.5.")
-    return Numbers((values / 100 if signed.any() else values)[column.codes], bool(signed.any()))
+    if among_commas and all(_THOUSANDS.fullmatch(t.replace(".", ",")) for t in bare if "." in t):
+        points = np.array(["." in text for text in bare])
+        refuse(points, "has a point that could mark decimals or thousands. Write it as 1234 or 1234,5.")
+    return Numbers(
+        (values / 100 if signed.any() else values)[column.codes], bool(signed.any()), bool(commas.any())
+    )
 
 
 def _value(text: str) -> float:

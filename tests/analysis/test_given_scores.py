@@ -214,3 +214,9 @@ def test_a_light_cell_with_a_good_score_is_not_among_the_worst(tmp_path):
     shown = [cell["score"] for cell in avgrid.show(out, count=99)]
     assert shown == [*sorted(frame.rating[1:]), rows[0]["rating"]]
     assert len(avgrid.show(out, where={"Checked": np.True_}, count=99)) == frame.Checked.sum()
+
+
+def test_a_weight_with_a_point_among_decimal_commas_may_be_thousands(tmp_path):
+    rows = [row | {"rating": "2,5", "ms": "950" if n else "1.200"} for n, row in enumerate(rated(size=2))]
+    with pytest.raises(avgrid.InputError, match=r"row 2: '1\.200' in ms has a point"):
+        analyzed(tmp_path, rows, score="rating", weight="ms")

@@ -37,7 +37,7 @@ class GivenCounts:
                     f"{rows.name}: {name} is blank in {counted(int(blank.sum()), 'row')} (first in row "
                     f"{rows.numbers[blank.argmax()]}). Such cells count as failed, and are left out."
                 )
-        self._weights = self._read_weights(columns.weight)
+        self._weights = self._read_weights(columns.weight, any(each.has_commas for each in read.values()))
         self.metric = self._metric(read, weighted=bool(columns.weight))
         rows.notes.append(self._formula(columns.weight))
 
@@ -45,11 +45,11 @@ class GivenCounts:
         scores, weights = np.nan_to_num(self.scores[column][places]), self._weights[places]
         return Counts(scores if self._meaning.are_counts else scores * weights, weights)
 
-    def _read_weights(self, name: str | None) -> np.ndarray:
+    def _read_weights(self, name: str | None, among_commas: bool) -> np.ndarray:
         rows = self._rows
         if not name:
             return np.ones(len(rows.numbers))
-        weights = read_numbers(rows.texts[name], name, rows.place).values
+        weights = read_numbers(rows.texts[name], name, rows.place, among_commas).values
         scored = np.any([~np.isnan(values) for values in self.scores.values()], axis=0)
         if (faulty := (weights < 0) | (scored & np.isnan(weights))).any():
             raise InputError(
