@@ -35,10 +35,17 @@ class Metric:
         return counts.weights - counts.totals if self.higher_is_better else counts.totals
 
     @property
+    def has_best(self) -> bool:
+        return math.isfinite(self.bounds[self.higher_is_better])
+
+    @property
     def best(self) -> float:
         """A perfect score, or 0 if the scale has no such end."""
-        end = self.bounds[self.higher_is_better]
-        return end if math.isfinite(end) else 0
+        return self.bounds[self.higher_is_better] if self.has_best else 0
+
+    @property
+    def is_share_of_one(self) -> bool:
+        return not self.percent and (0, 1) in (self.bounds, self.usual)
 
     def shown(self, value: float) -> float | None:
         return (100 if self.percent else 1) * float(value) + 0.0 if np.isfinite(value) else None

@@ -187,3 +187,36 @@ def test_one_wild_score_does_not_make_large_gaps_harmless(tmp_path):
     rows[0]["delay"] = 1000
     gap = one(analyzed(tmp_path, rows, score="delay").gaps, "score")
     assert gap["gap_at_most"] < 50 and gap["outcome"] == "undecided"
+
+
+def test_points_are_refused_where_they_would_hide_any_gap_between_shares(tmp_path):
+    rows = [row | {"wer": row["rating"] / 6} for row in rated()]
+    analyzed(tmp_path, rows, score="wer")
+    assert avgrid.gate(tmp_path / "out", max_gap=0.05).outcome == "fail"
+    for limits in ({"max_gap": 5}, {"ceilings": {"score": 5}}):
+        with pytest.raises(avgrid.InputError, match=r"5 points are 0\.05"):
+            avgrid.gate(tmp_path / "out", **limits)
+    with pytest.raises(avgrid.InputError, match=r"useful_gap: .*5 points are 0\.05"):
+        analyzed(tmp_path, rows, score="wer", useful_gap=5)
+
+
+def test_error_rates_in_percent_are_known_though_most_clips_are_perfect(tmp_path):
+    rows = [row | {"wer": 0 if n % 15 else 10} for n, row in enumerate(rated())]
+    analyzed(tmp_path, rows, score="wer")
+    assert avgrid.gate(tmp_path / "out", max_gap=5).outcome == "inconclusive"
+
+
+def test_a_light_cell_with_a_good_score_is_not_among_the_worst(tmp_path):
+    rows = [row | {"Checked": row["rating"] > 1} for row in rated(size=5)]
+    rows[0]["seconds"] = 0
+    frame, out = pd.DataFrame(rows), tmp_path / "out"
+    avgrid.analyze(frame, out, unit="speaker", score="rating", weight="seconds", quiet=True)
+    shown = [cell["score"] for cell in avgrid.show(out, count=99)]
+    assert shown == [*sorted(frame.rating[1:]), rows[0]["rating"]]
+    assert len(avgrid.show(out, where={"Checked": np.True_}, count=99)) == frame.Checked.sum()
+
+
+def test_a_weight_with_a_point_among_decimal_commas_may_be_thousands(tmp_path):
+    rows = [row | {"rating": "2,5", "ms": "950" if n else "1.200"} for n, row in enumerate(rated(size=2))]
+    with pytest.raises(avgrid.InputError, match=r"row 2: '1\.200' in ms has a point"):
+        analyzed(tmp_path, rows, score="rating", weight="ms")

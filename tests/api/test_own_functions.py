@@ -1,10 +1,14 @@
 import shutil
 
 import jiwer
+import numpy as np
 import pytest
+import yaml
 
 import avgrid
-from support.studies import avgrid_cli, cells, toy_study
+from support.samples import classify, sample_study, scripted, write_swatch
+from support.spoken import serve, spoken_study, write_clips
+from support.studies import avgrid_cli, cells, read_csv, toy_study
 from support.transcripts import analyzed, one, speakers
 
 CODE = """
@@ -98,3 +102,55 @@ def test_a_run_folder_is_reported_on_again_without_running_the_functions(tmp_pat
     shutil.rmtree(run / "functions")
     with pytest.raises(avgrid.InputError, match="Run the study again"):
         avgrid.make_report(run, quiet=True)
+
+
+def test_a_fields_truth_is_spelled_as_its_prediction_is(tmp_path, without_ray):
+    write_swatch(tmp_path / "a.png", 0)
+    (tmp_path / "mine.py").write_text("def same(truth, prediction): return truth == prediction")
+    study = sample_study(
+        tmp_path,
+        [{"image": "a.png", "gender": gender, "smiles": "Yes"} for gender in ("Female", "F", "male", "MALE")],
+        task=classify(
+            gender={"type": "choice", "labels": {"female": ["f"], "male": []}}, smiles={"type": "boolean"}
+        ),
+        models={"m": scripted('{"gender": "Female", "smiles": true}')},
+        analysis={"metrics": ["mine.py:same"]},
+    )
+    overall = avgrid.run(study, tmp_path / "run", quiet=True).report.overall
+    assert [one(overall, "same", field=name)["value"] for name in ("gender", "smiles")] == [0.5, 1]
+
+
+def test_judges_keep_their_own_metrics(tmp_path, server_without_ray, monkeypatch):
+    def steps(reference, answer):
+        return answer.count("step")
+
+    monkeypatch.chdir(tmp_path)
+    server_without_ray.respond = serve()
+    write_clips(tmp_path, voices=1, prompts=1)
+    study = yaml.safe_load(spoken_study(tmp_path, server_without_ray).read_text())
+    study["analysis"]["primary_metric"] = steps
+    report = avgrid.run(study, "run", quiet=True).report
+    assert [line["stage"] for line in report.overall if line["metric"] == "steps"] == ["helper"]
+    assert one(report.gaps, "helpfulness_rating")["stage"] == "j.pointwise"
+    saved = [line["verdict"] for line in read_csv(tmp_path / "run/report/verdicts.csv")]
+    assert report.to_arrow("verdicts")["verdict"].to_pylist() == saved
+
+
+def test_a_file_may_import_its_neighbours_print_and_be_named_twice(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text("import my_values\nprint('hi')\ndef f(a, b): return my_values.X")
+    rows, name = speakers({"a": 0, "b": 0}, size=2), f"{tmp_path}/mine.py:f"
+    for value in (2, 30):
+        (tmp_path / "my_values.py").write_text(f"X = {value}")
+        report = analyzed(tmp_path, rows, metrics=[name], primary_metric=name)
+        assert one(report.overall, "f")["value"] == value
+    assert not capsys.readouterr().out
+
+
+def test_what_other_libraries_return_is_understood(tmp_path):
+    rows, half = (
+        speakers({"a": 0.1, "b": 0.3}, size=2),
+        {"name": "half", "function": lambda a, b: np.array(0.5)},
+    )
+    overall = analyzed(tmp_path, rows, normaliser=jiwer.wer_default, metrics=half).overall
+    wanted = jiwer.wer(*([row[name] for row in rows] for name in ("reference", "hypothesis")))
+    assert (one(overall)["value"], one(overall, "half")["value"]) == pytest.approx((100 * wanted, 0.5))
