@@ -30,7 +30,7 @@ from avgrid.study.limits import Limits
 from avgrid.study.materials import Materials
 from avgrid.study.spec import NO_VIDEO, AnyPicture, AnySound
 from avgrid.study.stages import Stage
-from avgrid.tables.read import open_table
+from avgrid.tables.shards import read_shards
 from fake_models import Fake
 from support.studies import write_picture, write_sound, write_table
 
@@ -132,9 +132,9 @@ def variants(kinds, folder):
 
 def read_items(folder, kind, rows, sound=True):
     write_table(folder / "table.csv", [{f"{kind}_id": n, "text": "one"} | row for n, row in enumerate(rows)])
-    table, problems = open_table(str(folder / "table.csv"), []), Problems()
+    table, problems = read_shards([str(folder / "table.csv")], [], None), Problems()
     reader = ItemReader(table, kind, rows[0].keys() - {"start_s", "end_s"}, Limits(), problems)
-    items = reader.samples(sound) if kind == "sample" else reader.clips()
+    items = reader.samples(sound) if kind == "sample" else reader.clips(min_s=0)
     problems.raise_any()
     return items
 
