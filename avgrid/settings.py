@@ -1,12 +1,14 @@
 """What every section of a study file is made of."""
 
 import os
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    PlainSerializer,
     SerializationInfo,
     SerializerFunctionWrapHandler,
     StringConstraints,
@@ -45,6 +47,21 @@ def _marked(path: Any, dump: SerializerFunctionWrapHandler, info: SerializationI
 FROM_STUDY_FOLDER = AfterValidator(_from_study_folder)
 # A path or URI. A relative path starts at the study file.
 File = Annotated[str, StringConstraints(min_length=1), FROM_STUDY_FOLDER, WrapSerializer(_marked)]
+
+
+# For a key that takes a name, or settings of a class that pydantic does not know beforehand.
+NAME_OR_SETTINGS = PlainSerializer(
+    lambda value: value if isinstance(value, str) else value.model_dump(mode="json")
+)
+
+
+def as_in_a_file(value: Any) -> Any:
+    """What a program gave, with paths as text, and dicts and lists of the plain kinds."""
+    if isinstance(value, Mapping):
+        return {key: as_in_a_file(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(as_in_a_file, value)]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 class Settings(BaseModel):

@@ -4,7 +4,7 @@ import math
 from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.errors import InputError
 from avgrid.study.functions import OwnMetric, OwnNormaliser
-from avgrid.tasks.given import sounds_like_errors, usual_range
+from avgrid.tasks.given import higher_is_better, usual_range
 from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.replies import said
 from avgrid.tasks.scoring import UNSCORED, ScoreColumn, Scored
@@ -49,7 +49,7 @@ class OwnFunctions:
 
     def settled(self, metrics: dict[Metric, Counts]) -> dict[Metric, Counts]:
         """A function's kind of result is known only once it has met every cell."""
-        final = {each.placeholder: each.metric() for each in self._metrics}
+        final = {each.placeholder: each.metric for each in self._metrics}
         return {final.get(metric, metric): counts for metric, counts in metrics.items()}
 
 
@@ -95,13 +95,14 @@ class _Measure:
         self._numbers.append(result)
         return result, 1
 
+    @cached_property
     def metric(self) -> Metric:
-        lower, numbers = self._own.lower_is_better, np.asarray(self._numbers)
+        numbers = np.asarray(self._numbers)
         binary = not self._are_pairs and bool(np.isin(numbers, (0, 1)).all())
         return replace(
             self.placeholder,
             percent=bool(self._are_pairs),
-            higher_is_better=not (sounds_like_errors(self._own.name) if lower is None else lower),
+            higher_is_better=higher_is_better([self._own.name], self._own.lower_is_better),
             bounds=(0, 1) if binary else (-math.inf if (numbers < 0).any() else 0, math.inf),
             proportion=binary,
             usual=usual_range(self._own.name, numbers) if len(numbers) else None,

@@ -72,7 +72,7 @@ def _files(request: Request) -> Iterator[tuple[str, bytes]]:
     if request.text is not None:
         yield ".txt", request.text.encode()
     if request.audio is not None:
-        yield ".wav", audio.wav_file(np.rint(request.audio * audio.FULL_SCALE).astype(np.int16))
+        yield ".wav", audio.wav_of_floats(request.audio)
     for suffix, image in ((".png", request.image), (".2.png", request.image2)):
         if image is not None:
             Image.fromarray(image).save(file := io.BytesIO(), "PNG")

@@ -16,10 +16,7 @@ def identify(model: Model, pins: Pins) -> dict[str, Any]:
     identity = model.identify(pins)
     if (version := version_of(model)) is None:
         return identity
-    try:
-        text = json.dumps(identity, sort_keys=True)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"its `identify` must give JSON values ({describe(error)}). Correct it.") from error
+    text = as_json(identity)
 
     def note(path: str) -> str:
         with suppress(InputError):  # a plug-in with an `identify` of its own may use a `File` in any way
@@ -31,6 +28,14 @@ def identify(model: Model, pins: Pins) -> dict[str, Any]:
     return (
         identity | {"plug-in": version} if enters_keys(pins, f"plug-in {model.type}", version) else identity
     )
+
+
+def as_json(identity: dict[str, Any]) -> str:
+    """Of what a user's `identify` gave."""
+    try:
+        return json.dumps(identity, sort_keys=True)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"its `identify` must give JSON values ({describe(error)}). Correct it.") from error
 
 
 def load(model: Model, device: str) -> Answerer:

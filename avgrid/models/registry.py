@@ -4,12 +4,12 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal
 
-from pydantic import PlainSerializer, PlainValidator, ValidationInfo, field_validator
+from pydantic import PlainValidator, ValidationInfo, field_validator
 
 from avgrid.errors import describe, suggestion
 from avgrid.models.base import Model
 from avgrid.models.plugin_code import ENTRY_POINT_GROUP, type_of
-from avgrid.settings import Settings
+from avgrid.settings import NAME_OR_SETTINGS, Settings
 from avgrid.tasks.prompts import TRANSCRIPT, Prompt
 
 BUILT_IN = {
@@ -80,9 +80,8 @@ def _parse_part(given: Any, info: ValidationInfo) -> "Model | str":
     return part
 
 
-_DUMP = PlainSerializer(lambda value: value if isinstance(value, str) else value.model_dump(mode="json"))
 _Part = Annotated[
-    Model | str, PlainValidator(_parse_part, json_schema_input_type=dict[str, Any] | str), _DUMP
+    Model | str, PlainValidator(_parse_part, json_schema_input_type=dict[str, Any] | str), NAME_OR_SETTINGS
 ]
 
 
@@ -105,7 +104,9 @@ class Cascade(Settings):
         return prompt
 
 
-AnyModel = Annotated[Model | Cascade, PlainValidator(_parse, json_schema_input_type=dict[str, Any]), _DUMP]
+AnyModel = Annotated[
+    Model | Cascade, PlainValidator(_parse, json_schema_input_type=dict[str, Any]), NAME_OR_SETTINGS
+]
 
 
 def find_kind(name: str) -> type[Model | Cascade]:

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
-    PlainSerializer,
     PlainValidator,
     TypeAdapter,
     ValidationInfo,
@@ -15,7 +14,7 @@ from pydantic import (
 )
 
 from avgrid.errors import suggestion
-from avgrid.settings import Name, Settings
+from avgrid.settings import NAME_OR_SETTINGS, Name, Settings
 from avgrid.study.functions import OwnFunction, OwnMetric, OwnNormaliser
 from avgrid.tasks.registry import METRIC_NAMES, check_metric_name
 from avgrid.tasks.scoring import OWN_NORMALISER
@@ -50,17 +49,16 @@ def _parse_metric(given: Any, info: ValidationInfo) -> str | OwnMetric:
     return metric
 
 
-_DUMP = PlainSerializer(lambda value: value if isinstance(value, str) else value.model_dump(mode="json"))
 _FunctionInFile = Annotated[str, Field(pattern=r"\.py:\w+$")]
 _AnyNormaliser = Annotated[
     Normaliser | OwnNormaliser,
     PlainValidator(_parse_normaliser, json_schema_input_type=Normaliser | _FunctionInFile | dict[str, Any]),
-    _DUMP,
+    NAME_OR_SETTINGS,
 ]
 _AnyMetric = Annotated[
     str | OwnMetric,
     PlainValidator(_parse_metric, json_schema_input_type=str | dict[str, Any]),
-    _DUMP,
+    NAME_OR_SETTINGS,
     Field(examples=METRIC_NAMES),
 ]
 

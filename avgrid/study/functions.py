@@ -62,18 +62,18 @@ class OwnFunction(Settings):
     def call(self, *texts: str) -> Any:
         """Its result, checked, as JSON values."""
         assert self._function
-        given = ", ".join(repr(text[:60]) for text in texts)
         try:
             result = self._function(*texts)
         except Exception as error:
             raise InputError(
-                f"{self.function} raised {describe(error)} when given {given}. Correct it; no answer is lost."
+                f"{self.function} raised {describe(error)} when given {_shown(texts)}. "
+                "Correct it; no answer is lost."
             ) from error
         try:
             return self._checked(result)
         except ValueError as error:
             raise InputError(
-                f"{self.function} gave {repr(result)[:60]} for {given}. Return {error}."
+                f"{self.function} gave {repr(result)[:60]} for {_shown(texts)}. Return {error}."
             ) from None
 
     def _checked(self, result: Any) -> Any:
@@ -121,6 +121,10 @@ class OwnMetric(OwnFunction):
         if is_pair and min(result) >= 0:
             return [float(part) for part in result]
         raise ValueError("a finite number, True or False, a count and what it is out of, or None")
+
+
+def _shown(texts: tuple[str, ...]) -> str:
+    return ", ".join(repr(text[:60]) for text in texts)
 
 
 def _is_number(value: Any) -> bool:

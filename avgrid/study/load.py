@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from avgrid import files
 from avgrid.errors import InputError, describe
-from avgrid.settings import Settings
+from avgrid.settings import Settings, as_in_a_file
 from avgrid.study.limits import study_file_limit
 from avgrid.study.spec import Study
 from avgrid.text import lines
@@ -66,20 +66,11 @@ def load_study(study: StudySource) -> Study:
         return load_settings(
             place_of(study), Study, "a study. It needs at least the keys name, clips and models."
         )
-    given = _plain(study)
+    given = as_in_a_file(study)
     try:
         return Study.model_validate(given, context={"folder": os.getcwd()})
     except ValidationError as error:
         raise InputError(*(_explain(detail, partial(_in_dict, given)) for detail in error.errors())) from None
-
-
-def _plain(value: Any) -> Any:
-    """As a file would give it: paths as text, and dicts and lists of the plain kinds."""
-    if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [*map(_plain, value)]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def load_settings(path: str, kind: type[Loaded], wanted: str) -> Loaded:

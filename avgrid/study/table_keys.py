@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Discriminator, Field, InstanceOf, PlainSerializer, Tag, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from avgrid.settings import File, Name, Settings
+from avgrid.settings import File, Name, Settings, as_in_a_file
 from avgrid.tables.memory import MemoryTable
 from avgrid.tables.read import column_name
 
@@ -59,20 +59,12 @@ def from_python(given: Any, key: str, folder: str) -> Any:
     """What a program may give for the table `key`, as a study file would hold it."""
     keys = given if isinstance(given, dict) else {"file": given}
     if table := MemoryTable.of(keys.get("file"), f"the {key} table"):
-        return keys | {"file": table, "folder": _plain(keys.get("folder")) or folder or os.getcwd()}
-    if isinstance(given, dict):
-        if "file" not in given and (splits := [name for name in given if MemoryTable.of(given[name], name)]):
-            raise ValueError(f"this holds tables under names. Give one of them, as in data[{splits[0]!r}].")
-        return {name: _plain(value) for name, value in given.items()}
+        return keys | {"file": table, "folder": as_in_a_file(keys.get("folder")) or folder or os.getcwd()}
+    if "file" not in keys and (splits := [name for name in keys if MemoryTable.of(keys[name], name)]):
+        raise ValueError(f"this holds tables under names. Give one of them, as in data[{splits[0]!r}].")
     if isinstance(given, list) and any(isinstance(each, dict) for each in given):
         raise ValueError("a list names files. Give rows as a pandas DataFrame or an Arrow table.")
-    return _plain(given)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    return as_in_a_file(given)
 
 
 def recorded_paths(study: dict[str, Any]) -> list[str]:

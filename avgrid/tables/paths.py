@@ -62,15 +62,15 @@ class PathFinder:
         if found not in self._listings:
             self._listings[found] = defaultdict(list)
             for entry in os.listdir(found) if os.path.isdir(found) and os.access(found, os.R_OK) else ():
-                self._listings[found][_folded(entry)].append(entry)
-        matches = self._listings[found][_folded(name)]
+                self._listings[found][folded(entry)].append(entry)
+        matches = self._listings[found][folded(name)]
         return os.path.join(found, matches[0]) if len(matches) == 1 else None
 
     def _moved(self, written: str) -> str:
         """All of a table's paths must have moved alike, so that two files of one name never become one."""
         parts = re.split(r"[\\/]+", written)
         for cut in [len(self._old_folder)] if self._old_folder else range(1, len(parts)):
-            if self._old_folder and [*map(_folded, parts[:cut])] != [*map(_folded, self._old_folder)]:
+            if self._old_folder and [*map(folded, parts[:cut])] != [*map(folded, self._old_folder)]:
                 break
             path = files.absolute("/".join(parts[cut:]), self._folder)
             if found := (files.exists(path) and path) if files.is_uri(path) else self._on_disk(path):
@@ -84,5 +84,6 @@ class PathFinder:
         )
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """What a file's name is to Windows or a Mac."""
     return unicodedata.normalize("NFC", name).casefold()

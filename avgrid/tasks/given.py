@@ -16,9 +16,11 @@ _ERROR_RATE = re.compile(r"(?<![a-z])([wcmsd]er|wil|error.?rate)(?![a-z])")
 _OF_ERRORS = re.compile(r"[wcmsd]er|wil|err|errs|errors?|loss|wrong|incorrect|mistakes?|distance")
 
 
-def sounds_like_errors(name: str) -> bool:
-    """Whether a score of this name is better when it is lower."""
-    return any(_OF_ERRORS.fullmatch(word) for word in re.findall("[a-z]+", name.lower()))
+def higher_is_better(names: Sequence[str], lower_is_better: bool | None) -> bool:
+    """As the user says, or else unless all the scores' names speak of errors."""
+    if lower_is_better is not None:
+        return not lower_is_better
+    return not all(any(map(_OF_ERRORS.fullmatch, re.findall("[a-z]+", name.lower()))) for name in names)
 
 
 def usual_range(name: str, scores: np.ndarray) -> tuple[float, float] | None:

@@ -76,12 +76,11 @@ class GivenCounts:
                         f"{self._rows.place(outside)}: {name} is outside --scale. Correct one of them, or "
                         "leave the score blank if it stands for none."
                     )
-        lower = meaning.lower_is_better
         return Metric(
             given.NAME,
             names[0] if len(names) == 1 else given.NAME,
             percent=signed or meaning.are_counts,
-            higher_is_better=not (all(map(given.sounds_like_errors, names)) if lower is None else lower),
+            higher_is_better=given.higher_is_better(names, meaning.lower_is_better),
             bounds=(low, high),
             proportion=binary and (low, high) == (0, 1) and not weighted,
             usual=None

@@ -116,21 +116,19 @@ class Rows:
 
         Among alike rows an id tells which belong together, or else their order does.
         """
-
-        def in_order(same: np.ndarray) -> np.ndarray:
-            return combined(same, turns(combined(occasions, same)))
-
         if "id" in self.roles:
-            return in_order(combined(alike, self.role("id").codes))
-        best = in_order(alike)
-        doubtful, most = turns(combined(occasions, alike)).any(), best.max() + 1
+            same = combined(alike, self.role("id").codes)
+            return combined(same, turns(combined(occasions, same)))
+        each = combined(occasions, alike)
+        turn = turns(each)
+        best = combined(alike, turn)
+        doubtful, most = turn.any(), best.max() + 1
         for name in filter(_LIKE_AN_ID.fullmatch, self.others) if doubtful else ():
             same = combined(alike, Column.of(self.others[name]).codes)
             # A column that only numbers the rows would part every clip from its counterparts.
             recurs = same.max() + 1 <= most * (1 if by_order_is_sure else 1.5)
             if recurs and not turns(combined(occasions, same)).any():
                 return same
-        each = combined(occasions, alike)
         sizes = np.bincount(each)[each]
         if not by_order_is_sure and (uneven := sizes != sizes[firsts(alike)][alike]).any():
             raise InputError(

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -14,6 +13,7 @@ from avgrid.datasets.formats import speakers as speaker_tables
 from avgrid.datasets.formats.locate import locate
 from avgrid.datasets.formats.utterance import Utterance, left_out, raise_first
 from avgrid.errors import InputError, Problems
+from avgrid.tables.paths import folded
 
 _RECORDINGS = (".wav", ".flac", ".mp3", ".m4a", ".aac", ".ogg", ".opus", ".webm", ".sph", ".aif", ".aiff")
 _TRANSCRIPTS = (".txt", ".lab", ".normalized.txt")  # the last is LibriTTS's
@@ -126,7 +126,7 @@ def _beside(recordings: list[str], others: list[str], notes: list[str]) -> list[
         elif suffix := next((s for s in reversed(_TRANSCRIPTS) if name_of(path).lower().endswith(s)), None):
             bare = name_of(path)[: -len(suffix)]
             bare = stem(bare) if files.suffix(bare) in _RECORDINGS else bare
-            written[_folded(bare)][path] = files.parent(path)
+            written[folded(bare)][path] = files.parent(path)
     found, used, second = [], set[str](), list[str]()
     for key, paths in takes.items():
         for path in paths:
@@ -162,12 +162,8 @@ def _beside(recordings: list[str], others: list[str], notes: list[str]) -> list[
     return found
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 def _key(path: str) -> str:
-    return _folded(stem(name_of(path)))
+    return folded(stem(name_of(path)))
 
 
 def _in_a_twin_folder(folder: str, written: Mapping[str, str], recordings: Sequence[str]) -> list[str]:

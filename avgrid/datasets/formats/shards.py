@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from avgrid import files
 from avgrid.datasets.formats.tabular import Record, flat
 from avgrid.errors import InputError, describe
+from avgrid.tables.columnar import field_names
 from avgrid.tables.read import column_name
 
 SUFFIXES = (".parquet", ".arrow")
@@ -45,13 +46,9 @@ def _features(schema: pa.Schema) -> dict[str, Any]:
         return {}
 
 
-def _fields(kind: pa.DataType) -> set[str]:
-    return {field.name for field in kind} if pa.types.is_struct(kind) else set()
-
-
 def _holds_media(kind: pa.DataType) -> bool:
     is_binary = pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
-    return is_binary or "bytes" in _fields(kind) or {"array", "sampling_rate"} <= _fields(kind)
+    return is_binary or "bytes" in field_names(kind) or {"array", "sampling_rate"} <= set(field_names(kind))
 
 
 def _is_bulky(kind: pa.DataType) -> bool:
@@ -70,7 +67,9 @@ def _sound_column(schema: pa.Schema, wanted: str | None, path: str) -> str | Non
     }
     if wanted:
         return found.get(wanted)
-    sure = [name for name in found.values() if kinds.get(name) == "Audio" or _fields(schema.field(name).type)]
+    sure = [
+        name for name in found.values() if kinds.get(name) == "Audio" or field_names(schema.field(name).type)
+    ]
     if len(sure) > 1 and "audio" not in found:
         raise InputError(f"{path} has recordings in {' and '.join(sure)}. Name one with --column audio=NAME.")
     return found.get("audio") or next(iter(sure), None) or found.get("audio_bytes") or found.get("wav")
@@ -87,7 +86,7 @@ def _labelled(value: Any, feature: Any) -> Any:
 
 
 def _content(column: pa.Array) -> pa.Array:
-    if not (fields := _fields(column.type)):
+    if not (fields := field_names(column.type)):
         return column
     return column.flatten()[column.type.get_field_index("bytes" if "bytes" in fields else "array")]
 
@@ -108,7 +107,7 @@ class Shards:
             if sound:
                 self.column, column = column_name(sound), batch[sound]
                 held = _content(column).is_valid().to_pylist()
-                if "path" in _fields(column.type):
+                if "path" in field_names(column.type):
                     paths = column.flatten()[column.type.get_field_index("path")].to_pylist()
             for row, name, is_held in zip(rows, paths, held, strict=True):
                 values = _labelled(row, features) | bulky | ({sound: name} if sound else {})
@@ -127,7 +126,7 @@ class Shards:
 
 
 def _file(value: pa.Scalar, place: str) -> bytes:
-    if "array" not in (fields := _fields(value.type)) or "bytes" in fields:
+    if "array" not in (fields := field_names(value.type)) or "bytes" in fields:
         return bytes((value["bytes"] if fields else value).as_py())
     from scipy.io import wavfile  # libsndfile would write the time into a file of floats
 

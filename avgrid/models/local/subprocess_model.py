@@ -15,7 +15,6 @@ from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
 from pydantic import Field, ValidationInfo, field_validator
 
 from avgrid import files, hub
@@ -150,7 +149,7 @@ class _Child:
         path = None
         if request.audio is not None:
             path = self._scratch / "speech.wav"
-            path.write_bytes(audio.wav_file(np.rint(request.audio * audio.FULL_SCALE).astype(np.int16)))
+            path.write_bytes(audio.wav_of_floats(request.audio))
         reply = self._exchange({"text": request.text or "", "audio": path and str(path)})
         if "error" in reply:
             return Answer(status="failed", error=reply["error"])

@@ -15,7 +15,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from PIL import Image
 from pydantic import Field, field_validator
 
@@ -207,9 +206,7 @@ def _value(name: str, request: Request, folder: Path) -> str:
     if name == "text_file":
         (path := folder / "text.txt").write_bytes(value.encode())
     elif name == "audio":
-        (path := folder / "audio.wav").write_bytes(
-            audio.wav_file(np.rint(value * audio.FULL_SCALE).astype(np.int16))
-        )
+        (path := folder / "audio.wav").write_bytes(audio.wav_of_floats(value))
     elif name == "video":
         (path := folder / "video.mp4").write_bytes(value)
     elif name in ("frames", "mouth"):

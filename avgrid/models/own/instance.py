@@ -1,6 +1,5 @@
 """An instance of a `Model` whose class no entry point names, such as one from a notebook."""
 
-import json
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from itertools import combinations
@@ -8,10 +7,10 @@ from typing import Any, Self
 
 from pydantic import PrivateAttr, SerializerFunctionWrapHandler, model_serializer
 
-from avgrid.errors import InputError, describe
 from avgrid.hub import Pins
 from avgrid.models.base import Answer, Answerer, Input, Model, Request
 from avgrid.models.key_settings import by_content, content
+from avgrid.models.loading import as_json
 from avgrid.models.own.base import OwnModel
 from avgrid.models.own.parcel import Live, Parcel
 
@@ -61,7 +60,8 @@ class Instance(OwnModel):
         counted = {name: value for name, value in vars(model).items() if name not in Model.model_fields}
         if type(model).identify is not Model.identify:  # it says which of its settings count
             counted = {name: value for name, value in counted.items() if name not in settings}
-            settings = _checked(model.identify(pins))
+            settings = model.identify(pins)
+            as_json(settings)  # or it raises
         counted |= {name: value for name, value in model.__pydantic_private__.items() if name != "_files"}
         counted |= (model.model_extra or {}) | {"": type(model)}
         homes = [kind.__module__ for kind in type(model).__mro__ if issubclass(kind, Model)]
@@ -134,14 +134,6 @@ class Instance(OwnModel):
 
 class InstanceWithSystem(Instance):
     system: str | None = None
-
-
-def _checked(identity: dict[str, Any]) -> dict[str, Any]:
-    try:
-        json.dumps(identity, sort_keys=True)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"its `identify` must give JSON values ({describe(error)}). Correct it.") from error
-    return identity
 
 
 def _said_by(model: Model) -> dict[str, Any]:

@@ -273,6 +273,11 @@ def at_rate(sound: np.ndarray, rate_hz: int) -> np.ndarray:
     return sound if rate_hz == RATE_HZ else soxr.resample(sound, RATE_HZ, rate_hz)
 
 
+def wav_of_floats(sound: np.ndarray) -> bytes:
+    """Of a request's sound."""
+    return wav_file(np.rint(sound * FULL_SCALE).astype(np.int16))
+
+
 def wav_file(pcm: np.ndarray) -> bytes:
     file = io.BytesIO()
     soundfile.write(file, pcm, RATE_HZ, format="WAV", subtype="PCM_16")

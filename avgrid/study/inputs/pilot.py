@@ -39,14 +39,16 @@ class Pilot(NamedTuple):
         within = [] if self.faces_only else [attributes.full_name(name, known) for name in analysis.within]
         bins = {attributes.full_name(name, known): cuts for name, cuts in analysis.bins.items()}
 
-        def choose(rows: Mapping[str, Face | Item], people: Mapping[str, str]) -> set[str]:
+        def choose(
+            rows: Mapping[str, Face | Item], people: Mapping[str, str], rank: Mapping[str, str]
+        ) -> set[str]:
             def group(row: str) -> tuple[str, ...]:
                 labels = ((name, rows[row].attributes.get(name, "")) for name in (*compared, *within))
                 return tuple(bin_of(label, bins[name]) if name in bins else label for name, label in labels)
 
             return {
                 person
-                for members in grouped(sorted(rows, key=lambda row: rank[row]), group)
+                for members in grouped(sorted(rows, key=rank.__getitem__), group)
                 for person in list(dict.fromkeys(map(people.__getitem__, members)))[: self.per_group]
             }
 
@@ -54,7 +56,7 @@ class Pilot(NamedTuple):
         if materials.faces and (self.faces_only or tables != {"clip"}):
             faces = materials.faces
             rank = {name: files.digest([study.seed, face.image.sha256]) for name, face in faces.items()}
-            chosen = choose(faces, {name: name for name in faces})
+            chosen = choose(faces, {name: name for name in faces}, rank)
             materials.faces = {name: face for name, face in faces.items() if name in chosen}
             sizes.append((len(chosen), len(faces), "faces"))
         if not self.faces_only and (not materials.faces or "clip" in tables):
@@ -63,7 +65,7 @@ class Pilot(NamedTuple):
             named = {name: item.attributes.get(f"{kind}.{noun}") for name, item in items.items()}
             people = {name: person or f"\0{name}" for name, person in named.items()}
             rank = {name: files.digest([study.seed, person]) for name, person in people.items()}
-            chosen = choose(items, people)
+            chosen = choose(items, people, rank)
             materials.items = {name: item for name, item in items.items() if people[name] in chosen}
             sizes.append((len(chosen), len({*people.values()}), f"{noun if any(named.values()) else kind}s"))
         told = [size for size in sizes if size[0] < size[1]] or sizes[:1]
