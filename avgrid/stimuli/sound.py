@@ -24,6 +24,15 @@ class Sound(Condition):
         """What is heard in place of `pcm`, which is read-only. Both are 16 kHz mono int16."""
         raise NotImplementedError
 
+    @property
+    def speed(self) -> float:
+        """How much faster than in the recording the words come. Moving pictures follow it."""
+        return 1.0
+
+    def length(self, samples: int) -> int:
+        """Of what `apply` returns for so many samples."""
+        return samples
+
     def key(self, item: Item) -> str:
         parts: dict[str, Any] = {"recipe": _RECIPE, "audio": item.audio.sha256, "noise": None}
         if item.start_s or item.end_s:
