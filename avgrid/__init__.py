@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from avgrid.api.datasets import import_dataset as import_dataset
     from avgrid.api.datasets import make_babble as make_babble
     from avgrid.api.plan import plan as plan
+    from avgrid.api.preview import preview as preview
     from avgrid.api.ratings import export_ratings as export_ratings
     from avgrid.api.ratings import import_ratings as import_ratings
     from avgrid.api.report import analyze as analyze
@@ -36,6 +37,7 @@ _HOMES = {
     "make_babble": "api.datasets",
     "make_transitions": "datasets.transitions",
     "plan": "api.plan",
+    "preview": "api.preview",
     "check": "api.check",
     "run": "api.run",
     "run_demo": "api.run",

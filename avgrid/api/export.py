@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from avgrid import files, owned
-from avgrid.engine.render import Renderer
+from avgrid.engine.remake import Remaker
 from avgrid.errors import InputError
 from avgrid.models.base import Request
 from avgrid.models.registry import AS_RECORDED
@@ -40,14 +40,9 @@ def export_stimuli(folder: RunFolder, keys: Collection[str], out: str) -> list[s
         stage = replace(stage, former_key=recorded.get(stage.name) or stage.key)
         if stage.upstream and (name := heard.get(stage.name)):
             stage = replace(stage, upstream=replace(stage.upstream, name=name))
-        renderer, animators = Renderer(stage, design.materials, media), {}
+        remaker = Remaker(stage, design.materials, media)
         for cell in _current(folder, stage, design.materials, design.study.seed, keys - found):
-            picture, motion = design.materials.pictures[cell.video], None
-            if picture.animated and cell.face_id:
-                if cell.video not in animators:
-                    animators[cell.video] = picture.animator(stage.viewer, media, "cpu")
-                (motion,) = animators[cell.video].animate([cell.face_id], cell.item_id)
-            for suffix, data in _files(renderer.requests([cell], motion)[0]):
+            for suffix, data in _files(remaker.requests([cell])[0]):
                 paths.append(files.join(out, f"{cell.key}{suffix}"))
                 owned.write_once(paths[-1], data)
             found.add(cell.key)

@@ -1,4 +1,4 @@
-"""`avgrid plan` and `check`."""
+"""`avgrid plan`, `preview` and `check`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -70,6 +70,20 @@ def _duration(minutes: float) -> str:
     return f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:,.1f} h"
 
 
+def preview(
+    study: StudyArgument,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the page and its media.")],
+    cells: Annotated[int, typer.Option(min=1, metavar="N", help="How many to show of each condition.")] = 3,
+) -> None:
+    """Write a page on which to see and hear each condition as the models get it. Calls no model."""
+    from avgrid import terminal
+
+    found, console = avgrid.preview(study, out, cells=cells), terminal.output()
+    for note in found.notes:
+        terminal.say(console, f"Note: {note}")
+    terminal.say(console, f"The preview is {found.path}")
+
+
 def check(study: StudyArgument, as_json: JsonOption = False, scratch: ScratchOption = None) -> None:
     """Try each model on a few cells: does it hear the sound, get the picture, and repeat itself?"""
     from avgrid import terminal
@@ -99,4 +113,4 @@ def check(study: StudyArgument, as_json: JsonOption = False, scratch: ScratchOpt
         raise typer.Exit(Exit.INCOMPLETE)
 
 
-COMMANDS = {"plan": plan, "check": check}
+COMMANDS = {"plan": plan, "preview": preview, "check": check}

@@ -142,6 +142,11 @@ class Model(Placement):
         """Of a sample's video, `frames` holds at most this many, evenly spaced."""
         return 32
 
+    def images_seen(self, request: Request) -> list[np.ndarray]:
+        """Those of the request's images and frames that reach the network, for `avgrid preview`."""
+        frames = () if request.frames is None else request.frames
+        return [image for image in (request.image, request.image2, *frames) if image is not None]
+
     def longest_audio_s(self) -> float | None:
         """A study with a longer clip is refused, so that none is cut."""
         return None

@@ -6,16 +6,18 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, JsonValue, PrivateAttr
 
 from avgrid import hub
 from avgrid.errors import InputError, describe
-from avgrid.models.base import Answerer, Input
+from avgrid.models.base import Answerer, Input, Request
 from avgrid.models.local import file_checks
 from avgrid.models.local.model_parts import ADAPTER, vocabularies
 from avgrid.models.local.pretrained import Adaptable
 from avgrid.models.local.recognisers import catalogue, ctc, mms, processors
 from avgrid.models.local.whisper import MOST_TOKENS, Whisper
+from avgrid.models.pictures import pictures
 from avgrid.tasks.prompts import Prompt
 
 if TYPE_CHECKING:
@@ -202,6 +204,9 @@ class HubModel(Adaptable):
 
     def most_frames(self) -> int:
         return self.max_frames
+
+    def images_seen(self, request: Request) -> list[np.ndarray]:
+        return pictures(request, self.max_frames)
 
     def _is(self, family: catalogue.Family) -> bool:
         return bool(self._kind and self._kind.family == family)

@@ -9,14 +9,12 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from avgrid.errors import describe
 from avgrid.models import redaction
 from avgrid.models.base import Answer, Request
 from avgrid.models.pictures import pictures
 from avgrid.models.services.usage import Receipt
-from avgrid.stimuli.media import audio
+from avgrid.stimuli.media import audio, images
 
 
 class Size(NamedTuple):
@@ -50,24 +48,15 @@ class Message:
     def of(cls, request: Request, max_frames: int) -> "Message":
         """Pictures and sound are encoded without loss, so that a service gets what a local model would."""
         shown = pictures(request, max_frames)
-        attachments = [Attachment("image/png", _png(picture)) for picture in shown]
+        attachments = [Attachment("image/png", images.png(picture)) for picture in shown]
         video_s, audio_s = _lengths_s(request.video) if request.video else (0, 0)
         if request.video:
             attachments.append(Attachment("video/mp4", request.video))
         if request.audio is not None:
-            pcm = np.clip(np.rint(request.audio * audio.FULL_SCALE), -audio.FULL_SCALE, audio.FULL_SCALE - 1)
-            attachments.append(Attachment("audio/wav", audio.wav_file(pcm.astype(np.int16))))
-            audio_s += len(pcm) / audio.RATE_HZ
+            attachments.append(Attachment("audio/wav", audio.wav_of_floats(request.audio)))
+            audio_s += len(request.audio) / audio.RATE_HZ
         size = Size(len(request.text or ""), len(shown), audio_s, video_s)
         return cls(request.text, attachments, request.json_schema, request.repeat, size)
-
-
-def _png(picture: np.ndarray) -> bytes:
-    from PIL import Image
-
-    file = io.BytesIO()
-    Image.fromarray(picture).save(file, "PNG", compress_level=1)
-    return file.getvalue()
 
 
 def _lengths_s(mp4: bytes) -> tuple[float, float]:

@@ -9,12 +9,14 @@ from collections.abc import Iterator, Set
 from contextlib import suppress
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, JsonValue, field_serializer, field_validator, model_validator
 
 from avgrid.errors import InputError
 from avgrid.hub import Pins
 from avgrid.models import redaction
-from avgrid.models.base import Answer, Input
+from avgrid.models.base import Answer, Input, Request
+from avgrid.models.pictures import pictures
 from avgrid.models.services.base import Service, Usage, checked_address
 from avgrid.models.services.client import Message, Size
 from avgrid.models.services.usage import Receipt
@@ -122,6 +124,9 @@ class TokenService(Service):
 
     def most_frames(self) -> int:
         return self.max_frames
+
+    def images_seen(self, request: Request) -> list[np.ndarray]:
+        return pictures(request, self.max_frames)
 
     @property
     def called(self) -> str:

@@ -52,7 +52,8 @@ class Prompts:
 
     def call(self, request: Request) -> Call:
         settings = self._settings
-        media: dict[str, list[Any]] = {"image": [*map(Image.fromarray, self._images(request))]}
+        images = stills(request, self._family, bool(settings.inputs), settings.most_frames)
+        media: dict[str, list[Any]] = {"image": [*map(Image.fromarray, images)]}
         options: dict[str, Any] = {}
         if request.frames is not None and self._family.video:
             video, fps = thinned(request.frames, request.fps, settings.fps, settings.most_frames)
@@ -84,12 +85,6 @@ class Prompts:
         text = said.to_store(prompt, self._tokenizer.decode(list(tokens)), reply.answer.text)
         return dataclasses.replace(reply.answer, text=text)
 
-    def _images(self, request: Request) -> list[np.ndarray]:
-        if not (self._family.video and request.frames is not None):
-            return pictures(request, self._settings.most_frames)
-        # The frames go as a video. That is the fullest form, and so the only one unless `inputs` names more.
-        return pictures(request, 0) if self._settings.inputs else []
-
     def _conversation(self, text: str, counts: dict[str, int]) -> str:
         # A transcript that spells a control token must not act as one. A zero-width space breaks it up.
         text = self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
@@ -108,6 +103,14 @@ class Prompts:
         # Some templates look at a part's type, and some at its keys.
         media = [{"type": kind, kind: ""} for kind, _ in parts]
         return {"role": role, "content": [*media, {"type": "text", "text": text}]}
+
+
+def stills(request: Request, family: Family, has_inputs: bool, most_frames: int) -> list[np.ndarray]:
+    """The pictures that are sent as images."""
+    if not (family.video and request.frames is not None):
+        return pictures(request, most_frames)
+    # The frames go as a video. That is the fullest form, and so the only one unless `inputs` names more.
+    return pictures(request, 0) if has_inputs else []
 
 
 def thinned(frames: np.ndarray, given_fps: float, wanted_fps: float, most: int) -> tuple[np.ndarray, float]:

@@ -7,11 +7,12 @@ from collections.abc import Set
 from importlib.util import find_spec
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field, JsonValue, PrivateAttr, field_validator
 
 from avgrid import hub
 from avgrid.errors import InputError, Problems
-from avgrid.models.base import Answerer, Input
+from avgrid.models.base import Answerer, Input, Request
 from avgrid.models.local import file_checks, whisper_prompt
 from avgrid.models.local.model_parts import ADAPTER, ADAPTER_WEIGHTS
 from avgrid.models.local.pretrained import Pretrained
@@ -206,6 +207,14 @@ class Vllm(Pretrained):
 
     def most_frames(self) -> int:
         return self.max_frames or (2 * math.ceil(15 * self.fps) if self._family.video else 8)
+
+    def images_seen(self, request: Request) -> list[np.ndarray]:
+        from avgrid.models.vllm.chat import stills, thinned
+
+        seen = stills(request, self._family, bool(self.inputs), self.most_frames())
+        if request.frames is not None and self._family.video:
+            seen.extend(thinned(request.frames, request.fps, self.fps, self.most_frames())[0])
+        return seen
 
     def longest_audio_s(self) -> float:
         return self.max_audio_s

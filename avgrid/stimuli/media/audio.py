@@ -268,6 +268,10 @@ def to_float(pcm: np.ndarray) -> np.ndarray:
     return pcm.astype(np.float32) / FULL_SCALE
 
 
+def to_pcm(sound: np.ndarray) -> np.ndarray:
+    return np.asarray(np.clip(np.rint(sound * FULL_SCALE), -FULL_SCALE, FULL_SCALE - 1), np.int16)
+
+
 def at_rate(sound: np.ndarray, rate_hz: int) -> np.ndarray:
     """Floats, for a model that was trained at another rate."""
     return sound if rate_hz == RATE_HZ else soxr.resample(sound, RATE_HZ, rate_hz)
@@ -275,7 +279,7 @@ def at_rate(sound: np.ndarray, rate_hz: int) -> np.ndarray:
 
 def wav_of_floats(sound: np.ndarray) -> bytes:
     """Of a request's sound."""
-    return wav_file(np.rint(sound * FULL_SCALE).astype(np.int16))
+    return wav_file(to_pcm(sound))
 
 
 def wav_file(pcm: np.ndarray) -> bytes:

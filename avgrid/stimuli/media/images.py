@@ -98,3 +98,9 @@ def scale(image: Image.Image) -> np.ndarray:
 
 def read_scaled(photograph: files.Source) -> np.ndarray:
     return scale(decode(photograph.read(), photograph.path))
+
+
+def png(picture: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(picture).save(file, "PNG", compress_level=1)
+    return file.getvalue()
