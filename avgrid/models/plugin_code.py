@@ -1,22 +1,15 @@
 """Which code a plug-in runs: its package's version, and a hash, since code changes under one version."""
 
-import hashlib
-import re
 import sys
-from collections.abc import Iterable, Iterator
-from importlib.machinery import EXTENSION_SUFFIXES
+from collections.abc import Iterable
 from importlib.metadata import Distribution, entry_points
 from pathlib import Path
 
 from avgrid import files
 from avgrid.models.base import Model
+from avgrid.user_code.sources import CODE, LIBRARIES, code_files, hash_of, imports
 
 ENTRY_POINT_GROUP = "avgrid.models"
-_CODE = (".py", *EXTENSION_SUFFIXES)
-LIBRARIES = ("site-packages", "dist-packages")
-_IMPORT = re.compile(
-    r"""(?:^|[;:])[ \t]*(?:from (\w+)|import (\w[\w., ]*))|import_module\(["'](\w+)""", re.MULTILINE
-)
 
 
 def version_of(model: Model) -> str | None:
@@ -49,10 +42,6 @@ def hashes_of(tops: Iterable[str]) -> dict[str, str]:
     return {path.relative_to(root).as_posix(): hash_of(path.read_bytes()) for root, path in paths}
 
 
-def hash_of(code: bytes) -> str:
-    return hashlib.sha256(code.replace(b"\r\n", b"\n")).hexdigest()  # a checkout on Windows
-
-
 def _roots(top: str) -> list[Path]:
     """The folders that hold a top-level module or package."""
     module = sys.modules.get(top)
@@ -60,22 +49,10 @@ def _roots(top: str) -> list[Path]:
     return [Path(place).parent for place in places if place]
 
 
-def code_files(root: Path, top: str) -> list[Path]:
-    alone = [root / (top + suffix) for suffix in _CODE]
-    within = (root / top).rglob("*")
-    return [
-        path
-        for path in (*alone, *within)
-        if path.name.endswith(_CODE)
-        and path.is_file()
-        and not any(part.startswith(".") or part == "tests" for part in path.relative_to(root).parts[1:])
-    ]
-
-
 def _installed(root: Path, top: str, package: Distribution | None) -> set[Path]:
     """Among other people's libraries, the plug-in is what was installed with it."""
     listed = (package.files if package else None) or ()
-    tops = {top, *(file.parts[0].partition(".")[0] for file in listed if file.name.endswith(_CODE))}
+    tops = {top, *(file.parts[0].partition(".")[0] for file in listed if file.name.endswith(CODE))}
     return {path for name in tops - {"", "tests"} for path in code_files(root, name)}
 
 
@@ -89,9 +66,3 @@ def _imported(root: Path, top: str) -> set[Path]:
             waiting += (new := set(imports(path)) - seen)
             seen |= new
     return found
-
-
-def imports(path: Path) -> Iterator[str]:
-    """Top-level names. To parse a large package would take seconds, and a name too many does no harm."""
-    for named in _IMPORT.findall(path.read_text("utf-8", "replace") if path.suffix == ".py" else ""):
-        yield from (part.split()[0].partition(".")[0] for part in "".join(named).split(",") if part.strip())

@@ -13,10 +13,11 @@ from typing import Any, Self, SupportsFloat
 
 from pydantic import PrivateAttr, ValidationInfo
 
-from avgrid import files, user_code
+from avgrid import files
 from avgrid.errors import InputError, describe
-from avgrid.models.own.modules import is_users
 from avgrid.settings import Name, Settings, study_folder
+from avgrid.user_code.functions import load_function, split_reference
+from avgrid.user_code.modules import is_users
 
 
 class OwnFunction(Settings):
@@ -158,10 +159,10 @@ def _modules_beside(path: str) -> Iterator[None]:
 def _load(given: Any, folder: str) -> tuple[Callable[..., Any], str, str | None]:
     """The function, what to call it in a report, and the hash of its code if that can be read."""
     if isinstance(given, str):
-        path, name = user_code.split_reference(given)
+        path, name = split_reference(given)
         source = files.read(path := files.absolute(path, folder))
         with _modules_beside(path), redirect_stdout(sys.stderr):  # `--json` may follow
-            function = user_code.load_function(path, source, name)
+            function = load_function(path, source, name)
         return function, f"{files.base_name(path)}:{name}", hashlib.sha256(source).hexdigest()
     if not callable(given):
         raise ValueError("give a function, or a file and a function in it, as in mine.py:tidy.")

@@ -28,7 +28,7 @@ from pydantic import BaseModel, SecretStr
 
 from avgrid.models.base import Model
 from avgrid.models.own.base import is_replaceable_secret, secrets_in
-from avgrid.models.own.modules import is_users
+from avgrid.user_code.modules import is_users
 
 CACHED_FUNCTION = type(functools.cache(len))
 # Libraries whose objects are data. Another's may hold a session, a clock or a counter, new in each process.

@@ -12,11 +12,13 @@ from pydantic import Field, PlainSerializer, PlainValidator, PrivateAttr, TypeAd
 from avgrid.errors import InputError
 from avgrid.hub import Pins
 from avgrid.models.base import Answer, Answerer, Input, Request
-from avgrid.models.own.base import OneAtATime, Version
+from avgrid.models.own.base import OneAtATime, Version, secrets_in
 from avgrid.models.own.parcel import Live, Parcel
-from avgrid.models.own.script import ONE_ARGUMENT, Script
 from avgrid.settings import File
-from avgrid.user_code import split_reference
+from avgrid.user_code.functions import split_reference
+from avgrid.user_code.script import Script
+
+_ONE_ARGUMENT = "must take one argument, an avgrid.Request. Give any others a default."
 
 
 def _parse(given: Any, info: ValidationInfo) -> str | Live:
@@ -50,13 +52,15 @@ class Function(OneAtATime):
     def identify(self, pins: Pins) -> dict[str, Any]:
         if isinstance(self.function, Live):
             self._code, name, folders = self._packed(), self.function.name, []
-            self._unkeyed = self._code.unkeyed
+            self._unkeyed, self._secrets = self._code.unkeyed, self._code.secrets
         else:
             self._code = Script(self.function, self.runs_here())
+            _check_arguments(self._code)
+            secrets = (secret for named in self._code.named_texts for secret in secrets_in(*named))
+            self._secrets = {secret for secret in secrets if len(secret) >= 8}
             name, folders = self._code.name, self._code.folders[:1]
             self._unkeyed = "".join(folders)
         code = self._code
-        self._secrets = code.secrets
         named, environment = self._identify_surroundings(code.texts, folders, has_version=bool(self.version))
         identity = {"type": self.type, "function": name, "code": code.digest(), **environment}
         identity |= self._identify_files([*named, *code.modules.compiled])
@@ -71,7 +75,7 @@ class Function(OneAtATime):
             with suppress(ValueError):  # a compiled function may not tell
                 inspect.signature(function, follow_wrapped=False).bind(None)
         except TypeError:
-            raise InputError(f"{self.function.name} {ONE_ARGUMENT}") from None
+            raise InputError(f"{self.function.name} {_ONE_ARGUMENT}") from None
         parcel = Parcel(function, {"": function}, [getattr(_innermost(function), "__module__", None) or ""])
         if not self.version:
             parcel.check_counted('Give a `version`, as in {"type": "python", "function": …, "version": "1"}')
@@ -91,6 +95,14 @@ class Function(OneAtATime):
                 return [_answer(function, request, loop) for request in requests]
 
         return answer
+
+
+def _check_arguments(script: Script) -> None:
+    if node := script.definition:
+        taken = node.args.posonlyargs + node.args.args
+        needs_more = len(taken) - len(node.args.defaults) > 1 or None in node.args.kw_defaults
+        if needs_more or not (taken or node.args.vararg):
+            raise InputError(f"{script.path}, line {node.lineno}: {script.name} {_ONE_ARGUMENT}")
 
 
 def _answer(function: Any, request: Request, loop: Callable[[], asyncio.AbstractEventLoop]) -> Answer:

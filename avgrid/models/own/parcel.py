@@ -16,7 +16,7 @@ from avgrid import files
 from avgrid.errors import InputError, describe
 from avgrid.models import plugin_code
 from avgrid.models.own.fingerprint import CACHED_FUNCTION, Fingerprint, made_anew
-from avgrid.models.own.modules import Modules, is_users
+from avgrid.user_code.modules import Modules, is_users
 
 _packing = threading.Lock()  # cloudpickle has one list of the modules that go by value
 

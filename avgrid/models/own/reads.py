@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 
 from avgrid import files, hub
 from avgrid.errors import InputError
-from avgrid.models.own.modules import is_library
+from avgrid.user_code.modules import is_library
 
 SCRIPT = re.compile(r".+\.(py|sh|js|mjs|ts|rb|pl|r|jl|lua|jar)", re.IGNORECASE)
 _CACHES = ("transformers_modules", "models--")  # the hub's, wherever they are kept

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from avgrid.models.own.modules import Modules
+from avgrid.user_code.modules import Modules
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from typing import Any
 
 from avgrid import files
 from avgrid.errors import InputError
-from avgrid.models import plugin_code
+from avgrid.user_code import sources as source_files
 
 _HOMES = tuple(
     os.path.join(form(folder), "")
@@ -30,7 +30,7 @@ _HOMES = tuple(
 
 def is_library(path: str) -> bool:
     """Installed, or part of Python or of avgrid."""
-    return path.startswith(_HOMES) or not set(plugin_code.LIBRARIES).isdisjoint(path.split(os.sep))
+    return path.startswith(_HOMES) or not set(source_files.LIBRARIES).isdisjoint(path.split(os.sep))
 
 
 def is_users(module: str | None) -> bool:
@@ -111,7 +111,7 @@ class Modules:
         """Returns the names that it imports."""
         names: list[str] = []
         whole = place.is_dir()
-        for path in sorted(plugin_code.code_files(place.parent, place.name)) if whole else [place]:
+        for path in sorted(source_files.code_files(place.parent, place.name)) if whole else [place]:
             if path.suffix != ".py":
                 self.compiled.append(str(path))
             elif not whole:
@@ -120,11 +120,11 @@ class Modules:
             elif place in path.parents:
                 parts = [top, *path.relative_to(place).with_suffix("").parts]
                 self.sources[".".join(parts).removesuffix(".__init__")] = str(path), files.read(str(path))
-                names += plugin_code.imports(path)
+                names += source_files.imports(path)
         return names
 
     def hashes(self) -> dict[str, str]:
-        return {name: plugin_code.hash_of(source) for name, (_, source) in self.sources.items()}
+        return {name: source_files.hash_of(source) for name, (_, source) in self.sources.items()}
 
     def paths(self) -> list[str]:
         return [path for path, _ in self.sources.values()]

@@ -10,12 +10,9 @@ from typing import Any
 
 from avgrid import files
 from avgrid.errors import InputError, suggestion
-from avgrid.models import plugin_code
-from avgrid.models.own import modules
-from avgrid.models.own.base import secrets_in
-from avgrid.user_code import load_function, split_reference
-
-ONE_ARGUMENT = "must take one argument, an avgrid.Request. Give any others a default."
+from avgrid.user_code import modules
+from avgrid.user_code.functions import load_function, split_reference
+from avgrid.user_code.sources import hash_of
 
 
 class Script:
@@ -23,25 +20,25 @@ class Script:
         self.path, self.name = split_reference(reference)
         self._source = files.read(self.path)
         tree = modules.parse(self.path, self._source)
-        self._check_function(tree)
+        self.definition = self._definition(tree)  # None if only running the file can tell
         self.folders = [] if files.is_uri(self.path) else _import_roots(self.path)
         self.modules = modules.Modules.find(modules.imports(ast.walk(tree)), self.folders, self.path)
         self._check_imports(tree, check_imports and b"sys.path" not in self._source)
         self.texts: set[str] = set()
-        self.secrets: set[str] = set()
+        self.named_texts: set[tuple[str, str]] = set()  # of variables and keyword arguments
         beside = [each for name, each in self.modules.sources.items() if "." not in name]
         for each in (tree, *(modules.parse(*module) for module in beside)):
             self._note_texts(each)
 
     def digest(self) -> str:
-        return files.digest([plugin_code.hash_of(self._source), self.modules.hashes()])
+        return files.digest([hash_of(self._source), self.modules.hashes()])
 
     def load(self) -> Callable[..., Any]:
         self.modules.install()
         sys.path += [folder for folder in self.folders if folder not in sys.path]  # for computed imports
         return load_function(self.path, self._source, self.name)
 
-    def _check_function(self, tree: ast.Module) -> None:
+    def _definition(self, tree: ast.Module) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
         symbols = symtable.symtable(decode_source(self._source), self.path, "exec").get_symbols()
         bound = [
             s.get_name() for s in symbols if s.is_assigned() or s.is_imported() or s.is_declared_global()
@@ -54,11 +51,8 @@ class Script:
             isinstance(node, ast.Name) and node.id == self.name and isinstance(node.ctx, ast.Store)
             for node in ast.walk(tree)
         )
-        if (node := defined.get(self.name)) and not (node.decorator_list or replaced):
-            taken = node.args.posonlyargs + node.args.args
-            needs_more = len(taken) - len(node.args.defaults) > 1 or None in node.args.kw_defaults
-            if needs_more or not (taken or node.args.vararg):
-                raise InputError(f"{self.path}, line {node.lineno}: {self.name} {ONE_ARGUMENT}")
+        node = defined.get(self.name)
+        return node if node and not (node.decorator_list or replaced) else None
 
     def _check_imports(self, tree: ast.Module, must_be_found: bool) -> None:
         for node in ast.walk(tree):
@@ -82,7 +76,7 @@ class Script:
                 case ast.Assign([ast.Name(name)], ast.Constant(str(text))) | ast.keyword(
                     str(name), ast.Constant(str(text))
                 ):
-                    self.secrets |= {secret for secret in secrets_in(name, text) if len(secret) >= 8}
+                    self.named_texts.add((name, text))
 
 
 def _import_roots(path: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Users' own Python files: finding what they import, hashing them, and loading them in workers."""
