@@ -12,17 +12,17 @@ from avgrid.stimuli.face.detect import DetectorSettings
 from avgrid.stimuli.picture.base import NoVideo, Picture
 from avgrid.stimuli.picture.lip_synced import LipSyncVideo
 from avgrid.stimuli.picture.recorded import NaturalVideo, StillVideo
-from avgrid.stimuli.sound import Noise
+from avgrid.stimuli.sound.chain import AnySound
 from avgrid.study.analysis import Analysis
 from avgrid.study.judges import Judge
 from avgrid.study.limits import Limits
+from avgrid.study.sweeps import SWEPT
 from avgrid.study.table_keys import KEYS, AnyTable, TableSettings, from_python
 from avgrid.tasks.registry import AnyTask
 from avgrid.tasks.transcribe.task import Transcribe
 
 NO_VIDEO = "none"
 
-AnySound = Noise
 AnyPicture = Annotated[LipSyncVideo | StillVideo | NaturalVideo | NoVideo, Field(discriminator="type")]
 
 
@@ -60,7 +60,8 @@ class Study(Settings):
     """The ids of faces to leave out."""
     detector: DetectorSettings | None = None
     """Given, it checks every face. Otherwise YuNet runs only if lip-sync or a mouth crop needs it."""
-    noise: dict[Name, AnySound | None] = Field({"clean": None}, min_length=1)
+    noise: Annotated[dict[Name, AnySound], Field(min_length=1), SWEPT] = {"clean": None}
+    """Each level is null, a list of effects, or a file and snr_db. A list of values is a sweep."""
     video: dict[Name, AnyPicture] | None = Field(None, min_length=1)
     """By default `still` for faces, `natural` for samples with pictures, else `none`."""
     task: AnyTask = Transcribe()

@@ -24,17 +24,18 @@ from avgrid.stimuli.media.images import Geometry
 from avgrid.stimuli.picture.base import NoVideo, Viewer
 from avgrid.stimuli.picture.recorded import NaturalVideo, StillVideo
 from avgrid.stimuli.sound import Clean, Sound
+from avgrid.stimuli.sound.noise import Noise
 from avgrid.study.cells import cells_of
 from avgrid.study.inputs.items import ItemReader
 from avgrid.study.limits import Limits
 from avgrid.study.materials import Materials
-from avgrid.study.spec import NO_VIDEO, AnyPicture, AnySound
+from avgrid.study.spec import NO_VIDEO, AnyPicture
 from avgrid.study.stages import Stage
 from avgrid.tables.shards import read_shards
 from fake_models import Fake
 from support.studies import write_picture, write_sound, write_table
 
-SOUNDS = [Clean, *(get_args(AnySound) or [AnySound])]
+SOUNDS = [Clean, Noise]
 PICTURES = [kind for kind in get_args(get_args(AnyPicture)[0]) if kind is not NoVideo]
 EXAMPLES = {"file": ["a.wav", "b.wav"], "checkpoint": ["a.pth", "b.pth"], "trust_torchscript": [False]}
 

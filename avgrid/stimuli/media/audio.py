@@ -268,6 +268,10 @@ def to_float(pcm: np.ndarray) -> np.ndarray:
     return pcm.astype(np.float32) / FULL_SCALE
 
 
+def to_pcm(sound: np.ndarray) -> np.ndarray:
+    return np.clip(np.rint(sound * FULL_SCALE), -FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
+
+
 def at_rate(sound: np.ndarray, rate_hz: int) -> np.ndarray:
     """Floats, for a model that was trained at another rate."""
     return sound if rate_hz == RATE_HZ else soxr.resample(sound, RATE_HZ, rate_hz)

@@ -1,5 +1,6 @@
 """Decoded files, kept while a worker is likely to need them again."""
 
+import hashlib
 import tempfile
 import threading
 import weakref
@@ -36,9 +37,18 @@ class Media:
         self._lock = threading.Lock()
         self._places: dict[tuple[files.Source, Span], tuple[int, int]] = {}  # offset and size, in bytes
         self._kept_bytes = 0
+        self._origins: dict[int, str] = {}  # by the id of an array that `speech` gave, while it lives
 
     def speech(self, item: Item) -> np.ndarray:
-        return self.pcm(item.audio, item.start_s, item.end_s)
+        pcm = self.pcm(item.audio, item.start_s, item.end_s)
+        if id(pcm) not in self._origins:
+            self._origins[id(pcm)] = files.digest([item.audio.sha256, item.start_s or 0, item.end_s or 0])
+            weakref.finalize(pcm, self._origins.pop, id(pcm), None)
+        return pcm
+
+    def origin(self, pcm: np.ndarray) -> str:
+        """A hash of the file and span of some speech. Its samples' last bits can vary with the decoder."""
+        return self._origins.get(id(pcm)) or hashlib.sha256(pcm.tobytes()).hexdigest()
 
     def read_ahead(self, face_ids: Collection[str], threads: int) -> None:
         """Decode photographs on several cores, so that a GPU does not wait for one after the other."""

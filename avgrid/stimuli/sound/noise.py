@@ -1,4 +1,4 @@
-"""The levels of a study's `noise` axis. Each owns its settings, its key and its rendering."""
+"""Noise that is added to speech at a signal-to-noise ratio."""
 
 from collections.abc import Collection
 from typing import Any
@@ -9,48 +9,10 @@ from pydantic import Field
 from avgrid import files
 from avgrid.errors import InputError
 from avgrid.settings import File
-from avgrid.stimuli.condition import Condition
 from avgrid.stimuli.items import Item
 from avgrid.stimuli.media import audio
 from avgrid.stimuli.media.cache import Media
-
-_RECIPE = 1  # raise it only if the sounds were wrong: it makes every user's answers stale
-
-
-class Sound(Condition):
-    """A new kind needs a `type` setting, `apply`, and its name in `AnySound` in study/spec.py."""
-
-    def apply(self, pcm: np.ndarray, media: Media) -> np.ndarray:
-        """What is heard in place of `pcm`, which is read-only. Both are 16 kHz mono int16."""
-        raise NotImplementedError
-
-    @property
-    def speed(self) -> float:
-        """How much faster than in the recording the words come. Moving pictures follow it."""
-        return 1.0
-
-    def length(self, samples: int) -> int:
-        """Of what `apply` returns for so many samples."""
-        return samples
-
-    def key(self, item: Item) -> str:
-        parts: dict[str, Any] = {"recipe": _RECIPE, "audio": item.audio.sha256, "noise": None}
-        if item.start_s or item.end_s:
-            parts["part"] = [item.start_s, item.end_s]
-        if item.was_hidden:
-            parts["taken apart"] = True
-        return files.digest(parts | self.key_parts(item) | self._keyed_settings)
-
-    def key_parts(self, item: Item) -> dict[str, Any]:
-        """What shapes the sound, besides the item's recording and the settings that are keyed by default."""
-        return {}
-
-
-class Clean(Sound):
-    """The level that a study file writes as `null`."""
-
-    def apply(self, pcm: np.ndarray, media: Media) -> np.ndarray:
-        return pcm
+from avgrid.stimuli.sound.base import Sound
 
 
 class Noise(Sound):
