@@ -269,7 +269,7 @@ def to_float(pcm: np.ndarray) -> np.ndarray:
 
 
 def to_pcm(sound: np.ndarray) -> np.ndarray:
-    return np.asarray(np.clip(np.rint(sound * FULL_SCALE), -FULL_SCALE, FULL_SCALE - 1), np.int16)
+    return np.clip(np.rint(sound * FULL_SCALE), -FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
 
 
 def at_rate(sound: np.ndarray, rate_hz: int) -> np.ndarray:
