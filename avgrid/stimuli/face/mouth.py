@@ -38,6 +38,16 @@ def transform(landmarks: Landmarks | np.ndarray, pose: np.ndarray | None = None)
     return matrix
 
 
+def from_mean_face(landmarks: np.ndarray, part: str) -> np.ndarray:
+    """The 2 × 3 map from the mean face to a frame. It is exact at the middle of the "mouth" or "eyes"."""
+    if len(landmarks) == 68:
+        eyes = landmarks[36:48].reshape(2, 6, 2).mean(axis=1)
+        landmarks = np.concatenate([eyes, landmarks[[30, 48, 54]]])
+    matrix, pair = _similarity(_MEAN_5, landmarks), slice(3, 5) if part == "mouth" else slice(2)
+    matrix[:, 2] += landmarks[pair].mean(axis=0) - matrix @ (*_MEAN_5[pair].mean(axis=0), 1)
+    return matrix
+
+
 def track(landmarks: np.ndarray, detected: np.ndarray) -> list[np.ndarray]:
     """A transform for each frame of a moving face: gaps interpolated, the pose averaged over 12 frames."""
     frames = np.arange(len(landmarks))
