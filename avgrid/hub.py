@@ -68,6 +68,15 @@ def tree(folder: str, skip: Callable[[str], bool], above: tuple[str, ...] = ()) 
     return sorted(names)
 
 
+def content(path: str) -> str:
+    """The hash of a file, or of all that a folder holds."""
+    is_folder = files.is_folder(path) if files.is_uri(path) else os.path.isdir(path)
+    if not is_folder:
+        return sha256(path)
+    names = tree(path, skip=lambda name: name == "__pycache__")
+    return files.digest({name: sha256(files.join(path, name)) for name in names})
+
+
 def _name_or_folder(name: str, info: ValidationInfo) -> str:
     path = files.absolute(name, study_folder(info))
     return name if _NAME.fullmatch(name) and not os.path.isdir(path) else path

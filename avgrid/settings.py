@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     PlainSerializer,
     SerializationInfo,
@@ -22,6 +23,16 @@ from avgrid.errors import suggestion
 
 Name = Annotated[str, StringConstraints(min_length=1)]
 Precision = Literal["float32", "float16", "bfloat16"]
+
+
+def _as_typed(given: Any) -> Any:
+    if isinstance(given, float | bool):
+        raise ValueError("put it in quotes. As numbers, 1.1 and 1.10 are the same.")
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
+AS_TYPED = BeforeValidator(_as_typed)
+Version = Annotated[Name, AS_TYPED]
 
 
 def study_folder(info: ValidationInfo) -> str:

@@ -10,8 +10,8 @@ from typing import Any, Literal, Self, TypeVar, get_args
 import numpy as np
 from pydantic import PrivateAttr
 
-from avgrid.hub import Pins
-from avgrid.models.key_settings import by_content, content
+from avgrid.hub import Pins, content
+from avgrid.models.key_settings import by_content
 from avgrid.models.placement import Placement
 from avgrid.tasks.prompts import Prompt
 

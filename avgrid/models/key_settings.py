@@ -2,13 +2,11 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Callable, Collection, Mapping, Set
 from typing import Any
 
 from pydantic import BaseModel
 
-from avgrid import files, hub
 from avgrid.settings import FILE_MARK, MARKING_FILES
 
 
@@ -38,12 +36,3 @@ def _parts(value: Any, dumped: Collection[Any]) -> list[Any]:
     if isinstance(value, Collection) and len(value) == len(dumped):
         return list(value.values() if isinstance(value, Mapping) else value)
     return [None] * len(dumped)
-
-
-def content(path: str) -> str:
-    """The hash of a file, or of all that a folder holds."""
-    is_folder = files.is_folder(path) if files.is_uri(path) else os.path.isdir(path)
-    if not is_folder:
-        return hub.sha256(path)
-    names = hub.tree(path, skip=lambda name: name == "__pycache__")
-    return files.digest({name: hub.sha256(files.join(path, name)) for name in names})

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from avgrid.errors import InputError, describe
-from avgrid.hub import Pins, enters_keys
+from avgrid.hub import Pins, content, enters_keys
 from avgrid.models.base import Answerer, Model
-from avgrid.models.key_settings import by_content, content
+from avgrid.models.key_settings import by_content
 from avgrid.models.plugin_code import version_of
 
 

@@ -5,12 +5,12 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from avgrid import files
@@ -136,6 +136,28 @@ class Modules:
         for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
             del sys.modules[name]
         sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder not in earlier)]
+
+    @contextmanager
+    def visiting(self, imported: dict[str, ModuleType]) -> Iterator[None]:
+        """Installed for a while, in a process that has other code of the user's.
+
+        `imported` keeps these modules from one visit to the next.
+        """
+        tops = tuple({f"{name.partition('.')[0]}." for name in self.sources})
+
+        def taken_out() -> dict[str, ModuleType]:
+            names = [name for name in list(sys.modules) if f"{name}.".startswith(tops)] if tops else []
+            return {name: sys.modules.pop(name) for name in names}
+
+        displaced = taken_out()
+        sys.modules.update(imported)
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+            imported.update(taken_out())
+            sys.modules.update(displaced)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name in self.sources:

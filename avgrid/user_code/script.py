@@ -18,12 +18,12 @@ from avgrid.user_code.sources import hash_of
 class Script:
     def __init__(self, reference: str, check_imports: bool) -> None:
         self.path, self.name = split_reference(reference)
-        self._source = files.read(self.path)
-        tree = modules.parse(self.path, self._source)
+        self.source = files.read(self.path)
+        tree = modules.parse(self.path, self.source)
         self.definition = self._definition(tree)  # None if only running the file can tell
         self.folders = [] if files.is_uri(self.path) else _import_roots(self.path)
         self.modules = modules.Modules.find(modules.imports(ast.walk(tree)), self.folders, self.path)
-        self._check_imports(tree, check_imports and b"sys.path" not in self._source)
+        self._check_imports(tree, check_imports and b"sys.path" not in self.source)
         self.texts: set[str] = set()
         self.named_texts: set[tuple[str, str]] = set()  # of variables and keyword arguments
         beside = [each for name, each in self.modules.sources.items() if "." not in name]
@@ -31,15 +31,15 @@ class Script:
             self._note_texts(each)
 
     def digest(self) -> str:
-        return files.digest([hash_of(self._source), self.modules.hashes()])
+        return files.digest([hash_of(self.source), self.modules.hashes()])
 
     def load(self) -> Callable[..., Any]:
         self.modules.install()
         sys.path += [folder for folder in self.folders if folder not in sys.path]  # for computed imports
-        return load_function(self.path, self._source, self.name)
+        return load_function(self.path, self.source, self.name)
 
     def _definition(self, tree: ast.Module) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
-        symbols = symtable.symtable(decode_source(self._source), self.path, "exec").get_symbols()
+        symbols = symtable.symtable(decode_source(self.source), self.path, "exec").get_symbols()
         bound = [
             s.get_name() for s in symbols if s.is_assigned() or s.is_imported() or s.is_declared_global()
         ]

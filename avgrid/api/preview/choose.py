@@ -9,7 +9,7 @@ from avgrid.models.base import grouped
 from avgrid.stimuli.items import Face, Item
 from avgrid.study import attributes
 from avgrid.study.cells import cells_of
-from avgrid.study.cells.base import Cell, shuffled
+from avgrid.study.cells.base import Cell, Earlier, shuffled
 from avgrid.study.design import Design
 from avgrid.study.groups import bin_of
 from avgrid.study.materials import Materials
@@ -73,8 +73,8 @@ def _from_each_group(
 
 def cells(stage: Stage, materials: Materials) -> Iterator[Cell]:
     """A cascade's transcripts do not exist yet, so their place in the prompt stays as it is written."""
-    unheard = dict.fromkeys(product(materials.items, materials.sounds), TRANSCRIPT)
-    for block in cells_of(stage, materials).blocks(0, {key: text for key, text in unheard.items()}):
+    unheard: Earlier = dict.fromkeys(product(materials.items, materials.sounds), TRANSCRIPT)
+    for block in cells_of(stage, materials).blocks(0, unheard):
         yield from block
 
 

@@ -30,6 +30,7 @@ from avgrid.study.cells.base import Cell, Scene
 
 BLOCKS_AT_ONCE = 8
 _HEARTBEAT_S = 0.2
+_JITTER = random.Random()  # the global generator is seeded for a user's effect, in another thread
 _HELD_BYTES = 256 << 20  # of rendered media, waiting or in flight
 _THROTTLES_AN_ATTEMPT = 10  # a 429 is the quota's doing, and hardly counts against a cell
 
@@ -142,7 +143,7 @@ class Caller:
             error = _outcome(state)
             if error.kind == "throttled":
                 return 0  # the limiter holds every call back
-            wait_s = self._model.backoff_s * 2 ** min(len(faults) - 1, 4) * random.uniform(0.5, 1)
+            wait_s = self._model.backoff_s * 2 ** min(len(faults) - 1, 4) * _JITTER.uniform(0.5, 1)
             return max(wait_s, error.delay_s or 0)
 
         def out_of_attempts(state: tenacity.RetryCallState) -> bool:

@@ -8,16 +8,17 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Annotated, Any, cast
 
-from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from avgrid import files
 from avgrid.errors import InputError, describe
+from avgrid.hub import content
 from avgrid.models import redaction
 from avgrid.models.base import Model, grouped
-from avgrid.models.key_settings import content
 from avgrid.models.own import data_files
 from avgrid.models.own.reads import Reads, Watch
-from avgrid.settings import File, Name, study_folder
+from avgrid.settings import AS_TYPED, File, study_folder
+from avgrid.user_code.planned import Planned
 
 # Letters and digits that take turns, as they do in no name or version.
 _DRAWN = re.compile(r"[A-Za-z]\d+[A-Za-z]+\d+[A-Za-z]|[\da-f]{8}(-[\da-f]{4}){3}-|[A-Za-z\d]{24}")
@@ -25,16 +26,6 @@ _OF_THE_MACHINE = re.compile(
     r"(CUDA|HF|LD|MKL|NCCL|NVIDIA|OMP|PYTHON|PYTORCH|RAY|SLURM|TOKENIZERS|TORCH|XDG).*|.*_(PROXY|CACHE|HOME)"
     r"|HOME|HOSTNAME|PATH|PWD|SHELL|TEMP|TERM|TMP|TMPDIR|USER"
 )
-
-
-def _as_typed(given: Any) -> Any:
-    if isinstance(given, float | bool):
-        raise ValueError("put it in quotes. As numbers, 1.1 and 1.10 are the same.")
-    return os.fspath(given) if isinstance(given, os.PathLike) else given
-
-
-AS_TYPED = BeforeValidator(_as_typed)
-Version = Annotated[Name, AS_TYPED]
 
 
 class OwnModel(Model):
@@ -63,7 +54,7 @@ class OwnModel(Model):
 
     def _running(self) -> Callable[[], AbstractContextManager[None]]:
         watch = Watch(self._reads) if self._reads else None
-        return partial(data_files.running, self.working_folder(), data_files.Planned(self._files), watch)
+        return partial(data_files.running, self.working_folder(), Planned(self._files, checked=True), watch)
 
     def working_folder(self) -> str:
         """A worker may lack the study's folder, and one in a bucket cannot be entered."""

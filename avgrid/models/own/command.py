@@ -24,8 +24,9 @@ from avgrid.hub import Pins
 from avgrid.models import redaction
 from avgrid.models.base import Answer, Answerer, Input, Request
 from avgrid.models.own import arguments, data_files
-from avgrid.models.own.base import AS_TYPED, OneAtATime, Version
+from avgrid.models.own.base import OneAtATime
 from avgrid.models.own.reads import SCRIPT
+from avgrid.settings import AS_TYPED, Version
 from avgrid.stimuli.media import audio
 
 _MOST_OUTPUT_BYTES, _KEPT_ERROR_BYTES, _SHOWN_ERROR = 1 << 20, 1 << 16, 400

@@ -1,14 +1,13 @@
-"""The weights that users' code names, and whether the files in its key stay as they were."""
+"""The weights that users' code names, and what encloses it as it runs."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import chdir, contextmanager, nullcontext, suppress
 
 from avgrid import files, model_files
-from avgrid.errors import InputError
-from avgrid.models.key_settings import content
 from avgrid.models.own.reads import Watch
+from avgrid.user_code.planned import Planned
 
 _WEIGHTS = re.compile(
     r".*\.(safetensors|bin|pt|pth|ckpt|gguf|ggml|onnx|nemo|tflite|h5|keras|pb|pbmm|mdl|arpa|scorer)",
@@ -33,29 +32,6 @@ def named_weights(texts: Iterable[str], folders: Iterable[str], *, whole_folders
                         loaded = {*model_files.loaded(names, False), *filter(_WEIGHTS.fullmatch, names)}
                         found += (os.path.join(path, name) for name in sorted(loaded))
     return list(dict.fromkeys(found))
-
-
-class Planned:
-    """A function may load its weights at any call, and a command does so at each."""
-
-    def __init__(self, hashes: Mapping[str, str]) -> None:
-        self._hashes = {path: planned for path, planned in hashes.items() if not files.is_uri(path)}
-        self._stamps = {path: _stamp(path) for path in self._hashes}
-
-    def check(self) -> None:
-        for path, planned in self._hashes.items():
-            if (stamp := _stamp(path)) != self._stamps[path]:
-                if content(path) != planned:
-                    raise InputError(f"{path} changed after the run began. Run the study again.")
-                self._stamps[path] = stamp
-
-
-def _stamp(path: str) -> list[tuple[int, int, int]]:
-    paths = [os.path.join(path, name) for name in files.tree(path)] if os.path.isdir(path) else [path]
-    try:
-        return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, paths)]
-    except OSError:
-        return []
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from pydantic import Field, PlainSerializer, PlainValidator, PrivateAttr, TypeAd
 from avgrid.errors import InputError
 from avgrid.hub import Pins
 from avgrid.models.base import Answer, Answerer, Input, Request
-from avgrid.models.own.base import OneAtATime, Version, secrets_in
+from avgrid.models.own.base import OneAtATime, secrets_in
 from avgrid.models.own.parcel import Live, Parcel
-from avgrid.settings import File
+from avgrid.settings import File, Version
 from avgrid.user_code.functions import split_reference
 from avgrid.user_code.script import Script
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from pydantic import PrivateAttr, SerializerFunctionWrapHandler, model_serializer
 
-from avgrid.hub import Pins
+from avgrid.hub import Pins, content
 from avgrid.models.base import Answer, Answerer, Input, Model, Request
-from avgrid.models.key_settings import by_content, content
+from avgrid.models.key_settings import by_content
 from avgrid.models.loading import as_json
 from avgrid.models.own.base import OwnModel
 from avgrid.models.own.parcel import Live, Parcel

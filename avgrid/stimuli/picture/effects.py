@@ -16,6 +16,7 @@ from avgrid.stimuli.face import mouth
 from avgrid.stimuli.media.images import HEIGHT
 from avgrid.stimuli.media.video import FPS
 from avgrid.stimuli.picture.effect import PictureEffect
+from avgrid.stimuli.picture.own import OwnPictureEffect
 
 _FRAME_MS = 1000 // FPS
 # Left, top, right and bottom, on the mean face of `mouth`, where the eyes are 54 pixels apart.
@@ -214,7 +215,16 @@ def _spelled(given: Any) -> Any:
 
 
 AnyEffect = Annotated[
-    Exposure | Darkness | Blur | LowResolution | Compression | Grey | Cover | DroppedFrames | Shift,
+    Exposure
+    | Darkness
+    | Blur
+    | LowResolution
+    | Compression
+    | Grey
+    | Cover
+    | DroppedFrames
+    | Shift
+    | OwnPictureEffect,
     Field(discriminator="type"),
     BeforeValidator(_spelled),
 ]

@@ -24,9 +24,10 @@ from avgrid.stimuli.media.cache import Media, read_only
 from avgrid.stimuli.sound.base import Sound
 from avgrid.stimuli.sound.effects import Gain, Speed
 from avgrid.stimuli.sound.noise import Noise
+from avgrid.stimuli.sound.own import OwnSoundEffect
 
 AnyEffect = Annotated[
-    Gain | Speed,
+    Gain | Speed | OwnSoundEffect,
     Field(discriminator="type"),
 ]
 
