@@ -28,6 +28,7 @@ from avgrid.models.own.base import OneAtATime
 from avgrid.models.own.reads import SCRIPT
 from avgrid.settings import AS_TYPED, Version
 from avgrid.stimuli.media import audio
+from avgrid.user_code.planned import Planned
 
 _MOST_OUTPUT_BYTES, _KEPT_ERROR_BYTES, _SHOWN_ERROR = 1 << 20, 1 << 16, 400
 
@@ -107,7 +108,7 @@ class _Runner:
         self._command, self._program, self._secrets = command, program, command.secrets()
         self._wanted, self._planned = (
             set(arguments.placeholders(command.run)),
-            data_files.Planned(command._files),
+            Planned(command._files, checked=True),
         )
         self._scratch = tempfile.mkdtemp(prefix="avgrid-command-")
         theirs, self._janitor = os.pipe()

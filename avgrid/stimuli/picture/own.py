@@ -11,7 +11,7 @@ from avgrid.stimuli.own_effect import OwnEffect
 from avgrid.stimuli.picture.effect import PictureEffect
 
 
-class OwnPictureEffect(OwnEffect, PictureEffect):
+class OwnPictureEffect(PictureEffect, OwnEffect):
     type: Literal["python"]
 
     def key(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ _SLACK = 640  # samples, a frame of video: what a filter or a codec may add or d
 _LOUDEST = 100  # times full scale. More is on the scale of 16-bit integers
 
 
-class OwnSoundEffect(OwnEffect, SoundEffect):
+class OwnSoundEffect(SoundEffect, OwnEffect):
     type: Literal["python"]
     speed_factor: float = Field(1, ge=0.25, le=4)
     """How much faster the words come after it, if it changes their speed."""
