@@ -142,11 +142,21 @@ def _check_sound(stages: list[Stage], materials: Materials, problems: Problems) 
         for item in materials.items.values():
             if not item.samples:
                 problems.append(f"{item.place}: {item.audio.path} has no sound, and others do. Leave it out.")
-            elif limit_s and item.samples > limit_s * RATE_HZ:
-                problems.append(
-                    f"{item.place}: {item.audio.path} lasts {item.samples / RATE_HZ:.1f} s, and the model "
-                    f"'{stage.name}' hears at most {limit_s:g} s. Split the clip{more}, or leave it out."
-                )
+            elif limit_s:
+                samples, level = _longest(item.samples, materials)
+                if samples > limit_s * RATE_HZ:
+                    problems.append(
+                        f"{item.place}: {item.audio.path} lasts {samples / RATE_HZ:.1f} s{level}, and the "
+                        f"model '{stage.name}' hears at most {limit_s:g} s. "
+                        f"Split the clip{more}, or leave it out."
+                    )
+
+
+def _longest(samples: int, materials: Materials) -> tuple[int, str]:
+    """The most that any level makes of so many samples, and words that name it if that is another number."""
+    lengths = {name: sound.length(samples) for name, sound in materials.sounds.items()}
+    longest = max(lengths.values(), default=samples)
+    return longest, "" if longest == samples else f" under '{max(lengths, key=lengths.__getitem__)}'"
 
 
 def _check_calls(stages: list[Stage], materials: Materials, problems: Problems, path: str) -> None:

@@ -9,6 +9,8 @@ from avgrid.stimuli.media.cache import Media
 from avgrid.stimuli.picture.base import Picture
 from avgrid.stimuli.sound import Sound
 
+_KEPT_NOISES = 8  # decoded, besides one for each level
+
 
 @dataclass
 class Materials:
@@ -33,4 +35,5 @@ class Materials:
         return [source for condition in conditions for source in condition.sources.values()]
 
     def new_cache(self) -> Media:
-        return Media(self.faces, self.items, len(self.sounds))
+        noises = {source for sound in self.sounds.values() for source in sound.sources.values()}
+        return Media(self.faces, self.items, len(self.sounds) + min(len(noises), _KEPT_NOISES))

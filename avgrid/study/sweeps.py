@@ -17,7 +17,7 @@ _AXES: tuple[Axis, ...] = ("noise", "video")
 _Path = tuple[str | int, ...]  # of a setting within its level
 
 _MOST_LEVELS = 1000
-_LISTS = ("effects", "reads")  # the settings whose one value is a list
+_LISTS = ("effects", "files")  # the settings whose one value is a list
 
 
 @dataclass(frozen=True)

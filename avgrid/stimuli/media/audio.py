@@ -139,6 +139,21 @@ def decode(
     return Recording(data, name).part(start_s, end_s, longest_s=longest_s).pcm
 
 
+def first_channel(data: bytes, name: str, longest_s: float) -> np.ndarray:
+    """As floats, which keep a faint tail. Decoding stops soon after `longest_s`."""
+    held, blocks = [np.empty(0, np.float32)], _only(_blocks(data, name, []), [0])
+    try:
+        for block in _resampled(_averaged(blocks, np.zeros(2)), name):
+            held.append(block)
+            if sum(map(len, held)) > longest_s * RATE_HZ:
+                break
+    except InputError:
+        raise
+    except Exception as error:  # each decoder has its own family of errors
+        raise InputError(f"{name} is damaged or is not audio. Replace it with a file that plays.") from error
+    return np.concatenate(held)
+
+
 def length(data: bytes) -> int:
     """In samples at 16 kHz, as far as it can be decoded."""
     seconds = 0.0

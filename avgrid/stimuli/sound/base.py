@@ -1,5 +1,6 @@
 """What a level of the `noise` axis is, and an effect within one."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,13 @@ class Sound(Condition):
     def length(self, samples: int) -> int:
         """Of what `apply` returns for so many samples."""
         return samples
+
+    def retimed(self, item: Item) -> Item:
+        """The item with the length that it has at this level, to be measured and priced."""
+        samples = self.length(item.samples)
+        if samples == item.samples:
+            return item
+        return replace(item, samples=samples, duration_s=item.duration_s / self.speed)
 
     def key(self, item: Item) -> str:
         parts: dict[str, Any] = {"recipe": _RECIPE, "audio": item.audio.sha256, "noise": None}

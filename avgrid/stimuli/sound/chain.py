@@ -21,12 +21,15 @@ from avgrid.errors import Problems
 from avgrid.stimuli.items import Item
 from avgrid.stimuli.media import audio
 from avgrid.stimuli.media.cache import Media, read_only
+from avgrid.stimuli.sound import codecs
 from avgrid.stimuli.sound.base import Sound
-from avgrid.stimuli.sound.effects import Gain, Speed
+from avgrid.stimuli.sound.codecs import Codec, Telephone
+from avgrid.stimuli.sound.effects import Band, Clipping, Gain, PacketLoss, Pitch, Speed
 from avgrid.stimuli.sound.noise import Noise
+from avgrid.stimuli.sound.surroundings import AddedNoise, Reverb
 
 AnyEffect = Annotated[
-    Gain | Speed,
+    AddedNoise | Telephone | Codec | PacketLoss | Reverb | Band | Clipping | Gain | Speed | Pitch,
     Field(discriminator="type"),
 ]
 
@@ -54,6 +57,12 @@ class Chain(Sound):
         for effect in self.effects:
             with problems.at(effect.type):
                 effects.append(effect.prepared(items, longest_s))
+        for item in items:
+            if (lasts_s := self.length(item.samples) / audio.RATE_HZ) > max(longest_s, item.duration_s):
+                problems.append(
+                    f"{item.place}: {item.audio.path} would last {lasts_s:.1f} s, and the limit is "
+                    f"{longest_s:g} s. Cut it, or raise `limits.clip_s`."
+                )
         problems.raise_any()
         ready = self.model_construct(effects=effects)
         for effect in effects:
@@ -87,11 +96,18 @@ class Chain(Sound):
 
 
 def _as_meant(effect: Any) -> Any:
-    """A type alone is an effect, and so is a noise without its type."""
+    """A type alone is an effect, a codec's name is a type, and a noise needs none."""
     effect = {"type": effect} if isinstance(effect, str) else effect
-    if isinstance(effect, dict) and isinstance(kind := effect.get("type"), str):
-        return effect | {"type": kind.strip().lower().replace("-", "_").replace(" ", "_")}
-    return {"type": "noise", **effect} if isinstance(effect, dict) and "snr_db" in effect else effect
+    if not isinstance(effect, dict):
+        raise ValueError("this is no effect. Write one as in {type: telephone}, or null for clean speech.")
+    if not isinstance(kind := effect.get("type", "noise" if "snr_db" in effect else None), str):
+        raise ValueError("an effect has no type. Add one, as in {type: telephone}.")
+    effect = effect | {"type": kind.strip().lower().replace("-", "_").replace(" ", "_")}
+    if "color" in effect and "colour" not in effect:
+        effect["colour"] = effect.pop("color")
+    if codecs.codec_name(kind) in codecs.NAMES and "codec" not in effect:
+        effect |= {"type": "codec", "codec": kind}
+    return effect
 
 
 def _form(level: Any) -> str:

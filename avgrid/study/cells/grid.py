@@ -121,8 +121,10 @@ class Grid(Cells):
                 characters += round(item.samples / RATE_HZ * _CHARACTERS_A_SECOND)
             for video, count in scenes.items():
                 size = call_size(stage, item, self.materials.pictures[video], characters)
-                sounds = len(self.materials.sounds) if size.audio_s or stage.upstream else 1
-                sizes[size] += count * sounds * stage.repeats
+                for sound in self.materials.sounds.values() if size.audio_s or stage.upstream else [None]:
+                    heard, picture = sound.retimed(item) if sound else item, self.materials.pictures[video]
+                    one = size if heard is item else call_size(stage, heard, picture, characters)
+                    sizes[one] += count * stage.repeats
         return sizes
 
 
