@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import pyarrow as pa
 from pydantic.json_schema import models_json_schema
@@ -12,6 +12,8 @@ from avgrid.analysis import cells, own_metrics
 from avgrid.models.registry import BUILT_IN, find_kind
 from avgrid.runs import manifest, store
 from avgrid.runs.record import Record
+from avgrid.stimuli.sound.chain import AnyEffect
+from avgrid.stimuli.sound.noise import Noise
 from avgrid.study.spec import Study
 from avgrid.tasks.classify.scorer import ClassifyScorer
 from avgrid.tasks.respond.scorer import ResponseScorer
@@ -40,7 +42,20 @@ def _study() -> dict[str, Any]:
         "required": ["type"],
         "allOf": by_type,
     }
+    for kind in (Noise, *get_args(get_args(AnyEffect)[0])):
+        _allow_sweeps(definitions[kind.__name__])
+    noise, effects = definitions["AddedNoise"]["properties"], definitions["Chain"]["properties"]["effects"]
+    noise["color"] = noise["colour"]
+    definitions["Chain"] = {"anyOf": [effects, effects["items"]]}
     return {**study, "$defs": definitions}
+
+
+def _allow_sweeps(definition: dict[str, Any]) -> None:
+    for name, setting in definition["properties"].items():
+        if name != "type" and setting.get("type") != "array":
+            words = {key: setting.pop(key) for key in ("title", "description", "default") if key in setting}
+            values = {"type": "array", "items": setting, "minItems": 1}
+            definition["properties"][name] = words | {"anyOf": [setting, values]}
 
 
 def _row(title: str, schema: pa.Schema) -> dict[str, Any]:

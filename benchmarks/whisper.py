@@ -18,7 +18,7 @@ from benchmarks.support import Bench, Figure, apart, networks, speech, timed
 Transcribe = Callable[[list[np.ndarray]], list[str]]
 
 
-def _ours(name: str, device: str, language: str | None) -> Transcribe:
+def load_ours(name: str, device: str, language: str | None) -> Transcribe:
     model = Whisper(model=name, language=language)
     model.identify({})
     answer, size = model.load(device), model.default_batch_size(device)
@@ -55,7 +55,7 @@ def _faster(folder: str, device: str, language: str | None, precision: str) -> T
     return lambda sounds: ["".join(s.text for s in model.transcribe(sound, **options)[0]) for sound in sounds]
 
 
-def _measure(load: Callable[[], Transcribe], sounds: list[np.ndarray]) -> tuple[float, list[str]]:
+def time_of(load: Callable[[], Transcribe], sounds: list[np.ndarray]) -> tuple[float, list[str]]:
     transcribe = load()
     if len(sounds) > 1:
         transcribe(sounds[:1])  # warms up
@@ -71,14 +71,14 @@ def run(bench: Bench) -> Iterator[Figure]:
     sounds = [audio.to_float(audio.decode(Path(c["audio"]).read_bytes(), c["audio"])) for c in clips]
 
     def measure(load: Callable[[], Transcribe]) -> tuple[float, list[str], str]:
-        seconds, texts = apart(_measure, load, sounds)
+        seconds, texts = apart(time_of, load, sounds)
         said, heard = (
             [" ".join(words(text)) for text in side] for side in ([c["text"] for c in clips], texts)
         )
         wer = 100 * jiwer.wer(said, heard)
         return len(sounds) / seconds, texts, f"{wer:.1f}%"
 
-    rate, ours, our_wer = measure(partial(_ours, name, device, language))
+    rate, ours, our_wer = measure(partial(load_ours, name, device, language))
 
     def beside(title: str, load: Callable[[], Transcribe], at_least: float | None = None) -> Figure:
         baseline, theirs, their_wer = measure(load)

@@ -25,6 +25,7 @@ _LIBRARIES = (
     "peft",
     "pillow",
     "ray",
+    "soundfile",
     "soxr",
     "torch",
     "transformers",

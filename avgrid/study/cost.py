@@ -114,7 +114,9 @@ def size_of(stage: Stage, materials: Materials, cell: Cell) -> Size:
     characters = len(cell.prompt or "")
     if not cell.item_id:
         return Size(characters)
-    return call_size(stage, materials.items[cell.item_id], materials.pictures[cell.video], characters)
+    item, picture = materials.items[cell.item_id], materials.pictures[cell.video]
+    size, heard = call_size(stage, item, picture, characters), materials.sounds[cell.noise].retimed(item)
+    return call_size(stage, heard, picture, characters) if size.audio_s and heard is not item else size
 
 
 def _usage(model: Service, sizes: Counter[Size]) -> Usage:

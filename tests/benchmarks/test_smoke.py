@@ -56,3 +56,9 @@ def test_the_tuned_grid_gives_the_plain_networks_answers(tmp_path, monkeypatch):
 def test_float32_moves_nothing(tmp_path):
     pixels, logits = smoke("precision", tmp_path)
     assert pixels["value"] <= 1 and logits["value"] < 1e-3
+
+
+@pytest.mark.slow
+def test_sounds(tmp_path):
+    figures = {figure["work"]: figure for figure in smoke("sounds", tmp_path)}
+    assert 0 < figures["gain"]["value"] < figures["opus"]["value"] and figures["gain"]["baseline"] > 0

@@ -24,6 +24,7 @@ from avgrid.stimuli.media.images import Geometry
 from avgrid.stimuli.picture.base import NoVideo, Viewer
 from avgrid.stimuli.picture.recorded import NaturalVideo, StillVideo
 from avgrid.stimuli.sound import Clean, Sound
+from avgrid.stimuli.sound.chain import AnyEffect, Chain
 from avgrid.stimuli.sound.noise import Noise
 from avgrid.study.cells import cells_of
 from avgrid.study.inputs.items import ItemReader
@@ -234,6 +235,52 @@ def face_clashes(folder, kinds):
 
 def test_sounds(folder):
     assert not sound_clashes(folder, SOUNDS)
+
+
+def listed(**settings):
+    return [dict(zip(settings, values, strict=True)) for values in product(*settings.values())]
+
+
+RECORDINGS = [*listed(file=["a.wav", "b.wav"]), *listed(folder=[".", "more"])]
+SOUND_EFFECTS = {
+    "noise": [
+        source | ratio
+        for source in (*RECORDINGS, *listed(colour=["white", "pink"]))
+        for ratio in listed(snr_db=[0, 5])
+    ],
+    "reverb": [*RECORDINGS, *listed(rt60_s=[0.1, 0.2], drr_db=[0, 5])],
+    "telephone": [{}],
+    "codec": [*listed(codec=["mulaw", "alaw", "g722", "gsm"]), *listed(codec=["opus", "mp3"], kbps=[8, 16])],
+    "packet_loss": listed(rate=[0.2, 0.5], burst=[1, 3], packet_ms=[10, 20]),
+    "band": listed(low_hz=[100, 300], high_hz=[None, 3000]),
+    "clipping": listed(share=[0.1, 0.2]),
+    "gain": listed(db=[-3, 3]),
+    "speed": listed(factor=[0.8, 1.2], keep_pitch=[True, False]),
+    "pitch": listed(semitones=[-2, 2]),
+}
+
+
+def test_sound_effects(folder, tmp_path):
+    kinds = {get_args(k.model_fields["type"].annotation)[0]: k for k in get_args(get_args(AnyEffect)[0])}
+    kinds.pop("python", None)  # a user's function is keyed by its code
+    for name, kind in kinds.items():
+        varied = {setting for example in SOUND_EFFECTS.get(name, ()) for setting in example}
+        assert {"type", *varied} == kind.model_fields.keys(), f"vary each setting of {name} in SOUND_EFFECTS"
+    (tmp_path / "more").mkdir()
+    for seed, name in enumerate(["a.wav", "b.wav", "more/a.wav", "more/b.wav"]):
+        write_sound(tmp_path / name, 10 + seed, seconds=0.2)
+    effects = {name: [{"type": name} | each for each in SOUND_EFFECTS[name]] for name in kinds}
+    levels = [[effect] for some in effects.values() for effect in some]
+    levels += map(list, product([effects[name][0] for name in ("noise", "reverb", "speed")], repeat=2))
+    chains = [Chain.model_validate(level, context={"folder": str(tmp_path)}) for level in levels]
+    sounds = [*variants(SOUNDS, folder), *(chain.prepared([], 60) for chain in chains)]
+    items, seen = read_items(folder, "clip", parts_of("audio", ".wav")), {}
+    media = Materials(items=items).new_cache()
+    for sound, item in product(sounds, items.values()):
+        rendering = fingerprint(sound.apply(media.speech(item), media))
+        first, other = seen.setdefault(sound.key(item), (rendering, sound))
+        assert first == rendering, (other, sound)
+    assert len({rendering for rendering, _ in seen.values()}) > 0.9 * len(sounds) * len(items)
 
 
 def test_pictures_of_faces(folder):

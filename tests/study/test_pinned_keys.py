@@ -376,6 +376,24 @@ def test_known_keys_stay(tmp_path, monkeypatch, name):
     assert xor_of_keys(tmp_path, STUDIES[name]) == KEYS[name]
 
 
+def test_the_known_keys_of_sound_effects_stay(tmp_path):
+    effects = [
+        {"type": "noise", "file": "a.au", "snr_db": 5},
+        {"type": "noise", "colour": "pink", "snr_db": 5},
+        {"type": "reverb", "rt60_s": 0.5},
+        {"type": "telephone"},
+        {"type": "codec", "codec": "opus", "kbps": 12},
+        {"type": "packet_loss", "rate": 0.1},
+        {"type": "band", "low_hz": 200},
+        {"type": "clipping", "share": 0.1},
+        {"type": "gain", "db": -6},
+        {"type": "speed", "factor": 1.25},
+        {"type": "pitch", "semitones": 2},
+    ]
+    study = {"clips": "clips.csv", "noise": {"all": effects}, "models": {"m": {"type": "fake"}}}
+    assert xor_of_keys(tmp_path, study) == "PINNED"
+
+
 def test_the_known_key_of_a_videos_mouth_stays(tmp_path, data):
     """Planning looks for a face in the video, so this takes a real one."""
     sample = {"sample_id": "s", "video": data("grid-videos/bbaf2n.mpg"), "text": "one"}

@@ -10,6 +10,7 @@ from avgrid.analysis.results import Results
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import level, listed
 from avgrid.report.parts import Section, Table
+from avgrid.report.sections import sounds
 from avgrid.tasks import embeddings
 from avgrid.tasks.scoring import OWN_NORMALISER
 from avgrid.tasks.transcribe import normalisers
@@ -80,7 +81,8 @@ def section(results: Results, scoring: Scoring) -> Section:
         inputs = {"faces": record.faces, "clips": record.clips, "samples": record.samples}
         facts += [("content hash", kind, _stem(name)) for kind, name in inputs.items() if name]
     facts += [
-        ("SHA-256", path.partition("?")[0].rpartition("/")[2], digest) for path, digest in hashes.items()
+        ("SHA-256" if path in hashes else "content hash", path.partition("?")[0].rpartition("/")[2], digest)
+        for path, digest in sounds.with_folders_whole(source.study, hashes).items()
     ]
     facts += [("version, report", "python", platform.python_version())]
     facts += [("version, report", n, metadata.version(n)) for n in ("avgrid", "numpy", "scipy", "sacrebleu")]
@@ -89,7 +91,8 @@ def section(results: Results, scoring: Scoring) -> Section:
     facts += [("SHA-256 of code", own.function, own.sha256) for own in results.analysis.own_functions()]
     facts += _borrowed(results, source)
     table = Table("provenance", "Seeds, versions and hashes", ["what", "of", "value"], [], facts)
-    return Section("Methods", text=[" ".join(_paragraph(results, source))], tables=[table])
+    heard = sounds.tables(source.study, hashes)
+    return Section("Methods", text=[" ".join(_paragraph(results, source))], tables=[*heard, table])
 
 
 def _borrowed(results: Results, source: AnswerSource) -> Iterator[tuple[str, str, object]]:

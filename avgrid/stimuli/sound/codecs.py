@@ -25,7 +25,8 @@ _FLUSH = RATE_HZ // 10  # silence that carries the end of a clip through any cod
 _G722_DELAY = 22  # samples, of its two filter banks
 
 _SUBTYPES = {"mulaw": "ULAW", "alaw": "ALAW", "gsm": "GSM610"}  # libsndfile's
-_FFMPEG = {  # the encoder, the decoder and the encoder's options
+# The encoder, the decoder and the encoder's options. Opus gets the complexity that phones give it in calls.
+_FFMPEG = {
     "g722": ("g722", "g722", {}),
     "opus": ("libopus", "libopus", {"application": "voip", "vbr": "off", "compression_level": "5"}),
     "mp3": ("libmp3lame", "mp3float", {}),
@@ -132,7 +133,8 @@ def _through_ffmpeg(sound: np.ndarray, codec: str, kbps: int | None) -> np.ndarr
     decoder: Any = av.CodecContext.create(_FFMPEG[codec][1], "r")
     decoder.sample_rate, decoder.layout, decoder.thread_count = RATE_HZ, "mono", 1
     # Bare bytes, since only some releases of FFmpeg mark a packet with the samples to skip.
-    frames = [frame for packet in coded for frame in decoder.decode(av.Packet(bytes(packet)))]
+    parts = [b"".join(map(bytes, coded))] if codec == "g722" else map(bytes, coded)  # G.722 has no frames
+    frames = [frame for part in parts for frame in decoder.decode(av.Packet(part))]
     heard = np.concatenate([frame.to_ndarray()[0] for frame in frames])
     heard = audio.to_float(heard) if heard.dtype == np.int16 else heard
     if frames[0].sample_rate != RATE_HZ:

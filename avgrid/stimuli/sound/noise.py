@@ -1,4 +1,4 @@
-"""Noise that is added to speech at a signal-to-noise ratio."""
+"""The level that a study writes as `{file, snr_db}`."""
 
 from collections.abc import Collection
 from typing import Any
@@ -16,6 +16,8 @@ from avgrid.stimuli.sound.base import Sound
 
 
 class Noise(Sound):
+    """The start of one file, as Whisper-Flamingo's evaluation adds it."""
+
     file: File
     snr_db: float = Field(ge=-60, le=100)
     """Speech over noise, in decibels, each measured over the whole clip."""
@@ -24,6 +26,8 @@ class Noise(Sound):
     _hidden_from: int | None = None  # see `audio.Recording.hidden_from`
 
     def check(self, items: Collection[Item], longest_s: float) -> None:
+        if files.is_folder(self.file):
+            raise InputError(f"{self.file} is a folder. Write `folder` in place of `file`.")
         data = files.read(self.file)
         recording = audio.Recording(data, self.file)
         pcm = recording.part(longest_s=longest_s).pcm
