@@ -4,14 +4,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol, cast
 
 from avgrid.engine.control import Control, StageStopped
 from avgrid.engine.local import watchdog
 from avgrid.errors import describe
 from avgrid.models.services.base import Service
-from avgrid.study.materials import Materials
+from avgrid.study.materials import Animation, Materials
 from avgrid.study.stages import Stage
 
 
@@ -51,10 +51,10 @@ class Job:
         """`control` again, for the methods that it has in a service's stage: those of `ServiceControl`."""
         return cast(Handle, self.control)
 
-    @property
-    def lipsynced(self) -> list[str]:
+    @cached_property
+    def lipsynced(self) -> dict[str, Animation]:
         """The stage's video conditions that need the lip-sync pool."""
-        return self.materials.animated(self.stage.videos)
+        return self.materials.animations(self.stage.videos, self.stage.viewer)
 
     def raise_if_stopped(self) -> None:
         if stop := self.control.first_stop():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from avgrid import files
-from avgrid.models.base import Request
+from avgrid.models.base import Request, grouped
 from avgrid.stimuli.media import audio, video
 from avgrid.stimuli.media.cache import CACHED_PHOTOGRAPHS, Media, read_only
 from avgrid.stimuli.picture.base import Motion, Visuals
@@ -16,12 +16,15 @@ from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
 
 _DEFAULT_FIELDS = vars(Request())
+_SOUND_BYTES = 64 << 20
+_CLIPS_AT_ONCE = 16
 
 
 class Renderer:
     def __init__(self, stage: Stage, materials: Materials, media: Media) -> None:
         self._stage, self._materials, self._media = stage, materials, media
-        self._sound = lru_cache(maxsize=len(materials.sounds))(self._make_sound)
+        self._sound = lru_cache(maxsize=_sounds_kept(materials))(self._make_sound)
+        self._speeds = {name: sound.speed for name, sound in materials.sounds.items() if sound.speed != 1}
         self._face_key = cache(self._make_face_key)
         # Where neither the picture nor the model has motion, a face looks the same with any clip.
         self._motionless = {name for name in stage.videos if not self._follows_clip(name)}
@@ -30,13 +33,31 @@ class Renderer:
 
     def requests(self, cells: Sequence[Cell], motion: Motion | None) -> list[Request]:
         """The requests for cells that differ only in their noise and repeat."""
+        if not (self._speeds and self._takes_speed(cells[0])):
+            return self._requests(cells, motion, 1)
+        made: dict[Cell, Request] = {}
+        for some in grouped(cells, lambda cell: self._speeds.get(cell.noise, 1)):
+            made.update(
+                zip(some, self._requests(some, motion, self._speeds.get(some[0].noise, 1)), strict=True)
+            )
+        return [made[cell] for cell in cells]
+
+    def _takes_speed(self, cell: Cell) -> bool:
+        if not cell.item_id or cell.video not in self._stage.videos:
+            return False
+        item, picture = self._materials.items[cell.item_id], self._materials.pictures[cell.video]
+        return picture.takes_speed(item, self._stage.viewer, self._stage.hears)
+
+    def _requests(self, cells: Sequence[Cell], motion: Motion | None, speed: float) -> list[Request]:
         stage, item_id, condition, face_id = self._stage, cells[0].item_id, cells[0].video, cells[0].face_id
         if not face_id:
-            visuals, heard = self._without_face(item_id, condition)
+            visuals, heard = self._without_face(item_id, condition, speed)
         elif condition in self._motionless:
             visuals, heard = self._motionless_face(condition, face_id), stage.hears
         else:
-            visuals, heard = self._face(item_id, motion, condition, face_id), stage.hears
+            visuals, heard = self._face(item_id, motion, condition, face_id, speed), stage.hears
+        if speed != 1:
+            visuals = visuals | {"picture_key": files.digest([visuals["picture_key"], speed])}
         if silent_video := visuals.get("video"):
             sends_audio = stage.viewer.audio_beside_video
         else:  # without a picture, a model of video files gets plain audio
@@ -54,22 +75,25 @@ class Renderer:
             requests.append(_request(fields))
         return requests
 
-    def _without_face(self, item_id: str, condition: str) -> tuple[Visuals, bool]:
+    def _without_face(self, item_id: str, condition: str, speed: float) -> tuple[Visuals, bool]:
         """Any pictures of a sample, and whether the item is heard."""
         if not item_id:  # a judge's trial
             return {}, False
         item, picture = self._materials.items[item_id], self._materials.pictures[condition]
         visuals, viewer = {}, self._stage.viewer
         if picture.forms(item, viewer):
-            visuals = picture.render_sample(item, viewer) | {"picture_key": picture.sample_key(item, viewer)}
+            key = picture.sample_key(item, viewer)
+            visuals = picture.render_sample(item, viewer, speed) | {"picture_key": key}
         return visuals, self._stage.hears and picture.plays_sound(item)
 
-    def _face(self, clip_id: str, motion: Motion | None, condition: str, face_id: str) -> Visuals:
+    def _face(
+        self, clip_id: str, motion: Motion | None, condition: str, face_id: str, speed: float = 1
+    ) -> Visuals:
         clip, picture = self._materials.items[clip_id], self._materials.pictures[condition]
         key = self._face_key(condition, face_id)
         if self._follows_clip(condition):
             key = files.digest([key, clip.content])
-        visuals = picture.render_face(face_id, clip, self._stage.viewer, self._media, motion)
+        visuals = picture.render_face(face_id, clip, self._stage.viewer, self._media, motion, speed)
         return visuals | {"picture_key": key}
 
     def _follows_clip(self, condition: str) -> bool:
@@ -86,6 +110,12 @@ class Renderer:
         pcm = sound.apply(speech, self._media)
         soundtrack = video.Soundtrack(pcm, is_original=pcm is speech)
         return sound.key(item), read_only(audio.to_float(pcm)), soundtrack
+
+
+def _sounds_kept(materials: Materials) -> int:
+    """All of one clip's, and of a few more where they fit: a service's worker takes several blocks in turn."""
+    a_clip = 6 * max(item.samples for item in materials.items.values()) * len(materials.sounds)  # in bytes
+    return len(materials.sounds) * min(_CLIPS_AT_ONCE, max(1, _SOUND_BYTES // max(1, a_clip)))
 
 
 def _request(fields: dict[str, Any]) -> Request:

@@ -1,12 +1,12 @@
 """The rows of a study's tables, from which stimuli are made. Their files are checked and hashed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from avgrid import files
 from avgrid.stimuli.face.detect import Detector
-from avgrid.stimuli.media.images import Geometry
+from avgrid.stimuli.media.images import Geometry, Landmarks
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class Item:
     place: str
     was_hidden: bool = False  # see `audio.Recording.hidden_from`
     level_dbfs: float = 0  # measured for clips only
-    detector: Detector | None = None  # finds the mouth in its video, if a model reads lips
+    detector: Detector | None = None  # finds the face in its video, if a mouth is cropped or a part covered
+    landmarks: Mapping[str, Landmarks] = field(default_factory=dict)  # in its images, if a part is covered
 
     @property
     def audio(self) -> files.Source:

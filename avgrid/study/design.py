@@ -6,6 +6,7 @@ from functools import partial
 from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.hub import Pins, Resumed
+from avgrid.models.base import grouped
 from avgrid.models.own import base as own
 from avgrid.models.services import base
 from avgrid.stimuli.face import mouth_tracking
@@ -17,7 +18,7 @@ from avgrid.stimuli.sound import Clean
 from avgrid.study import attributes, prompt_checks
 from avgrid.study.cells import cells_of, trials
 from avgrid.study.input_commands import name_makers
-from avgrid.study.inputs.locate import Detections, group_of, locate
+from avgrid.study.inputs.locate import Detections, group_of, locate, locate_in_samples
 from avgrid.study.inputs.pilot import Pilot
 from avgrid.study.inputs.read import Tables, read_tables
 from avgrid.study.load import StudySource, load_study, place_of
@@ -77,9 +78,14 @@ def design_study(
         study.limits.check_cells(sum(cells_of(stage, materials).count() for stage in stages))
     _check_sound(stages, materials, problems)
     _check_calls(stages, materials, problems, path)
+    _check_effects(stages, problems, path)
     with problems.at(f"{path}: detector"):
         if study.faces:
             _locate_faces(study, stages, materials, detections, problems, found.known)
+        elif _covers(stages, materials):
+            detector = Detector(study.detector or DetectorSettings())
+            compared = _compared(study, found.known)
+            materials.items = locate_in_samples(materials.items, detector, detections, problems, compared)
         elif any(form == "mouth" for _, form in _forms_of_videos(stages, found)):
             _find_mouths(study, materials, detections, problems)
     name_makers(study, path, problems)
@@ -157,6 +163,20 @@ def _check_calls(stages: list[Stage], materials: Materials, problems: Problems, 
                     stage.model.check_call(size)
 
 
+def _check_effects(stages: list[Stage], problems: Problems, path: str) -> None:
+    """A model is left out of a condition whose effects would not reach it. Some model must remain."""
+    lost = {video: why for stage in stages for video, why in stage.lost_videos}
+    for video, why in lost.items():
+        if not any(video in stage.videos for stage in stages):
+            problems.append(
+                f"{path}: video.{video}: no model can be tested in it: {why}. Remove it, or add another model."
+            )
+
+
+def _covers(stages: list[Stage], materials: Materials) -> bool:
+    return any(materials.pictures[name].needs_landmarks() for stage in stages for name in stage.videos)
+
+
 def _forms_of_videos(stages: list[Stage], tables: Tables) -> list[tuple[Stage, Form | None]]:
     """The form in which a stage gets samples' videos, for each of its conditions that moves."""
     if not (tables.materials.items and "video" in (tables.media_columns or ())):
@@ -192,7 +212,9 @@ def _locate_faces(
     known: list[str],
 ) -> None:
     box = any(materials.animated(stage.videos) for stage in stages)
-    landmarks = any("mouth" in stage.inputs and stage.videos for stage in stages)
+    landmarks = any("mouth" in stage.inputs and stage.videos for stage in stages) or _covers(
+        stages, materials
+    )
     if not (box or landmarks or study.detector):
         return
     detector = Detector(study.detector or DetectorSettings())
@@ -219,10 +241,13 @@ def _compared(study: Study, known: list[str]) -> list[str]:
 def _notes(study: Study, stages: list[Stage], tables: Tables) -> list[str]:
     materials = tables.materials
     notes = [
-        f"'{stage.name}' takes one picture. Of a video it sees the middle frame only."
-        for stage, form in _forms_of_videos(stages, tables)
-        if form == "image"
+        f"'{name}' takes one picture. Of a video it sees the middle frame only."
+        for name in {stage.name: None for stage, form in _forms_of_videos(stages, tables) if form == "image"}
     ]
+    for stage in stages:
+        for lost in grouped(stage.lost_videos, lambda both: both[1]):
+            names = ", ".join(f"'{video}'" for video, _ in lost)
+            notes.append(f"'{stage.name}' is not asked in {names}: {lost[0][1]}.")
     if study.faces and not any(stage.videos for stage in stages):
         notes.append("No model sees a face, so faces cannot be compared.")
     for stage in stages:

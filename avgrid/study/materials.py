@@ -1,13 +1,21 @@
 """All that a study's stimuli are made from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from avgrid import files
 from avgrid.stimuli.items import Face, Item
 from avgrid.stimuli.media.cache import Media
-from avgrid.stimuli.picture.base import Picture
+from avgrid.stimuli.picture.base import Form, Picture, Viewer
 from avgrid.stimuli.sound import Sound
+
+
+class Animation(NamedTuple):
+    """What is drawn once for each face and clip, for all the conditions that have the same network."""
+
+    videos: tuple[str, ...]
+    forms: Set[Form]
 
 
 @dataclass
@@ -26,6 +34,22 @@ class Materials:
     def animated(self, videos: Iterable[str]) -> list[str]:
         """Those of the video conditions that need a GPU pool."""
         return [name for name in videos if self.pictures[name].animated]
+
+    def animations(self, videos: Iterable[str], viewer: Viewer) -> dict[str, Animation]:
+        """By the name of each condition that is animated."""
+        sharing: dict[str, list[str]] = {}
+        for name in self.animated(videos):
+            sharing.setdefault(self.pictures[name].network_key(), []).append(name)
+        found: dict[str, Animation] = {}
+        for names in sharing.values():
+            forms = (
+                form for name in names for form in self.pictures[name].drawn_forms(viewer, self.speeds())
+            )
+            found |= dict.fromkeys(names, Animation(tuple(names), frozenset(forms)))
+        return found
+
+    def speeds(self) -> set[float]:
+        return {sound.speed for sound in self.sounds.values()}
 
     def condition_sources(self) -> list[files.Source]:
         """The files that sounds and pictures read, besides those of faces and items."""

@@ -62,7 +62,7 @@ class Study(Settings):
     """Given, it checks every face. Otherwise YuNet runs only if lip-sync or a mouth crop needs it."""
     noise: Annotated[dict[Name, AnySound], Field(min_length=1), SWEPT] = {"clean": None}
     """Each level is null, a list of effects, or a file and snr_db. A list of values is a sweep."""
-    video: dict[Name, AnyPicture] | None = Field(None, min_length=1)
+    video: Annotated[dict[Name, AnyPicture], Field(min_length=1), SWEPT] | None = None
     """By default `still` for faces, `natural` for samples with pictures, else `none`."""
     task: AnyTask = Transcribe()
     models: dict[Name, AnyModel] = Field(min_length=1)

@@ -50,6 +50,7 @@ class Stage:
     task: str  # what its answers are: transcripts, replies to the study's task, or a method's verdicts
     prompt: str | None
     videos: tuple[str, ...] = ()  # the conditions in which it sees a picture
+    lost_videos: tuple[tuple[str, str], ...] = ()  # those whose effects would not reach it, and why
     faceless: bool = True  # whether it has a cell without a picture for each item and noise
     repeats: int = 1
     json_schema: dict[str, Any] | None = None
@@ -151,10 +152,15 @@ class _Builder:
 
     def plain(self, name: str, model: Model, identity: dict[str, Any]) -> Stage:
         inputs = self._inputs(model)
-        videos, hears = self._videos(inputs), self._has_sound and bool(inputs & {"audio", "video"})
+        hears = self._has_sound and bool(inputs & {"audio", "video"})
+        videos, lost = self._videos(inputs, hears)
         prompted, transcribing = "text" in inputs, self._task.transcribes
         if not hears and not (videos and (inputs & MOVING or not transcribing)):
             remedy = "Give another model." if self._study.samples else "Make it the `second` of a cascade."
+            if lost:
+                raise InputError(
+                    *(f"it cannot be tested in '{video}': {why}. Give another model." for video, why in lost)
+                )
             raise InputError(
                 f"this model can neither hear nor {'read lips' if transcribing else 'see'} here. {remedy}"
             )
@@ -169,6 +175,7 @@ class _Builder:
             task=self._task.type if prompted else "transcribe",
             prompt=(ask.prompt if model.prompt is None else model.prompt) if prompted else None,
             videos=videos,
+            lost_videos=lost,
             faceless=hears and (self._study.has_audio_only() or not videos),
             repeats=self._study.repeats,
             json_schema=ask.json_schema if prompted else None,
@@ -225,7 +232,7 @@ class _Builder:
             raise InputError("this model takes no text, so it cannot read a transcript. Give a chat model.")
         if model.prompt is not None and not isinstance(cascade.second, str):
             raise InputError("its prompt would be ignored. Move `prompt` up to the cascade.")
-        videos, ask = self._videos(inputs), self._ask(model, reads_transcript=True)
+        (videos, lost), ask = self._videos(inputs, hears=False), self._ask(model, reads_transcript=True)
         return Stage(
             name=name,
             model=model,
@@ -234,6 +241,7 @@ class _Builder:
             task=self._task.type,
             prompt=cascade.prompt or ask.prompt,
             videos=videos,
+            lost_videos=lost,
             faceless=self._study.has_audio_only() or not videos,
             repeats=self._study.repeats,
             json_schema=ask.json_schema,
@@ -267,10 +275,17 @@ class _Builder:
             raise InputError("this model takes no prompt. Remove `prompt`.")
         return inputs
 
-    def _videos(self, inputs: frozenset[Input]) -> tuple[str, ...]:
-        if (columns := self._media_columns) is None:
-            return tuple(self._pictures) if inputs & VISUAL else ()
-        return tuple(name for name, picture in self._pictures.items() if picture.sample_form(columns, inputs))
+    def _videos(
+        self, inputs: frozenset[Input], hears: bool
+    ) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
+        """A stage's `videos` and `lost_videos`."""
+        columns, reasons = self._media_columns, {}
+        for name, picture in self._pictures.items():
+            form = None if columns is None else picture.sample_form(columns, inputs)
+            if form or (columns is None and inputs & VISUAL):
+                reasons[name] = picture.lost_on({form} if form else inputs & VISUAL, hears)
+        lost = tuple((name, why) for name, why in reasons.items() if why)
+        return tuple(name for name, why in reasons.items() if not why), lost
 
     def _ask(self, model: Model, reads_transcript: bool = False) -> Ask:
         return self._task.ask(reads_transcript=reads_transcript, takes_system=hasattr(model, "system"))

@@ -11,6 +11,7 @@ import traceback
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from statistics import fmean
 
 import pyarrow as pa
@@ -122,10 +123,12 @@ class _Worker:
     def _frames_left(self) -> float:
         """Of moving pictures, roughly, for this worker. Stills cost next to nothing."""
         stage, materials = self._job.stage, self._job.materials
-        moving = [name for name in stage.videos if materials.pictures[name].moves]
         cells_a_picture = max(1, len(stage.videos)) * len(materials.sounds) * stage.repeats
-        videos = self._job.control.cells_for_each_worker() * len(moving) / cells_a_picture
+        videos = self._job.control.cells_for_each_worker() * self._moving_pictures() / cells_a_picture
         return videos * fmean(self._frames(item.samples) for item in materials.items.values())
+
+    def _moving_pictures(self) -> int:
+        return sum(self._job.materials.pictures[name].moves for name in self._job.stage.videos)
 
     def _frames(self, samples: int) -> int:
         return frame_count(samples) if self._job.stage.viewer.sees_motion else 1
@@ -187,18 +190,24 @@ def _all(cells: Sequence[Cell], answer: Answer) -> list[Stored]:
     return [Stored.of(_key(cell), answer) for cell in cells]
 
 
+def _drawn_as(job: Job, cell: Cell) -> str:
+    """The first of the video conditions that share their lip-sync with the cell's."""
+    return job.lipsynced[cell.video].videos[0] if cell.video in job.lipsynced else cell.video
+
+
 def _is_out_of_memory(error: BaseException) -> bool:
     return bool(_OUT_OF_MEMORY.search(describe(error)))
 
 
 class LipSyncWorker(_Worker):
-    """Adds each lip-synced video to the first of the cells that show it."""
+    """Adds each lip-synced video to the first of the cells that show it, with whatever effects."""
 
     def _load(self) -> Sequence[Tunable]:
         job, process = self._job, self._process
         self._animators = {
-            name: job.materials.pictures[name].animator(job.stage.viewer, self._media, process.device)
-            for name in job.lipsynced
+            name: job.materials.pictures[name].animator(job.stage.viewer, self._media, process.device, forms)
+            for name, (videos, forms) in job.lipsynced.items()
+            if name == videos[0]
         }
         memory, self._sizes = GpuMemory.of(process.gpus), {}
         for name, animator in self._animators.items():
@@ -206,6 +215,9 @@ class LipSyncWorker(_Worker):
                 animator.lipsync.fit(memory.free())
             self._sizes[name] = BatchSize(animator.lipsync.frames_at_once, memory)
         return list(self._animators.values())
+
+    def _moving_pictures(self) -> int:
+        return len(self._animators)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         rows = []
@@ -221,15 +233,16 @@ class LipSyncWorker(_Worker):
         return parquet.from_rows(rows, _ANIMATED)
 
     def _batches(self, scenes: list[Scene]) -> Iterator[list[Scene]]:
-        """Faces that speak one clip under one condition. A face that is under suspicion goes alone."""
-        for alike in grouped(scenes, lambda cells: (cells[0].video, cells[0].clip_id)):
+        """Faces that speak one clip through one network. A face that is under suspicion goes alone."""
+        for alike in grouped(scenes, lambda cells: (_drawn_as(self._job, cells[0]), cells[0].clip_id)):
             first, suspects = alike[0][0], self._plan.suspects
-            if not (first.face_id and first.clip_id and first.video in self._animators):
+            if not (first.face_id and first.clip_id and first.video in self._job.lipsynced):
                 yield alike
                 continue
+            alike = grouped((cell for cells in alike for cell in cells), attrgetter("face_id"))
             yield from ([cells] for cells in alike if cells[0].key in suspects)
             others = [cells for cells in alike if cells[0].key not in suspects]
-            frames = self._sizes[first.video].cells() * _BATCHES_A_CALL[self._process.device]
+            frames = self._sizes[_drawn_as(self._job, first)].cells() * _BATCHES_A_CALL[self._process.device]
             size = max(1, frames // self._frames(self._job.materials.items[first.clip_id].samples))
             size = min(size, self._plan.largest_batch or size)
             yield from (others[start : start + size] for start in range(0, len(others), size))
@@ -237,13 +250,14 @@ class LipSyncWorker(_Worker):
     def _animate(self, scenes: list[Scene]) -> Sequence[Motion | Answer]:
         """Halving finds the faces at fault, and also a number of frames that fits in memory."""
         first = scenes[0][0]
-        if not (first.face_id and first.clip_id and first.video in self._animators):
+        if not (first.face_id and first.clip_id and first.video in self._job.lipsynced):
             return [Motion()] * len(scenes)
         if failure := self._guard.known_killer(first):
             return [failure]
         held = [cells[0] for cells in scenes]
         self._guard.hold(held)
-        animator, size = self._animators[first.video], self._sizes[first.video]
+        name = _drawn_as(self._job, first)
+        animator, size = self._animators[name], self._sizes[name]
         faces, clip = [cells[0].face_id or "" for cells in scenes], first.clip_id
         animator.lipsync.frames_at_once = frames = size.cells()
         try:
@@ -287,7 +301,7 @@ class ModelWorker(_Worker):
 
     def __call__(self, block: pa.Table) -> pa.Table:
         cells, items = manifest.cells(block), self._job.materials.items
-        motions = _motions(block, cells)
+        motions = _motions(self._job, block, cells)
         names = {cell.item_id for cell in cells}
         # Of the longest sound.
         self._samples = max((items[name].samples for name in names if name), default=0)
@@ -331,7 +345,7 @@ class ModelWorker(_Worker):
     ) -> list[tuple[Cell, Request]]:
         batch: list[tuple[Cell, Request]] = []
         for cells in scenes:
-            video, face_id = cells[0].video, cells[0].face_id
+            video, face_id = _drawn_as(self._job, cells[0]), cells[0].face_id
             try:
                 motion = motions[video, face_id] if self._job.materials.pictures[video].animated else None
                 batch += zip(cells, self._renderer.requests(cells, motion), strict=True)
@@ -372,13 +386,12 @@ class ModelWorker(_Worker):
         yield from self._ask(batch[half:])
 
 
-def _motions(block: pa.Table, cells: Sequence[Cell]) -> dict[tuple[str, str | None], Motion]:
+def _motions(job: Job, block: pa.Table, cells: Sequence[Cell]) -> dict[tuple[str, str | None], Motion]:
     if Motion._fields[0] not in block.column_names:
         return {}
     columns = (
         [value.as_buffer() if value.is_valid else None for value in block[name]] for name in Motion._fields
     )
     motions = (Motion(*parts) for parts in zip(*columns, strict=True))
-    return {
-        (cell.video, cell.face_id): motion for cell, motion in zip(cells, motions, strict=True) if any(motion)
-    }
+    pairs = zip(cells, motions, strict=True)
+    return {(_drawn_as(job, cell), cell.face_id): motion for cell, motion in pairs if any(motion)}

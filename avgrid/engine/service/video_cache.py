@@ -41,18 +41,18 @@ _BYTES_A_FRAME: dict[Input, int] = {"video": 4096, "frames": 96 * 96 * 3}
 
 def _name(job: Job, cell: Cell) -> str | None:
     """Of the scene's video, if it is lip-synced. It follows from the content, so models can share it."""
-    picture = job.materials.pictures[cell.video]
-    if not (cell.face_id and picture.animated):
+    if not (cell.face_id and (animation := job.lipsynced.get(cell.video))):
         return None
-    key = picture.face_key(job.materials.faces[cell.face_id], job.stage.viewer)
-    clip = job.materials.items[cell.item_id].content
-    return f"{files.digest([key, clip, sorted(job.stage.viewer.forms)])}.parquet"
+    picture, face = job.materials.pictures[animation.videos[0]], job.materials.faces[cell.face_id]
+    drawn = [picture.network_key(), face.image.sha256, face.geometry.box, sorted(animation.forms)]
+    return f"{files.digest([drawn, job.materials.items[cell.item_id].content])}.parquet"
 
 
 def _bytes(job: Job, cell: Cell) -> int:
     """A generous estimate of the scene's staged file."""
     frames = frame_count(job.materials.items[cell.item_id].samples)
-    return _BYTES_A_FRAME["frames"] + frames * sum(_BYTES_A_FRAME.get(kind, 0) for kind in job.stage.inputs)
+    forms = job.lipsynced[cell.video].forms
+    return _BYTES_A_FRAME["frames"] + frames * sum(_BYTES_A_FRAME.get(form, 0) for form in forms)
 
 
 class MessageMaker:
@@ -223,9 +223,9 @@ def _plan(job: Job, scenes: Iterable[Scene]) -> Iterator[_Wave]:
     most_videos = _WAVE_CELLS if job.service.batched else _FIRST_WAVE
     for scene in scenes:
         name = _name(job, scene[0])
-        more = _bytes(job, scene[0]) if name else 0
+        more = _bytes(job, scene[0]) if name and name not in wave.videos else 0
         full = len(wave.videos) >= most_videos or size + more > job.service.wave_mb * 1e6
-        if cells >= _WAVE_CELLS or (name and wave.videos and full):
+        if cells >= _WAVE_CELLS or (more and wave.videos and full):
             yield wave
             wave, cells, size, most_videos = _Wave(), 0, 0, most_videos * _GROWTH
         wave.scenes.append(scene)

@@ -48,12 +48,16 @@ def from_mean_face(landmarks: np.ndarray, part: str) -> np.ndarray:
     return matrix
 
 
-def track(landmarks: np.ndarray, detected: np.ndarray) -> list[np.ndarray]:
-    """A transform for each frame of a moving face: gaps interpolated, the pose averaged over 12 frames."""
+def interpolated(landmarks: np.ndarray, detected: np.ndarray) -> np.ndarray:
     frames = np.arange(len(landmarks))
     series = landmarks[detected].reshape(int(detected.sum()), -1).T
     filled = np.stack([np.interp(frames, frames[detected], values) for values in series], axis=1)
-    filled = filled.reshape(landmarks.shape)
+    return filled.reshape(landmarks.shape)
+
+
+def track(landmarks: np.ndarray, detected: np.ndarray) -> list[np.ndarray]:
+    """A transform for each frame of a moving face: gaps interpolated, the pose averaged over 12 frames."""
+    frames, filled = np.arange(len(landmarks)), interpolated(landmarks, detected)
     window = min(12, len(filled))
     starts = np.minimum(frames, len(filled) - window)
     return [transform(filled[t], filled[s : s + window].mean(axis=0)) for t, s in enumerate(starts)]

@@ -63,6 +63,19 @@ class Picture(Condition):
     def plays_sound(self, item: Item) -> bool:
         return bool(item.samples) and self.keeps_sound()
 
+    def needs_landmarks(self) -> bool:
+        """Whether it does in every form, and not only for mouth crops."""
+        return False
+
+    def lost_on(self, forms: Set[str], hears: bool) -> str | None:
+        """Why a model that gets these forms would not meet the condition that is named, if it would not."""
+        return None
+
+    def takes_speed(self, item: Item, viewer: Viewer, hears: bool) -> bool:
+        """Whether it keeps pace with the sound. It may only where the sound's key is in the cell's."""
+        moving = bool(self.forms(item, viewer) - {"image"})
+        return moving and (not item.is_sample or (hears and self.plays_sound(item)))
+
     def sample_form(self, columns: Set[str], accepted: Set[str]) -> Form | None:
         """The fullest form that a model accepts of samples that have files in these columns."""
         forms: list[Form] = ["video", "mouth", "frames"] if self.moves and "video" in columns else []
@@ -77,18 +90,18 @@ class Picture(Condition):
         form = self.sample_form(item.media.keys(), viewer.forms)
         return {form} if form else set()
 
-    def size(self, item: Item, viewer: Viewer) -> tuple[int, float]:
+    def size(self, item: Item, viewer: Viewer, speed: float = 1) -> tuple[int, float]:
         """The number of images and the seconds of video that a service would be sent."""
-        forms, images = self.forms(item, viewer), 0
+        forms, images, seconds = self.forms(item, viewer), 0, item.duration_s / speed
         if "image" in forms:
             images += 2 if "image2" in item.media else 1
         if "frames" in forms:
-            images += min(viewer.most_frames, max(1, round(item.duration_s * FPS)))
-        return images, item.duration_s if "video" in forms else 0
+            images += min(viewer.most_frames, max(1, round(seconds * FPS)))
+        return images, seconds if "video" in forms else 0
 
     def face_key(self, face: Face, viewer: Viewer) -> str:
         """Landmarks enter only where they shape the picture, so that adding a model bills no other."""
-        landmarks = face.geometry.landmarks if "mouth" in viewer.forms else None
+        landmarks = face.geometry.landmarks if "mouth" in viewer.forms or self.needs_landmarks() else None
         parts = {"image": face.image.sha256, "landmarks": landmarks, "wav2lip": None}
         return self._key(parts | self.face_key_parts(face), viewer, viewer.forms, with_sound=True)
 
@@ -105,27 +118,43 @@ class Picture(Condition):
             "frames": viewer.most_frames if form == "frames" else None,
             "detector": sample.detector.identity if sample.detector and form == "mouth" else None,
         }
+        if self.needs_landmarks():  # a video's are found frame by frame
+            parts["landmarks"] = sample.detector.identity if sample.detector else sample.landmarks
         return self._key(parts | self.sample_key_parts(sample, form), viewer, forms, self.plays_sound(sample))
 
     def sample_key_parts(self, sample: Item, form: Form) -> dict[str, Any]:
         return {}
 
+    def effect_keys(self) -> list[dict[str, Any]]:
+        return []
+
     def _key(self, parts: dict[str, Any], viewer: Viewer, forms: Set[Form], with_sound: bool) -> str:
         sent = {*forms, "audio"} if with_sound and viewer.hears_audio else forms
         if models_recipe := viewer.key_recipe(sent):
             parts["model's recipe"] = models_recipe
+        if effects := self.effect_keys():
+            parts["effects"] = effects
         return files.digest({"recipe": _RECIPE} | parts | self._keyed_settings)
 
-    def animator(self, viewer: Viewer, media: Media, device: str) -> Animator:
+    def network_key(self) -> str:
+        """Animated pictures with equal keys share an animator, and each face's `Motion`."""
+        raise NotImplementedError
+
+    def drawn_forms(self, viewer: Viewer, speeds: Set[float]) -> Set[Form]:
+        """What the animator must make, for `render_face` to serve the viewer at these speeds."""
+        raise NotImplementedError
+
+    def animator(self, viewer: Viewer, media: Media, device: str, drawn: Set[Form] | None = None) -> Animator:
+        """By default it draws what this picture needs at any speed."""
         raise NotImplementedError
 
     def render_face(
-        self, face_id: str, clip: Item, viewer: Viewer, media: Media, motion: Motion | None
+        self, face_id: str, clip: Item, viewer: Viewer, media: Media, motion: Motion | None, speed: float = 1
     ) -> Visuals:
         """In each of the viewer's forms. `motion` is what the `animator` made, if there is one."""
         raise NotImplementedError
 
-    def render_sample(self, sample: Item, viewer: Viewer) -> Visuals:
+    def render_sample(self, sample: Item, viewer: Viewer, speed: float = 1) -> Visuals:
         raise NotImplementedError
 
 

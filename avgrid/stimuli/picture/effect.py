@@ -22,12 +22,12 @@ class PictureEffect(Condition):
     def apply(self, frame: np.ndarray, landmarks: np.ndarray | None) -> np.ndarray:
         """What is shown in place of `frame`, which must not be changed. Both are RGB, uint8, of one size.
 
-        `landmarks` are those of the frame before any effect. They are sure to be given only if needed.
+        If it `needs_landmarks`, it gets those of the frame before any effect.
         """
         return frame
 
     def reorder(self, shown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """`shown` numbers the frame that is on screen at each tick. `rng` is seeded by the recording."""
+        """`shown` numbers the frame on screen at each tick, and never falls. The recording seeds `rng`."""
         return shown
 
     def is_idle(self) -> bool:

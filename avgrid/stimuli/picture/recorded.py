@@ -1,9 +1,9 @@
 """Pictures that need no network: a still, and a sample as it was recorded."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -14,17 +14,54 @@ from avgrid.stimuli.items import Item
 from avgrid.stimuli.media import footage, images, video
 from avgrid.stimuli.media.cache import Media
 from avgrid.stimuli.media.video import SilentVideo
-from avgrid.stimuli.picture.base import Form, Motion, Picture, Viewer, Visuals
+from avgrid.stimuli.picture.affected import AffectedPicture
+from avgrid.stimuli.picture.base import Form, Motion, Viewer, Visuals
 
 
-class StillVideo(Picture):
+class _Recorded(AffectedPicture):
+    """What a still and a natural video both do with a sample."""
+
+    def _images(self, sample: Item) -> Visuals:
+        if "video" in sample.media:
+            return {"image": self._spaced_frames(sample, 1)[0]}
+        return {
+            column: self._retouched(
+                np.asarray(images.decode(file.read(), file.path)), sample.landmarks.get(column)
+            )
+            for column, file in sample.media.items()
+            if column != "audio"
+        }
+
+    def _spaced_frames(self, sample: Item, most: int, speed: float = 1) -> np.ndarray:
+        timeline = self._timeline(_frame_count(sample), sample, speed)
+        wanted = timeline[video.spaced(len(timeline), most)]
+        frames = list(self._shown(sample, wanted))
+        if len(frames) < max(1, 0.9 * len(wanted)):
+            raise InputError(
+                f"{sample.media['video'].path} has fewer frames than its length says. Replace it."
+            )
+        return np.stack(frames)
+
+    def _shown(self, sample: Item, numbers: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """The retouched frames of these numbers, which never fall, or else all. The video may end sooner."""
+        file, times = sample.media["video"], None if numbers is None else Counter(numbers.tolist())
+        few = times is not None and 2 * len(times) < _frame_count(sample)
+        for number, frame in enumerate(footage.frames(file.read(), file.path, sample.start_s, sample.end_s)):
+            if repeats := 1 if times is None else times.pop(number, 0):
+                landmarks = _landmarks(sample, number, frame, few) if self.needs_landmarks() else None
+                yield from [self._retouched(frame, landmarks)] * repeats
+                if times is not None and not times:
+                    return
+
+
+class StillVideo(_Recorded):
     """A face's photograph; of a sample, its image or the middle frame of its video."""
 
     type: Literal["still"]
     sound: bool = True
     """For samples: false leaves the sound out."""
 
-    keyed_by_hand = ("type", "sound")  # a cell without sound has no sound's key
+    keyed_by_hand = ("type", "sound", "effects")  # a cell without sound has no sound's key
 
     def needed_table(self) -> Literal["faces", "samples"] | None:
         return None if self.sound else "samples"
@@ -32,42 +69,46 @@ class StillVideo(Picture):
     def keeps_sound(self) -> bool:
         return self.sound
 
-    def retouch(self, image: np.ndarray) -> np.ndarray:
-        """For a subclass to change the RGB image, which is read-only. Every form is made from the result."""
-        return image
-
     def render_face(
-        self, face_id: str, clip: Item, viewer: Viewer, media: Media, motion: Motion | None
+        self, face_id: str, clip: Item, viewer: Viewer, media: Media, motion: Motion | None, speed: float = 1
     ) -> Visuals:
-        image = self.retouch(media.photograph(face_id))
-        visuals: Visuals = {"image": image} if "image" in viewer.forms else {}
-        count = video.frame_count(clip.samples)
-        if "frames" in viewer.forms:
-            visuals["frames"] = np.broadcast_to(image, (count, *image.shape))
+        visuals: Visuals = {}
+        count = video.frame_count(round(clip.samples / speed))
         if "mouth" in viewer.forms:
             crop = media.once_a_face(self._mouth, face_id)
             visuals["mouth"] = np.broadcast_to(crop, (count, mouth.SIDE, mouth.SIDE))
+        if viewer.forms == {"mouth"}:
+            return visuals
+        image = media.once_a_face(self._image, face_id) if self._retouches() else media.photograph(face_id)
+        if "image" in viewer.forms:
+            visuals["image"] = image
+        if "frames" in viewer.forms:
+            visuals["frames"] = np.broadcast_to(image, (count, *image.shape))
         if "video" in viewer.forms:
             visuals["video"] = SilentVideo(lambda: video.encode_picture([image] * count))
         return visuals
 
+    def _image(self, face_id: str, media: Media) -> np.ndarray:
+        return self._retouched(media.photograph(face_id), media.faces[face_id].geometry.landmarks)
+
     def _mouth(self, face_id: str, media: Media) -> np.ndarray:
         landmarks = media.faces[face_id].geometry.landmarks
         assert landmarks
-        return mouth.crops([self.retouch(media.photograph(face_id))], landmarks)
+        return mouth.crops([self._image(face_id, media)], landmarks)
 
-    def render_sample(self, sample: Item, viewer: Viewer) -> Visuals:
-        return {name: self.retouch(image) for name, image in _images(sample).items()}
+    def render_sample(self, sample: Item, viewer: Viewer, speed: float = 1) -> Visuals:
+        return self._images(sample)
 
 
-class NaturalVideo(Picture):
-    """A sample's images or video, as they are."""
+class NaturalVideo(_Recorded):
+    """A sample's images or video."""
 
     type: Literal["natural"]
     sound: bool = True
     """False leaves the sound out."""
 
-    keyed_by_hand = ("type", "sound")  # a key holds the form, and as an image this is the same as a still
+    # A key holds the form, and as an image this is the same as a still.
+    keyed_by_hand = ("type", "sound", "effects")
     moves = True
 
     def needed_table(self) -> Literal["samples"]:
@@ -82,42 +123,40 @@ class NaturalVideo(Picture):
         ends_early = video.frame_count(sample.samples) < frames
         return {"whole": True} if form == "mouth" and not self.sound and sample.samples and ends_early else {}
 
-    def render_sample(self, sample: Item, viewer: Viewer) -> Visuals:
+    def render_sample(self, sample: Item, viewer: Viewer, speed: float = 1) -> Visuals:
         (form,) = self.forms(sample, viewer)
         if form == "image":
-            return _images(sample)
+            return self._images(sample)
         if form == "frames":
-            frames = _spaced_frames(sample, viewer.most_frames)
-            return {"frames": frames, "fps": min(video.FPS, len(frames) / sample.duration_s)}
+            frames = self._spaced_frames(sample, viewer.most_frames, speed)
+            return {"frames": frames, "fps": min(video.FPS, len(frames) * speed / sample.duration_s)}
+        timeline = self._timeline(_frame_count(sample), sample, speed) if self._retimes(speed) else None
         if form == "mouth":
-            assert sample.detector
-            crops = mouth_tracking.crops(partial(_frames, sample), sample.detector)
+            crops = mouth_tracking.crops(self._shown(sample), _track(sample))
+            if timeline is not None:
+                crops = crops.take(timeline, axis=0, mode="clip")
             if self.plays_sound(sample):
-                crops = crops[: video.frame_count(sample.samples)]
+                crops = crops[: video.frame_count(round(sample.samples / speed))]
             return {"mouth": crops}
-        encode = partial(video.encode_picture, map(video.even_sized, _frames(sample)))
-        return {"video": SilentVideo(encode, partial(_original_file, sample))}
+        encode = partial(video.encode_picture, map(video.even_sized, self._shown(sample, timeline)))
+        is_original = timeline is None and not self._retouches()
+        return {"video": SilentVideo(encode, partial(_original_file, sample) if is_original else None)}
 
 
-def _images(sample: Item) -> Visuals:
-    if "video" in sample.media:
-        return {"image": _spaced_frames(sample, 1)[0]}
-    pictures = {column: file for column, file in sample.media.items() if column != "audio"}
-    return {column: np.asarray(images.decode(file.read(), file.path)) for column, file in pictures.items()}
+def _frame_count(sample: Item) -> int:
+    return max(1, round(sample.duration_s * video.FPS))
 
 
-def _frames(sample: Item) -> Iterator[np.ndarray]:
-    file = sample.media["video"]
-    yield from footage.frames(file.read(), file.path, sample.start_s, sample.end_s)
+def _track(sample: Item) -> mouth_tracking.Track:
+    assert sample.detector
+    return mouth_tracking.track(sample.media["video"], sample.start_s, sample.end_s, sample.detector)
 
 
-def _spaced_frames(sample: Item, most: int) -> np.ndarray:
-    wanted = set(video.spaced(max(1, round(sample.duration_s * video.FPS)), most))
-    numbered = enumerate(islice(_frames(sample), max(wanted) + 1))
-    frames = [frame for index, frame in numbered if index in wanted]
-    if len(frames) < max(1, 0.9 * len(wanted)):
-        raise InputError(f"{sample.media['video'].path} has fewer frames than its length says. Replace it.")
-    return np.stack(frames)
+def _landmarks(sample: Item, number: int, frame: np.ndarray, alone: bool) -> np.ndarray:
+    """Those of its track, which for a frame `alone` is followed only if no face is found in it."""
+    assert sample.detector
+    found = mouth_tracking.landmarks(frame, sample.detector) if alone else None
+    return _track(sample).filled[number] if found is None else found
 
 
 def _original_file(sample: Item, muted: bool) -> bytes | None:

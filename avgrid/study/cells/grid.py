@@ -69,18 +69,20 @@ class Grid(Cells):
             for video in stage.videos
             for name, face in materials.faces.items()
         }
+        # Conditions that share their lip-sync come together, face by face.
+        shared = materials.animations(stage.videos, stage.viewer)
+        together = dict.fromkeys(
+            shared[video].videos if video in shared else (video,) for video in stage.videos
+        )
+        drawn = [form for animation in set(shared.values()) for form in animation.forms]
         for clip_id in clip_ids:
             clip = materials.items[clip_id]
-            folder, size = clip.content[:16], self._faces_a_block(clip)
+            folder, size = clip.content[:16], _faces_a_block(clip, drawn)
             face_ids, asked = shuffled(images, [seed, int(folder, 16)]), self._asked(clip_id, True, earlier)
             for start in range(0, len(face_ids), size):
-                shown = [pictures[pair] for pair in product(stage.videos, face_ids[start : start + size])]
+                some = product(together, face_ids[start : start + size])
+                shown = [pictures[video, face_id] for videos, face_id in some for video in videos]
                 yield list(self._cells(clip_id, shown, asked, folder))
-
-    def _faces_a_block(self, clip: Item) -> int:
-        frames = frame_count(clip.samples) * len(self.materials.animated(self.stage.videos))
-        bytes_a_face = frames * sum(_BYTES_A_FRAME.get(kind, 0) for kind in self.stage.inputs)
-        return max(1, min(BLOCK_FACES, BLOCK_BYTES // max(1, bytes_a_face)))
 
     def _depends_on_sound(self, item: Item, video: str) -> bool:
         """A clip always counts, since even a silent video of a face follows it. So does a transcript's."""
@@ -124,6 +126,11 @@ class Grid(Cells):
                 sounds = len(self.materials.sounds) if size.audio_s or stage.upstream else 1
                 sizes[size] += count * sounds * stage.repeats
         return sizes
+
+
+def _faces_a_block(clip: Item, drawn: Sequence[Input]) -> int:
+    bytes_a_face = frame_count(clip.samples) * sum(_BYTES_A_FRAME.get(form, 0) for form in drawn)
+    return max(1, min(BLOCK_FACES, BLOCK_BYTES // max(1, bytes_a_face)))
 
 
 def call_size(stage: Stage, item: Item, picture: Picture, characters: int) -> Size:

@@ -3,16 +3,25 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, replace
+from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from avgrid import files
 from avgrid.errors import Problems
+from avgrid.stimuli.face import mouth_tracking
 from avgrid.stimuli.face.detect import Detector
-from avgrid.stimuli.items import Face
+from avgrid.stimuli.items import Face, Item
+from avgrid.stimuli.media import footage, images
 from avgrid.stimuli.media.images import Geometry, read_scaled
+from avgrid.stimuli.media.video import FPS
 
 # Kept in run.json: detections are in the keys, and another processor might round them differently.
 Detections = dict[str, Any]
+
+_PROBE_EVERY = 5  # frames
+_MOST_MISSED = 2  # probes in a row. Over longer, a cover that is interpolated could miss its part
 
 
 def locate(
@@ -47,6 +56,64 @@ def locate(
             "Give its box and landmarks in the table, or list it under `exclude`."
         )
     return located
+
+
+def locate_in_samples(
+    samples: Mapping[str, Item],
+    detector: Detector,
+    detections: Detections,
+    problems: Problems,
+    compared: Sequence[str],
+) -> dict[str, Item]:
+    """Give each sample what a cover needs: its images' landmarks, or a detector that can follow its video."""
+    located, lost = {}, {}
+    for name, sample in samples.items():
+        try:
+            if "video" in sample.media:
+                _check_followed(sample, detector, detections)
+                located[name] = replace(sample, detector=detector)
+            else:
+                shown = {column: file for column, file in sample.media.items() if column != "audio"}
+                points = {column: _landmarks(file, detector, detections) for column, file in shown.items()}
+                located[name] = replace(sample, landmarks=points)
+        except _NoFace as error:
+            lost[name] = error
+    sizes = Counter(group_of(sample.attributes, compared) for sample in samples.values())
+    losses = Counter(group_of(samples[name].attributes, compared) for name in lost)
+    for name, where in lost.items():
+        group = group_of(samples[name].attributes, compared)
+        problems.append(
+            f"{samples[name].place}: no face to cover was found in {where} ({group}; {losses[group]} of "
+            f"{sizes[group]} in this group not found). Leave it out, or lower `detector.threshold`."
+        )
+    return {**samples, **located}
+
+
+class _NoFace(Exception):
+    """Its text says where."""
+
+
+def _landmarks(image: files.Source, detector: Detector, detections: Detections) -> images.Landmarks:
+    if (key := files.digest([detector.identity, image.sha256, "unscaled"])) not in detections:
+        found = mouth_tracking.landmarks(np.asarray(images.decode(image.read(), image.path)), detector)
+        if found is None:
+            raise _NoFace(image.path)
+        detections[key] = found.round(2).tolist()
+    return tuple((x, y) for x, y in detections[key])
+
+
+def _check_followed(sample: Item, detector: Detector, detections: Detections) -> None:
+    if (key := files.digest([detector.identity, sample.content, "throughout"])) in detections:
+        return
+    video, found = sample.media["video"], list[bool]()
+    frames = footage.frames(video.read(), video.path, sample.start_s, sample.end_s)
+    for frame in islice(frames, None, None, _PROBE_EVERY):
+        found.append(mouth_tracking.landmarks(frame, detector) is not None)
+        if (since := len(found) - 1 - _MOST_MISSED) >= 0 and not any(found[since:]):
+            raise _NoFace(f"{video.path} from {(sample.start_s or 0) + since * _PROBE_EVERY / FPS:.1f} s on")
+    if not any(found):
+        raise _NoFace(video.path)
+    detections[key] = True
 
 
 def group_of(attributes: Mapping[str, str], compared: Sequence[str]) -> str:
