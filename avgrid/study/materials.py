@@ -10,6 +10,8 @@ from avgrid.stimuli.media.cache import Media
 from avgrid.stimuli.picture.base import Form, Picture, Viewer
 from avgrid.stimuli.sound import Sound
 
+_KEPT_NOISES = 8  # decoded, besides one for each level
+
 
 class Animation(NamedTuple):
     """What is drawn once for each face and clip, for all the conditions that have the same network."""
@@ -57,4 +59,5 @@ class Materials:
         return [source for condition in conditions for source in condition.sources.values()]
 
     def new_cache(self) -> Media:
-        return Media(self.faces, self.items, len(self.sounds))
+        noises = {source for sound in self.sounds.values() for source in sound.sources.values()}
+        return Media(self.faces, self.items, len(self.sounds) + min(len(noises), _KEPT_NOISES))
