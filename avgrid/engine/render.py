@@ -113,7 +113,7 @@ class Renderer:
 
 
 def _sounds_kept(materials: Materials) -> int:
-    """All of one clip's, and of a few more where they fit: a service's worker takes several blocks in turn."""
+    """All of one clip's, and of a few more if they fit: a service's worker has several blocks at once."""
     a_clip = 6 * max(item.samples for item in materials.items.values()) * len(materials.sounds)  # in bytes
     return len(materials.sounds) * min(_CLIPS_AT_ONCE, max(1, _SOUND_BYTES // max(1, a_clip)))
 

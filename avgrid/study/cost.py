@@ -114,7 +114,8 @@ def size_of(stage: Stage, materials: Materials, cell: Cell) -> Size:
     characters = len(cell.prompt or "")
     if not cell.item_id:
         return Size(characters)
-    return call_size(stage, materials.items[cell.item_id], materials.pictures[cell.video], characters)
+    picture, sound = materials.pictures[cell.video], materials.sounds[cell.noise]
+    return call_size(stage, materials.items[cell.item_id], picture, sound, characters)
 
 
 def _usage(model: Service, sizes: Counter[Size]) -> Usage:

@@ -179,7 +179,7 @@ def _check_effects(stages: list[Stage], problems: Problems, path: str) -> None:
     for video, why in lost.items():
         if not any(video in stage.videos for stage in stages):
             problems.append(
-                f"{path}: video.{video}: no model can be tested in it: {why}. Remove it, or add another model."
+                f"{path}: video.{video}: no model can be tested in it: {why}. Remove it, or add a model."
             )
 
 

@@ -9,7 +9,7 @@ import uuid
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import wait
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 import pyarrow as pa
 
@@ -44,7 +44,7 @@ def _name(job: Job, cell: Cell) -> str | None:
     if not (cell.face_id and (animation := job.lipsynced.get(cell.video))):
         return None
     picture, face = job.materials.pictures[animation.videos[0]], job.materials.faces[cell.face_id]
-    drawn = [picture.network_key(), face.image.sha256, face.geometry.box, sorted(animation.forms)]
+    drawn = [picture.network_key(), face.image.sha256, astuple(face.geometry), sorted(animation.forms)]
     return f"{files.digest([drawn, job.materials.items[cell.item_id].content])}.parquet"
 
 

@@ -90,14 +90,14 @@ class Picture(Condition):
         form = self.sample_form(item.media.keys(), viewer.forms)
         return {form} if form else set()
 
-    def size(self, item: Item, viewer: Viewer, speed: float = 1) -> tuple[int, float]:
+    def size(self, item: Item, viewer: Viewer) -> tuple[int, float]:
         """The number of images and the seconds of video that a service would be sent."""
-        forms, images, seconds = self.forms(item, viewer), 0, item.duration_s / speed
+        forms, images = self.forms(item, viewer), 0
         if "image" in forms:
             images += 2 if "image2" in item.media else 1
         if "frames" in forms:
-            images += min(viewer.most_frames, max(1, round(seconds * FPS)))
-        return images, seconds if "video" in forms else 0
+            images += min(viewer.most_frames, max(1, round(item.duration_s * FPS)))
+        return images, item.duration_s if "video" in forms else 0
 
     def face_key(self, face: Face, viewer: Viewer) -> str:
         """Landmarks enter only where they shape the picture, so that adding a model bills no other."""

@@ -11,6 +11,7 @@ from avgrid.stimuli.items import Item
 from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.stimuli.media.video import frame_count
 from avgrid.stimuli.picture.base import Picture
+from avgrid.stimuli.sound import Sound
 from avgrid.study.cells.base import BLOCK_ITEMS, Cell, Cells, Earlier, cell_key, shuffled
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
@@ -122,11 +123,9 @@ class Grid(Cells):
             if stage.upstream:
                 characters += round(item.samples / RATE_HZ * _CHARACTERS_A_SECOND)
             for video, count in scenes.items():
-                size = call_size(stage, item, self.materials.pictures[video], characters)
-                for sound in self.materials.sounds.values() if size.audio_s or stage.upstream else [None]:
-                    heard, picture = sound.retimed(item) if sound else item, self.materials.pictures[video]
-                    one = size if heard is item else call_size(stage, heard, picture, characters)
-                    sizes[one] += count * stage.repeats
+                picture, sounds = self.materials.pictures[video], list(self.materials.sounds.values())
+                for sound in sounds if self._depends_on_sound(item, video) else sounds[:1]:
+                    sizes[call_size(stage, item, picture, sound, characters)] += count * stage.repeats
         return sizes
 
 
@@ -135,9 +134,11 @@ def _faces_a_block(clip: Item, drawn: Sequence[Input]) -> int:
     return max(1, min(BLOCK_FACES, BLOCK_BYTES // max(1, bytes_a_face)))
 
 
-def call_size(stage: Stage, item: Item, picture: Picture, characters: int) -> Size:
-    images, video_s = picture.size(item, stage.viewer)
-    audio_s = item.samples / RATE_HZ if stage.hears and picture.plays_sound(item) else 0
+def call_size(stage: Stage, item: Item, picture: Picture, sound: Sound, characters: int) -> Size:
+    heard = sound.retimed(item)
+    shown = heard if picture.takes_speed(item, stage.viewer, stage.hears) else item
+    images, video_s = picture.size(shown, stage.viewer)
+    audio_s = heard.samples / RATE_HZ if stage.hears and picture.plays_sound(item) else 0
     if video_s and stage.viewer.audio_beside_video:
         audio_s *= 2
     return Size(characters, images, audio_s, video_s)
