@@ -7,8 +7,8 @@ found in study/spec.py. If it has a setting whose values cannot be guessed, add 
 import dataclasses
 import hashlib
 from itertools import product
-from types import SimpleNamespace
 from typing import Literal, get_args, get_origin
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -21,6 +21,7 @@ from avgrid.stimuli.face import lipsync
 from avgrid.stimuli.items import Face
 from avgrid.stimuli.media import video
 from avgrid.stimuli.media.images import Geometry
+from avgrid.stimuli.picture import effects as picture_effects
 from avgrid.stimuli.picture.base import NoVideo, Viewer
 from avgrid.stimuli.picture.recorded import NaturalVideo, StillVideo
 from avgrid.stimuli.sound import Clean, Sound
@@ -38,6 +39,7 @@ from support.studies import write_picture, write_sound, write_table
 SOUNDS = [Clean, Noise]
 PICTURES = [kind for kind in get_args(get_args(AnyPicture)[0]) if kind is not NoVideo]
 EXAMPLES = {"file": ["a.wav", "b.wav"], "checkpoint": ["a.pth", "b.pth"], "trust_torchscript": [False]}
+EXAMPLES["effects"] = [[]]  # they have tests of their own
 
 POINTS = [(107, 115), (145, 114), (127, 136), (112, 151), (145, 153)]
 LANDMARKS = [tuple((x + shift, y) for x, y in POINTS) for shift in (0, 6)]
@@ -149,7 +151,7 @@ def parts_of(column, suffix):
 def with_detectors(samples):
     def detector(landmarks):
         found = Geometry(landmarks=tuple((x / 8, y / 8) for x, y in landmarks))
-        return SimpleNamespace(identity=landmarks, find=lambda *_, **__: found)
+        return Mock(identity=landmarks, find=lambda *_, **__: found)
 
     return [
         {name: dataclasses.replace(sample, detector=detector(points)) for name, sample in samples.items()}
@@ -275,6 +277,77 @@ def test_a_muted_videos_mouth_is_whole_and_only_those_that_were_cut_have_new_key
     assert muted.sample_key(even, viewer) == muted.sample_key(even_unheard, viewer)
 
 
+PICTURE_EFFECTS = {
+    "exposure": {"stops": [-1, 0, 1]},
+    "darkness": {"stops": [1, 2]},
+    "blur": {"sigma": [4, 8]},
+    "low_resolution": {"height": [8, 16]},
+    "compression": {"quality": [5, 20], "height": [16, 24]},
+    "grey": {},
+    "cover": {"part": ["mouth", "eyes"], "shade": [0, 128]},
+    "dropped_frames": {"rate": [0.3, 0.6], "burst": [1, 2]},
+    "shift": {"ms": [-40, 40]},
+}
+
+
+class Faster(Sound):
+    factor: float
+
+    @property
+    def speed(self):
+        return self.factor
+
+    def apply(self, pcm, media):
+        return pcm[(np.arange(round(len(pcm) / self.factor)) * self.factor).astype(int)]
+
+
+def affected(folder, kinds):
+    """Each kind of picture with each effect under every combination of its settings, and with some pairs."""
+    by_type = {}
+    for kind in get_args(get_args(picture_effects.AnyEffect)[0]):
+        (name,) = get_args(kind.model_fields["type"].annotation)
+        if name != "python":  # a user's function is keyed by its code
+            varied = PICTURE_EFFECTS.get(name, {})
+            assert {"type", *varied} == kind.model_fields.keys(), f"vary {name}'s settings in PICTURE_EFFECTS"
+            by_type[name] = [
+                dict(zip(varied, each, strict=True), type=name) for each in product(*varied.values())
+            ]
+    lists = [[], *([effect] for some in by_type.values() for effect in some)]
+    for pair in (("cover", "blur"), ("dropped_frames", "shift")):
+        lists += map(list, product([by_type[name][0] for name in pair], repeat=2))
+    for plain, effects in product([next(variants([kind], folder)) for kind in kinds], lists):
+        if plain.moves or not any(effect["type"] in ("dropped_frames", "shift") for effect in effects):
+            yield type(plain).model_validate(plain.model_dump() | {"effects": effects}).prepared([], 60)
+
+
+def speeds():
+    return [sound.prepared([], 60) for sound in (Clean(), Faster(factor=0.5))]
+
+
+@pytest.mark.slow
+def test_picture_effects_on_faces(folder):
+    clips, faces = read_items(folder, "clip", parts_of("audio", ".wav")[::4]), faces_of(folder)
+    faces = {name: faces[name] for name in ("f0", "f1", "f4")}  # with other landmarks; another photograph
+    assert not clashes((faces, clips, speeds(), list(affected(folder, PICTURES))))
+
+
+def test_picture_effects_on_samples_images(folder):
+    (sample,) = read_items(folder, "sample", [{"image": "a.png"}]).values()
+    points = [{"image": tuple((x / 4, y / 4) for x, y in each)} for each in LANDMARKS]
+    samples = {str(each): dataclasses.replace(sample, landmarks=each) for each in points}
+    assert not clashes(({}, samples, speeds()[:1], list(affected(folder, [StillVideo, NaturalVideo]))))
+
+
+@pytest.mark.slow
+def test_picture_effects_on_samples_videos(folder):
+    dubbed = [{"video": "a.mp4", "audio": audio} for audio in ("a.wav", "b.wav")]
+    tables = with_detectors(read_items(folder, "sample", parts_of("video", ".mp4")[::3]))
+    tables.append(with_detectors(read_items(folder, "sample", dubbed))[0])
+    muted = NaturalVideo(type="natural", sound=False).prepared([], 60)
+    pictures = [*affected(folder, [StillVideo, NaturalVideo]), muted]
+    assert not clashes(*(({}, samples, speeds(), pictures) for samples in tables))
+
+
 class Scaled(Sound):
     factor: float
 
@@ -285,8 +358,9 @@ class Scaled(Sound):
 class Mirrored(StillVideo):
     type: Literal["mirrored"]
 
-    def retouch(self, image):
-        return np.ascontiguousarray(image[:, ::-1])
+    def render_face(self, *given):
+        visuals = super().render_face(*given)
+        return visuals | ({"image": visuals["image"][:, ::-1]} if "image" in visuals else {})
 
 
 def test_a_new_kind_has_keys_of_its_own_without_asking(folder):

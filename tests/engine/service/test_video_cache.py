@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from avgrid.engine.service import video_cache
 from avgrid.files import Source
 from avgrid.stimuli import checkpoints
 from avgrid.stimuli.media import video
+from avgrid.stimuli.media.images import Geometry
 from avgrid.stimuli.picture.base import Motion
 from avgrid.stimuli.picture.lip_synced import LipSyncVideo
 from avgrid.study import design
@@ -30,8 +32,8 @@ def drawn(lab, monkeypatch):
     made = []
 
     class Animator:
-        def __init__(self, viewer, media, device):
-            self._media, self.lipsync = media, SimpleNamespace(frames_at_once=1)
+        def __init__(self, viewer, media, device, forms):
+            self._media, self._forms, self.lipsync = media, forms, SimpleNamespace(frames_at_once=1)
 
         def check_tuning(self, tuning, frames_left):
             pass
@@ -42,7 +44,8 @@ def drawn(lab, monkeypatch):
                 raise ValueError("cannot draw")
             made.append(((face_id, clip_id), len(list(lab.folder.glob("staged/[0-9a-f]*")))))
             colour = self._media.photograph(face_id).mean((0, 1)).astype(np.uint8)
-            return [Motion(track=video.encode_picture([np.full((16, 16, 3), colour)] * 5))]
+            patches = np.full((5, 96, 96, 3), colour).tobytes() if "frames" in self._forms else None
+            return [Motion(patches, track=video.encode_picture([np.full((16, 16, 3), colour)] * 5))]
 
     monkeypatch.setattr(LipSyncVideo, "animator", Animator)
     monkeypatch.setattr(checkpoints, "inspect", lambda path, trusted: Source.of(path))
@@ -66,6 +69,20 @@ def test_a_video_serves_every_noise_and_model_and_is_removed(lab, drawn):
     assert lab.column("answer") == [f"{colour} 5" for colour in lab.column("colour")]
     assert len(lab.server.calls) == 32 and list(Counter(made for made, _ in drawn).values()) == [1] * 8
     assert not list(lab.folder.glob("staged/*"))
+
+
+def test_a_video_serves_every_effect_and_speed_across_waves(lab, drawn, monkeypatch):
+    def boxed(study, stages, materials, *_):
+        whole = Geometry(box=(0, 0, 256, 256))
+        materials.faces = {name: replace(face, geometry=whole) for name, face in materials.faces.items()}
+
+    monkeypatch.setattr(design, "_locate_faces", boxed)
+    blurred = {"blurred": LIPSYNC["lipsync"] | {"effects": [{"type": "blur", "sigma": [1, 2]}]}}
+    noise = {"clean": None, "slow": [{"type": "speed", "factor": 0.5}]}
+    assert lab.run(lab.server.gemini(wave_mb=1), 6, 1, video=LIPSYNC | blurred, noise=noise).code == 0
+    frames = [{"clean": 5, "slow": 10}[noise] for noise in lab.column("noise")]
+    assert lab.column("answer") == [f"{c} {n}" for c, n in zip(lab.column("colour"), frames, strict=True)]
+    assert len(lab.server.calls) == 36 and len(drawn) == 6
 
 
 def test_a_slow_service_lets_no_videos_pile_up(lab, drawn):
