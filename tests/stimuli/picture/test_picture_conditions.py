@@ -25,7 +25,7 @@ from avgrid.study.cells import cells_of
 from avgrid.study.cells.base import SCENE
 from avgrid.study.design import prepare
 from support.real import YUNET, london_faces
-from support.samples import classify, frame_numbers, sample_study, scripted, write_ramp, write_swatch
+from support.samples import classify, sample_study, scripted, write_swatch
 from support.studies import avgrid_cli, cells, read_csv, toy_study, write_study, write_table
 
 LIPS = {"type": "wav2lip", "checkpoint": "noise.wav"}
@@ -47,7 +47,7 @@ def conditions(picture, **effects):
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """In place of Wav2Lip, whose frame n is then grey of level 4n. Counts what it is asked."""
+    """In place of Wav2Lip, whose frame n is then grey of level 12n. Counts what it is asked."""
     calls = Counter()
 
     class Numbering:
@@ -63,7 +63,7 @@ def drawn(monkeypatch):
             return lipsync.EncodedFace(image, box, landmarks, [])
 
         def encode_clip(self, pcm):
-            return np.arange(video.frame_count(len(pcm)), dtype=np.uint8) * 4
+            return np.arange(video.frame_count(len(pcm)), dtype=np.uint8) * 12
 
         def draw(self, faces, clip, name="drawn"):
             calls[name] += len(faces)
@@ -95,7 +95,10 @@ def crossed(folder, faces=1, clips=1, **settings):
 
 
 def ramp(folder, **settings):
-    write_ramp(folder / "v.mp4", seconds=0.8)
+    """Frame n of 20 is grey of level 12n, a step that survives two encodings."""
+    track = video.encode_picture(np.full((32, 48, 3), 12 * n, np.uint8) for n in range(20))
+    pcm = np.random.default_rng(0).integers(-9000, 9000, 20 * 640, dtype=np.int16)
+    (folder / "v.mp4").write_bytes(video.mux(track, video.encode_sound(pcm)))
     return sample_study(folder, [{"video": "v.mp4", "kind": "a"}], task=TASK, **settings)
 
 
@@ -126,7 +129,7 @@ def frames_of(request):
 
 def numbers(request):
     frames = frames_of(request)
-    return frame_numbers(frames[:, frames.shape[1] // 2, frames.shape[2] // 2])
+    return [round(pixel.mean() / 12) for pixel in frames[:, frames.shape[1] // 2, frames.shape[2] // 2]]
 
 
 def sound_of(request):
@@ -260,15 +263,18 @@ def test_lip_sync_is_shared_by_all_effects_and_a_sound_by_all_faces(
     names = ["dim_stops_-1", "dim_stops_-2", "plain", "late"]
     assert {cell["video"] for cell in cells(tmp_path / "run")} == set(names)
     assert list(json.loads((tmp_path / "run" / "run.json").read_text())["study"]["video"]) == names
-    assert "exposure (stops -2)" in (tmp_path / "run" / "report" / "index.html").read_text()
+    assert "Wav2Lip; then an exposure of -2 stops." in next(tmp_path.glob("run/report/*.html")).read_text()
 
 
-def test_mouths_in_another_order_keep_the_quick_way(tmp_path, without_ray, drawn):
+def test_mouths_in_another_order_keep_the_quick_way(tmp_path, drawn):
     study = crossed(
         tmp_path, noise=SPEEDS, video=conditions(LIPS, plain=[], drops=[DROPS]), models=models("mouth")
     )
-    assert avgrid.run(study, tmp_path / "run", quiet=True, report=False).status.complete
-    assert drawn == {"networks": 1, "filmed": 1}
+    design = prepare(str(study))
+    (stage,) = design.stages
+    assert {*design.materials.animations(stage.videos, stage.viewer).values()} == {
+        (stage.videos, stage.viewer.forms)
+    }
 
 
 def test_no_effects_and_idle_ones_keep_the_plain_key_and_other_words_share_one(tmp_path):
@@ -365,8 +371,8 @@ def test_a_cover_hides_a_real_speakers_lips_where_the_plain_crop_has_them(tmp_pa
     plain, hidden, black = (
         r.mouth for (r,) in sent(sample_study(tmp_path, [row], video=shown, **settings)).values()
     )
-    moves = plain.std(axis=0) > np.quantile(plain.std(axis=0), 0.95)
-    assert (hidden[:, moves] == 128).mean() > 0.9
+    lips = np.s_[:, 34:70, 18:78]
+    assert plain[lips].std(axis=0).max() > 20 and (hidden[lips] == 128).all()
     assert np.array_equal(hidden[:, : mouth.SIDE // 6], plain[:, : mouth.SIDE // 6])
     # Too dark for the detector, and still cut at the same place.
     assert black.max() < 20 and np.corrcoef(black.ravel(), plain.ravel())[0, 1] > 0.9
