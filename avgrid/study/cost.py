@@ -114,9 +114,8 @@ def size_of(stage: Stage, materials: Materials, cell: Cell) -> Size:
     characters = len(cell.prompt or "")
     if not cell.item_id:
         return Size(characters)
-    item, picture = materials.items[cell.item_id], materials.pictures[cell.video]
-    size, heard = call_size(stage, item, picture, characters), materials.sounds[cell.noise].retimed(item)
-    return call_size(stage, heard, picture, characters) if size.audio_s and heard is not item else size
+    picture, sound = materials.pictures[cell.video], materials.sounds[cell.noise]
+    return call_size(stage, materials.items[cell.item_id], picture, sound, characters)
 
 
 def _usage(model: Service, sizes: Counter[Size]) -> Usage:

@@ -10,7 +10,7 @@ from avgrid.analysis.results import Results
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import level, listed
 from avgrid.report.parts import Section, Table
-from avgrid.report.sections import sounds
+from avgrid.report.sections import pictures, sounds
 from avgrid.tasks import embeddings
 from avgrid.tasks.scoring import OWN_NORMALISER
 from avgrid.tasks.transcribe import normalisers
@@ -91,8 +91,8 @@ def section(results: Results, scoring: Scoring) -> Section:
     facts += [("SHA-256 of code", own.function, own.sha256) for own in results.analysis.own_functions()]
     facts += _borrowed(results, source)
     table = Table("provenance", "Seeds, versions and hashes", ["what", "of", "value"], [], facts)
-    heard = sounds.tables(source.study, hashes)
-    return Section("Methods", text=[" ".join(_paragraph(results, source))], tables=[*heard, table])
+    conditions = [*sounds.tables(source.study, hashes), *pictures.tables(source.study)]
+    return Section("Methods", text=[" ".join(_paragraph(results, source))], tables=[*conditions, table])
 
 
 def _borrowed(results: Results, source: AnswerSource) -> Iterator[tuple[str, str, object]]:
