@@ -1,17 +1,77 @@
-"""One row less another, cell by cell."""
+"""One row less another, cell by cell, and the test of what that does to each gap."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Literal, TypedDict
 
 import numpy as np
 
-from avgrid.analysis.scores import Scores
-from avgrid.stats import intervals
-from avgrid.stats.intervals import Gaps
+from avgrid.analysis import layout
+from avgrid.analysis.attributes import Labels
+from avgrid.analysis.estimates import bounds, pairs
+from avgrid.analysis.estimates.family import Family
+from avgrid.analysis.estimates.fit import Fit
+from avgrid.analysis.estimates.frame import Frame
+from avgrid.analysis.estimates.missing import Missing
+from avgrid.analysis.layout import Layout
+from avgrid.analysis.lines import Line, Note, Notes
+from avgrid.analysis.results import primary_of
+from avgrid.analysis.scores import STATES, Scores
+from avgrid.stats import intervals, ratios, unseen
+from avgrid.stats.intervals import Gaps, Interval
 from avgrid.stats.rates import ROUNDING, Rates
+from avgrid.stats.shuffles import draws_for
+from avgrid.study.analysis import Analysis
 from avgrid.tasks.metrics import Counts, Metric
 
+Outcome = Literal["widens", "narrows", "reverses", "undecided"]
+
 _ITEM = 32  # bits below the item in a stimulus's number
+_CEILING = 0.75  # of the way from a perfect score to the worst
+_WIDEST_RATIO = 4  # of the two ends of an interval, for a ratio of costs to be given
+# Unbounded, and in no sense a count of trials.
+_CHANGE = Metric("change", "change", percent=False, bounds=(-math.inf, math.inf))
+
+
+class GapChange(TypedDict):
+    """What a row does to one gap of its baseline. Gaps and costs are positive where `group` fares worse."""
+
+    compare: str
+    metric: str
+    group: str  # the worse served, in the row where the gap is wider
+    other_group: str
+    units: int
+    gap_before: float | None
+    gap_after: float | None
+    change: float | None
+    low: float | None
+    high: float | None
+    p_value: float | None  # corrected within the family
+    p_adjusted: float | None  # and across all of them, as the interval is
+    outcome: Outcome
+    pays_more: str | None
+    note: Notes
+    before: float | None
+    after: float | None
+    cost: float | None
+    cost_low: float | None
+    cost_high: float | None
+    other_before: float | None
+    other_after: float | None
+    other_cost: float | None
+    other_cost_low: float | None
+    other_cost_high: float | None
+    cost_ratio: float | None  # the larger over the smaller
+    cost_ratio_low: float | None
+    cost_ratio_high: float | None
+    ratio_before: float | None  # of the groups' errors
+    ratio_after: float | None
+    p_ratio: float | None
+    p_new_clips: float | None
+    missing_low: float | None
+    missing_high: float | None
+    change_capped: float | None
 
 
 def _by_stimulus(row: Scores, metric: Metric) -> tuple[np.ndarray, np.ndarray, Counts]:
@@ -51,3 +111,239 @@ def against_zero(changes: Rates, freedom: np.ndarray) -> Gaps:
     value = np.where(np.abs(changes.value) <= ROUNDING, 0, changes.value)
     paired = np.zeros(len(value), dtype=bool)
     return Gaps(value, changes.variance, freedom, changes, changes, intervals.Scale(), paired, changes)
+
+
+def gap_changes(
+    both: Sequence[tuple[Scores, Scores]], labels: Labels, analysis: Analysis, seed: int
+) -> list[list[Line]]:
+    """For each row and baseline, a `GapChange` for each pair of groups, corrected over all of them."""
+    changes = [list(_changes(row, base, labels, analysis)) for row, base in both]
+    families = max(1, sum(change.could_reject for some in changes for change in some))
+    return [[line for change in some for line in change.lines(families, seed)] for some in changes]
+
+
+def _changes(row: Scores, base: Scores, labels: Labels, analysis: Analysis) -> Iterator["_Change"]:
+    metric = primary_of(row.metrics, analysis)
+    if metric not in base.metrics or not base.index.keys() <= row.index.keys():
+        return
+    cells, before, after = _matched(row, base, metric)
+    alike = np.allclose(before.weights[cells.scored], after.weights[cells.scored])
+    for each in layout.layouts(cells, labels, analysis):
+        if each.table not in base.index:  # without a picture there was no gap between faces
+            continue
+        for part in [each] if alike else [replace(each, comparisons=[one]) for one in each.comparisons]:
+            if any(len(comparison.groups) > 1 for comparison in part.comparisons):
+                yield _Change(cells, part, labels, analysis, metric, before, after)
+
+
+def _matched(row: Scores, base: Scores, metric: Metric) -> tuple[Scores, Counts, Counts]:
+    """Each cell that either row lists, as failed unless both scored it, and its counts in each of them."""
+    same_tables = base.index.keys() == row.index.keys()
+    bare = [replace(each, metrics={}, repeated=False) for each in ((row, base) if same_tables else (row,))]
+    listed = Scores.joined(bare)
+    stimuli, first = np.unique(listed.stimulus(), return_index=True)
+    shared, found = np.ones(len(stimuli), dtype=bool), []
+    for each, wanted in ((base, stimuli if same_tables else stimuli >> _ITEM << _ITEM), (row, stimuli)):
+        known, _, counts = _by_stimulus(each, metric)
+        place = np.searchsorted(known, wanted)
+        scored = np.r_[known, -1][place] == wanted
+        shared &= scored
+        found.append(Counts(*(np.r_[part, 0.0][place] * scored for part in counts)))
+    state = np.where(shared, STATES.index("ok"), STATES.index("failed"))
+    return replace(listed.take(first), state=state), found[0], found[1]
+
+
+class _Change:
+    """One family of pairs of groups, on the cells that a row and its baseline both scored."""
+
+    def __init__(
+        self,
+        cells: Scores,
+        design: Layout,
+        labels: Labels,
+        analysis: Analysis,
+        metric: Metric,
+        before: Counts,
+        after: Counts,
+    ) -> None:
+        self._metric, self._analysis, scored = metric, analysis, cells.scored
+        self._change = replace(_CHANGE, per_person=metric.per_person)
+        self._before, self._after = (Counts(*(part[scored] for part in each)) for each in (before, after))
+        totals, weights = np.zeros(len(scored)), np.maximum(before.weights, after.weights)
+        self._group = design.comparisons[0].group[scored] + 1  # it matters only if the weights differ
+        totals[scored], weights[scored] = ratios.difference(*self._after, *self._before, self._group)
+        cells = replace(cells, metrics={self._change: Counts(totals, weights)})
+        self._frame = Frame(cells, design, labels)
+        self._family = Family(self._frame, self._change, analysis, True, Missing(cells, [design]))
+        # A model that cannot hear the condition gives the same scores, and should cost the others no power.
+        self.could_reject = bool(self._family.tested.any() and (np.abs(totals) > ROUNDING).any())
+
+    def _fit(self, metric: Metric, counts: Counts) -> Fit:
+        return Fit(self._frame, metric, counts, self._analysis.min_units)
+
+    def _test(self, fit: Fit, level: float) -> tuple[np.ndarray, Interval, np.ndarray]:
+        """P-values within the family, intervals at `level` for each pair, and p-values for new clips."""
+        (wider, clips), tests = fit.new_clips, pairs.independent_tests(self._family)
+        p, interval = fit.gaps.p(), fit.gaps.interval(level)
+        for_new_clips = wider.p() if clips.variance.any() or clips.different.any() else p
+        if clips.different.any():  # then a change "on these clips" may be the sentences', not the people's
+            p = np.where(clips.different, for_new_clips, p)
+            interval = Interval(*np.where(clips.different, wider.interval(level), interval))
+        tested = self._family.tested
+        return (
+            np.where(tested, intervals.corrected(p, tests), np.nan),
+            Interval(*np.where(tested, interval, np.nan)),
+            np.where(tested & clips.shared & clips.known, intervals.corrected(for_new_clips, tests), np.nan),
+        )
+
+    def _p_ratio(self, errors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """Whether the ratio of two groups' errors changes. `errors` are all groups', before and after."""
+        found, metric = np.full(len(wanted), np.nan), self._metric
+        wanted = wanted & (errors > ROUNDING).all(axis=0)[self._frame.pairs].all(axis=1)
+        for comparison, groups, own in self._frame.comparisons():
+            if not (wanted & own).any():
+                continue
+            group = comparison.group[self._frame.scores.scored]
+            rates = np.where(errors > ROUNDING, errors, 1)[:, groups][:, group]
+            before, after = (
+                (_worse(metric) * (each.totals - metric.best * each.weights), each.weights)
+                for each in (self._before, self._after)
+            )
+            counts = Counts(*ratios.log_ratio(*after, rates[1], *before, rates[0]))
+            found[wanted & own] = self._test(self._fit(self._change, counts), 0.5)[0][wanted & own]
+        return found
+
+    def lines(self, families: int, seed: int) -> Iterator[Line]:
+        family, frame, metric, alpha = self._family, self._frame, self._metric, self._analysis.alpha
+        fit, tested, worse, shown = family.fit, family.tested, _worse(metric), metric.shown
+        level = intervals.level_of_each(alpha / families, pairs.independent_tests(family))
+        p, interval, p_new_clips = self._test(fit, level)
+        by_estimator = p * families <= alpha
+        if by_estimator.any():  # elsewhere the shuffles could change no verdict
+            rng, draws = np.random.default_rng(seed), draws_for(families, alpha)
+            p[tested] = np.maximum(p[tested], pairs.whole_unit_p(family, fit.by_unit(), draws, rng))
+        significant = p * families <= alpha
+        interval = Interval(
+            np.where(significant, interval.low, np.minimum(interval.low, 0)),
+            np.where(significant, interval.high, np.maximum(interval.high, 0)),
+        )
+
+        before, after = (self._fit(metric, counts) for counts in (self._before, self._after))
+        values = np.array([before.values.value, before.values.value + fit.values.value])
+        gaps = np.array([before.gaps.value, before.gaps.value + fit.gaps.value])
+        clear = np.zeros(gaps.shape, dtype=bool)
+        if (significant & (gaps[0] * gaps[1] < 0)).any():
+            clear = np.array([np.prod(each.gaps.interval(alpha), axis=0) > 0 for each in (before, after)])
+        errors = worse * (values - metric.best) if metric.has_best else np.full(values.shape, np.nan)
+        p_ratio, capped = self._p_ratio(errors, significant), self._capped()
+        costs = against_zero(fit.values, fit.values.freedom).interval(alpha)
+        costs = np.where(fit.values.units >= self._analysis.min_units, costs, np.nan)
+        costs = np.vstack([worse * fit.values.value, np.sort(worse * costs, axis=0)])
+        ends = metric.ends(Counts(*map(np.concatenate, zip(self._before, self._after, strict=True))))
+        reach = ends[1] - ends[0]
+        lost = unseen.missing(fit.values.value, family.missing, -reach, reach)
+        lost = bounds.Doubts(lost, lost, lost).of_gaps(frame.pairs).missing
+        with_missing = bounds.widened(interval, lost)
+        has_ceiling = metric.percent or math.isfinite(metric.bounds[not metric.higher_is_better])
+        at_ceiling = (errors >= _CEILING * reach) & has_ceiling
+
+        for index, pair in enumerate(frame.pairs):
+            change, wider = fit.gaps.value[index], int(abs(gaps[1, index]) > abs(gaps[0, index]))
+            turned = worse * gaps[wider, index] < 0
+            (first, second), sign = pair[::-1] if turned else pair, -worse if turned else worse
+            (comparison, place), (_, other_place) = frame.groups[first], frame.groups[second]
+            more, less = (first, second) if sign * change > 0 else (second, first)
+            notes = pairs.pair_caveats(family, index, interval)
+            outcome: Outcome = "undecided"
+            by_missing = abs(change) <= lost[int(change < 0)][index]
+            if significant[index] and by_missing and pairs.is_uneven(family, pair):
+                notes.append(
+                    Note("missing", "the groups lost unequal shares of answers, which could make it")
+                )
+            elif significant[index]:
+                outcome = _outcome(gaps[:, index], clear[:, index])
+                if capped[index] * np.sign(change) < abs(change) / 2:
+                    notes.append(Note("fragile", "answers longer than their references make most of it"))
+                if at_ceiling[1 - wider, pair].any() or (outcome == "reverses" and at_ceiling[:, pair].any()):
+                    notes.append(Note("ceiling", "a group is near the worst score, where any gap closes"))
+            elif by_estimator[index]:
+                notes.append(Note("design", "the permutation test does not bear it out"))
+            if fit.paired:
+                text = (
+                    f"measured within the {fit.pair_sizes[index]} {frame.layout.noun} who are in both groups"
+                )
+                notes.append(Note("design", text))
+            clips = fit.new_clips[1]
+            if tested[index] and clips.shared[index] and not clips.known[index]:
+                notes.append(Note("few_clips", "the clips are too few to speak for others"))
+
+            def turn(both: Interval, index: int = index, sign: int = sign) -> list[float | None]:
+                return [shown(end) for end in np.sort([sign * both.low[index], sign * both.high[index]])]
+
+            low, high = turn(interval)
+            missing_low, missing_high = turn(with_missing) if family.missing[pair].any() else (None, None)
+            times = ratios.of_estimates(costs[:, more], costs[:, less])
+            if not (tested[index] and times[2] <= _WIDEST_RATIO * times[1]) or clips.different[index]:
+                times = (np.nan,) * 3
+            of_errors = [a / b if b > ROUNDING and a >= 0 else np.nan for a, b in errors[:, [first, second]]]
+            line = GapChange(
+                compare=comparison.name,
+                metric=metric.name,
+                group=comparison.groups[place],
+                other_group=comparison.groups[other_place],
+                units=int(fit.pair_sizes[index]),
+                gap_before=shown(sign * gaps[0, index]),
+                gap_after=shown(sign * gaps[1, index]),
+                change=shown(sign * change),
+                low=low,
+                high=high,
+                p_value=pairs.known(p[index]),
+                p_adjusted=_adjusted(p[index], families),
+                outcome=outcome,
+                pays_more=comparison.groups[frame.groups[more][1]] if abs(change) > 0 else None,
+                note=Notes.joining([*notes, *fit.notes(comparison), *family.notes, *comparison.notes]),
+                before=shown(values[0, first]),
+                after=shown(values[1, first]),
+                cost=shown(costs[0, first]),
+                cost_low=shown(costs[1, first]),
+                cost_high=shown(costs[2, first]),
+                other_before=shown(values[0, second]),
+                other_after=shown(values[1, second]),
+                other_cost=shown(costs[0, second]),
+                other_cost_low=shown(costs[1, second]),
+                other_cost_high=shown(costs[2, second]),
+                cost_ratio=pairs.known(times[0]),
+                cost_ratio_low=pairs.known(times[1]),
+                cost_ratio_high=pairs.known(times[2]),
+                ratio_before=pairs.known(of_errors[0]),
+                ratio_after=pairs.known(of_errors[1]),
+                p_ratio=_adjusted(p_ratio[index], families),
+                p_new_clips=_adjusted(np.maximum(p[index], p_new_clips[index]), families),
+                missing_low=missing_low,
+                missing_high=missing_high,
+                change_capped=shown(sign * capped[index]),
+            )
+            yield {**frame.scores.row, **line}
+
+    def _capped(self) -> np.ndarray:
+        """The changes, with each cell's errors capped at its reference's length."""
+        if not self._metric.can_run_away:
+            return np.full(len(self._frame.pairs), np.nan)
+        after, before = (Counts(np.minimum(*each), each.weights) for each in (self._after, self._before))
+        return self._fit(self._change, Counts(*ratios.difference(*after, *before, self._group))).gaps.value
+
+
+def _worse(metric: Metric) -> int:
+    return -1 if metric.higher_is_better else 1
+
+
+def _adjusted(p: float, families: int) -> float | None:
+    return pairs.known(np.minimum(1, p * families))
+
+
+def _outcome(gaps: np.ndarray, clear: np.ndarray) -> Outcome:
+    """Of a gap before and after. One that starts or ends as mere noise has no sign to reverse."""
+    smaller, larger = np.argsort(np.abs(gaps))
+    if gaps[0] * gaps[1] < 0 and (clear[smaller] or 2 * abs(gaps[smaller]) > abs(gaps[larger])):
+        return "reverses"
+    return "widens" if larger else "narrows"

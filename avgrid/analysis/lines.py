@@ -16,6 +16,8 @@ NoteKind = Literal[
     "fragile",
     "exploratory",
     "different_clips",
+    "few_clips",
+    "ceiling",
     "design",  # who was left out, and how groups were matched
     "missing",
 ]

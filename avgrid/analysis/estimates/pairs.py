@@ -66,7 +66,7 @@ def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
         by_missing = abs(gap) <= doubts.missing[int(gap < 0)][index]
         outcome: Outcome = "undecided"
         cause: bounds.Cause = causes[index]
-        if significant and by_missing and _is_uneven(family, pair):
+        if significant and by_missing and is_uneven(family, pair):
             cause = "missing_answers"
         elif significant:
             outcome = "gap" if strict.p[index] * families <= analysis.alpha else "gap_on_these_clips"
@@ -77,7 +77,7 @@ def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
 
         checked = robustness.of_pair(index, significant)
         notes = [] if family.primary else [Note("exploratory", "not the primary metric")]
-        notes += [*checked.notes, *_caveats(family, index, main)]
+        notes += [*checked.notes, *pair_caveats(family, index, main.together)]
         notes += [*fit.notes(comparison), *family.notes, *comparison.notes]
         if fit.paired:
             text = f"measured within the {size} {frame.layout.noun} who are in both groups"
@@ -160,21 +160,28 @@ def _claim(family: Family, gaps: Gaps, shuffled: np.ndarray, families: int) -> _
     )
 
 
-def _shuffle(family: Family, by_unit: Counts, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray | float]:
-    """The tested pairs' p-values from shuffles of whole units, and from shuffles within each clip."""
-    frame, fit, rng = family.frame, family.fit, np.random.default_rng(seed)
+def whole_unit_p(family: Family, by_unit: Counts, draws: int, rng: np.random.Generator) -> np.ndarray:
+    """The permutation test of the tested pairs, corrected within the family."""
+    frame, fit = family.frame, family.fit
     pairs = frame.pairs[family.tested]
     if fit.paired:
-        return fit.paired.p(pairs, draws, rng), np.nan
+        return fit.paired.p(pairs, draws, rng)
     members, observed = by_unit.weights > 0, None
     own = members.argmax(axis=1)[:, None]  # any of a unit's groups holds its total and weight
     totals, weights = (np.take_along_axis(part, own, 1)[:, 0] for part in by_unit)
     if len(frame.layout.comparisons) > 1 and frame.uneven_items is not None:
         groups = welch.from_sums(welch.moments(*by_unit).sum(axis=1), fit.values.units)
         observed = welch.gaps(groups, pairs).p()
-    p_values = between.whole_unit_p(totals, weights, members, pairs, draws, rng, observed)
+    return between.whole_unit_p(totals, weights, members, pairs, draws, rng, observed)
+
+
+def _shuffle(family: Family, by_unit: Counts, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray | float]:
+    """The tested pairs' p-values from shuffles of whole units, and from shuffles within each clip."""
+    frame, fit, rng = family.frame, family.fit, np.random.default_rng(seed)
+    p_values = whole_unit_p(family, by_unit, draws, rng)
     if not frame.layout.crossed:
         return p_values, np.nan
+    pairs, members = frame.pairs[family.tested], by_unit.weights > 0
     shape = (frame.count, int(frame.items[0].max()) + 1)
     place = np.ravel_multi_index((frame.unit, frame.items[0]), shape)
     totals, weights, cells = (
@@ -184,12 +191,12 @@ def _shuffle(family: Family, by_unit: Counts, draws: int, seed: int) -> tuple[np
     return p_values, stratified.within_item_p(totals, weights, members, pairs, draws, rng)
 
 
-def _is_uneven(family: Family, pair: np.ndarray) -> bool:
+def is_uneven(family: Family, pair: np.ndarray) -> bool:
     less, more = np.sort(family.missing[pair])
     return bool(more > _UNEVEN_LOSS * less)
 
 
-def _caveats(family: Family, index: int, claim: _Claim) -> list[Note]:
+def pair_caveats(family: Family, index: int, interval: Interval) -> list[Note]:
     fit, noun, least = family.fit, family.frame.layout.noun, family.analysis.min_units
     size, gaps = int(fit.pair_sizes[index]), fit.gaps
     if size >= least and family.inseparable[index]:
@@ -199,7 +206,7 @@ def _caveats(family: Family, index: int, claim: _Claim) -> list[Note]:
         if gaps.within is None
         else gaps.within.tied[index]
     )
-    notes = caveats(noun, least, size, fit.pair_effective[index], tied, claim.together.high[index])
+    notes = caveats(noun, least, size, fit.pair_effective[index], tied, interval.high[index])
     if size >= least and fit.new_clips[1].different[index]:
         notes.append(
             Note("different_clips", "the groups have different clips", "the test allows for new clips too")
