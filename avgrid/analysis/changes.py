@@ -272,7 +272,7 @@ class _Change:
                 text = (
                     f"measured within the {fit.pair_sizes[index]} {frame.layout.noun} who are in both groups"
                 )
-                notes.append(Note("design", text))
+                notes.append(Note("within_units", text))
             clips = fit.new_clips[1]
             if tested[index] and clips.shared[index] and not clips.known[index]:
                 notes.append(Note("few_clips", "the clips are too few to speak for others"))

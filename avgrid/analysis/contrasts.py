@@ -15,6 +15,7 @@ from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results, primary_of
 from avgrid.analysis.scores import Scores
+from avgrid.analysis.widening import axes
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
 from avgrid.stats.intervals import Gaps
@@ -47,7 +48,7 @@ def _pairs(results: Results, baselines: Mapping[str, str]) -> Iterator[tuple[str
         own_stage = "model" in changed and row.row["stage"] == row.row["model"]
         return tuple("" if n in changed or (n == "stage" and own_stage) else v for n, v in row.row.items())
 
-    for changed in ("model", "video", "noise"):
+    for changed in ("model", "video", "noise", *(["prompt"] if "prompt" in axes(results) else [])):
         for rows in grouped(results.rows, lambda row, changed=changed: rest(row, changed)):  # type: ignore[misc]
             rows.sort(key=lambda row: row.row["video"] != NO_VIDEO)
             pairs = (

@@ -18,6 +18,7 @@ NoteKind = Literal[
     "different_clips",
     "few_clips",
     "ceiling",
+    "within_units",
     "design",  # who was left out, and how groups were matched
     "missing",
 ]

@@ -49,6 +49,7 @@ class Report:
     families: int  # that Bonferroni's correction spans
     draws: int
     contrasts: list[Line] = field(default_factory=list)
+    widening: list[Line] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -33,6 +33,14 @@ def p_value(value: float | None) -> str:
     return BLANK if value is None else "<.0001" if value < 0.0001 else f"{value:.4f}"
 
 
+def equals_p(value: float) -> str:
+    return "< 0.0001" if value < 0.0001 else f"= {value:.2g}"
+
+
+def amount(value: float | None, metric: Metric) -> str:
+    return number(value) + (" points" if metric.percent else "")
+
+
 def level(alpha: float) -> str:
     return f"{100 * (1 - alpha):g}%"
 

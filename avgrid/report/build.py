@@ -9,6 +9,7 @@ from avgrid.analysis.cells import Scoring
 from avgrid.analysis.contrasts import paired_differences
 from avgrid.analysis.results import COLUMNS, Results, analyse
 from avgrid.analysis.sources.base import AnswerSource
+from avgrid.analysis.widening import conditions, widening_lines
 from avgrid.analysis.wording import with_decimals
 from avgrid.report import doubts, findings
 from avgrid.report.destination import Destination
@@ -26,10 +27,14 @@ from avgrid.report.sections import (
     repeats,
     respond,
     transcribe,
+    widening,
 )
+from avgrid.report.sections.curves import Curves
+from avgrid.report.suites import Suite
 from avgrid.report.written import WrittenReport
 from avgrid.study import groups
 
+_LEADING = 3  # findings of single rows before those of changes, so that the terminal shows both kinds
 # Every task gets the common tables, tests, figures and findings. These have sections of their own besides.
 _SECTIONS_OF_TASKS = {
     "transcribe": transcribe.sections,
@@ -52,7 +57,7 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Writte
         if destination.copies:
             terminal.say(console, f"The files that this report replaced are kept in {destination.copies}")
         terminal.say(console, f"The report is {files.join(destination.path, 'report.html')}")
-    for line in (*report.overall, *report.groups, *report.pairs, *report.gaps):
+    for line in (*report.overall, *report.groups, *report.pairs, *report.gaps, *report.widening):
         line["note"] = str(line["note"])  # callers get plain data
     shown_as = f"{_folder_name(source, destination.path)}{'/report' if source.folder else ''}"
     return WrittenReport(
@@ -74,10 +79,13 @@ def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> list[S
     source = scoring.source
     report, baselines = results.report, {s.name: s.upstream for s in source.stages if s.upstream}
     report.contrasts.extend(paired_differences(results, baselines))
-    sections = _sections(results, scoring, baselines)
-    report.findings.extend(
-        [*findings.findings(results), *(text for each in sections for text in each.findings)]
-    )
+    against_clean = conditions(results, source.study)
+    report.widening.extend(widening_lines(results, against_clean, source.study["seed"]))
+    suite, curves = Suite(results, against_clean), Curves(results, source.study, against_clean)
+    sections = suite.shortened(_sections(results, scoring, baselines, suite, curves))
+    of_rows = [*findings.findings(suite.brief), *suite.findings()]
+    of_rows[_LEADING:_LEADING] = widening.findings(results)
+    report.findings.extend([*of_rows, *(text for each in sections for text in each.findings)])
     warnings = [*(text for each in sections for text in each.warnings), *findings.warnings(results)]
     report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 
@@ -107,19 +115,20 @@ def _task_sections(results: Results, scoring: Scoring) -> Iterator[Section]:
         yield Section("Scoring", warnings=scorer.warnings())
 
 
-def _sections(results: Results, scoring: Scoring, baselines: Mapping[str, str]) -> list[Section]:
-    report, study = results.report, scoring.source.study
+def _sections(
+    results: Results, scoring: Scoring, baselines: Mapping[str, str], suite: Suite, curves: Curves
+) -> list[Section]:
+    report, brief = results.report, suite.brief
     return [
         Section(
             "Gaps",
-            figures=[*figures.gaps(results), *figures.groups(results), *figures.heat_maps(results)],
+            figures=suite.titled([*figures.gaps(brief), *figures.groups(brief), *figures.heat_maps(brief)]),
             data=[
                 Data(name, [*results.row_names, *own], getattr(report, name)) for name, own in COLUMNS.items()
             ],
         ),
-        Section(
-            "Noise and video", figures=[*figures.noise(results, study), *figures.seeing(results, baselines)]
-        ),
+        Section("Noise and video", figures=[*curves.noise(), *figures.seeing(results, baselines)]),
+        widening.section(results, [*curves.of_groups(), *curves.costs()]),
         Section(
             "Tables",
             tables=[

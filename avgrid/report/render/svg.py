@@ -1,10 +1,11 @@
-"""Three kinds of plot, as SVG in which every mark can lead to its answers.
+"""Four kinds of plot, as SVG in which every mark can lead to its answers.
 
 Shape, dash or a printed number always says what colour says. The colours are Okabe and Ito's.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from avgrid.analysis.wording import number, starred
 from avgrid.errors import printable
 
 INK, FAINT, RULE = "#1c1f23", "#5b636b", "#dde1e5"
+_GREY, _BAND = "#b4bac0", "#f5f7f8"
 BLUE, VERMILION = "#0072b2", "#d55e00"
 _SERIES = (BLUE, VERMILION, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _DASHES = ("", "6 3", "2 3", "8 3 2 3")
@@ -81,10 +83,10 @@ def _svg(title: str, width: float, height: float, parts: Iterable[str]) -> str:
 class _Axis:
     """Round ticks that span the values, mapped onto pixels."""
 
-    def __init__(self, values: Iterable[float | None], start: float, end: float) -> None:
+    def __init__(self, values: Iterable[float | None], start: float, end: float, about: int = 6) -> None:
         known = [value for value in values if value is not None] or [0]
         low, high = min(known), max(known)
-        rough = (high - low) / 6 if high - low > 1e-9 else 0.5
+        rough = (high - low) / about if high - low > 1e-9 else 0.5
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * size for size in (1, 2, 5, 10) if power * size >= rough)
         first = math.floor(low / step)
@@ -198,46 +200,191 @@ def _shade(amount: float) -> str:
     return "#" + bytes(np.rint(pale + (end - pale) * abs(amount)).astype(np.uint8)).hex()
 
 
-def curves(
-    title: str,
-    axes: tuple[str, str],
-    steps: Sequence[str],
-    panels: Sequence[tuple[str, dict[str, list[Point]]]],
-) -> str:
-    """A panel's series by name. A point's label is its place among `steps`."""
-    names = list(dict.fromkeys(name for _, series in panels for name in series))
-    shapes, across = list(_SHAPES.values()), min(3, len(panels))
-    width, height, top = min(560.0, _WIDTH / across), 270, 14 + 20 * math.ceil(len(names) / 3)
-    values = [point.value for _, series in panels for points in series.values() for point in points]
-    parts = []
+class Steps(NamedTuple):
+    """The places along a panel's axis of conditions."""
 
-    def drawn(name: str, places: list[tuple[float, float, str]]) -> list[str]:
-        n = names.index(name)
-        colour, path = _SERIES[n % len(_SERIES)], " ".join(f"{x:.1f},{y:.1f}" for x, y, _ in places)
-        style = {"fill": "none", "stroke": colour, "stroke_width": 2, "stroke_dasharray": _DASHES[n % 4]}
-        marks = (_tag("g", _mark(x, y, shapes[n % 5], colour), data_show=anchor) for x, y, anchor in places)
-        return [_tag("polyline", points=path, **style), *marks]
+    title: str
+    labels: Mapping[str, str]  # by the label of the points that stand there, in order
+    apart: Collection[str] = ()  # those that no line joins
 
-    for n, name in enumerate(names):
-        x, y = 14 + n % 3 * _WIDTH / 3, 14 + n // 3 * 20
-        parts += [*drawn(name, [(x, y, ""), (x + 36, y, "")]), _text(x + 48, y, name, _WIDTH / 3 - 60)]
-    for place, (heading, series) in enumerate(panels):
-        left, first = place % across * width + 56, top + place // across * height
-        up, inner = _Axis([0, *values], first + height - 56, first + 28), width - 76
-        at = {step: left + inner * (n + 0.5) / len(steps) for n, step in enumerate(steps)}
-        parts.append(_text(left, first + 10, heading, inner, font_weight="bold"))
-        for tick in up.ticks:
-            parts += [_line(left, up(tick), left + inner, up(tick))]
-            parts += [_text(left - 6, up(tick), f"{tick:g}", text_anchor="end", fill=FAINT)]
-        parts += (
-            _text(x, first + height - 42, step, inner / len(at), text_anchor="middle")
-            for step, x in at.items()
-        )
-        parts.append(_text(left + inner / 2, first + height - 22, axes[0], text_anchor="middle", fill=FAINT))
-        turn = f"translate({left - 44:.1f} {first + height / 2 - 14:.1f}) rotate(-90)"
-        parts.append(_text(0, 0, axes[1], transform=turn, text_anchor="middle", fill=FAINT))
-        for name, points in series.items():
-            parts += drawn(
-                name, sorted((at[p.label], up(p.value), p.anchor) for p in points if p.value is not None)
+
+@dataclass(frozen=True)
+class Panel:
+    heading: str
+    steps: Steps
+    series: Mapping[str, Sequence[Point]]  # by name, which is blank where the heading says it
+    behind: Sequence[Sequence[Point]] = ()  # drawn in grey, to compare with
+
+
+class _Series:
+    """Each series' look, which is the same in all panels, and the key to them."""
+
+    def __init__(self, panels: Sequence[Panel], key: str, joined: bool) -> None:
+        self._names = list(dict.fromkeys(name for panel in panels for name in panel.series))
+        self.parts: list[str] = []
+        x, y = 14.0, 14.0
+        for name in filter(None, self._names):
+            room = min(_WIDTH / 2, 72 + _LETTER * len(name))
+            x, y = (14, y + 20) if x + room > _WIDTH else (x, y)
+            self.parts += [self.line(name, [(x, y), (x + 36, y)])] * joined
+            self.parts += [self.mark(name, x + 18, y), _text(x + 44, y, name, room - 44)]
+            x += room
+        if key:
+            x, y = (14, y + 20) if x + _LETTER * len(key) > _WIDTH else (x, y)
+            self.parts.append(_text(x, y, key, fill=FAINT))
+        self.bottom = y + 14 if self.parts else 0
+
+    def colour(self, name: str) -> str:
+        return _SERIES[self._names.index(name) % len(_SERIES)]
+
+    def line(self, name: str, places: Iterable[tuple[float, float]]) -> str:
+        return _path(places, self.colour(name), 2, _DASHES[self._names.index(name) % len(_DASHES)])
+
+    def mark(self, name: str, x: float, y: float) -> str:
+        return _mark(x, y, [*_SHAPES.values()][self._names.index(name) % len(_SHAPES)], self.colour(name))
+
+
+def _path(places: Iterable[tuple[float, float]], colour: str, width: float, dashes: str = "") -> str:
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
+    return _tag(
+        "polyline", points=path, fill="none", stroke=colour, stroke_width=width, stroke_dasharray=dashes
+    )
+
+
+def _spanned(panels: Sequence[Panel], *more: float) -> list[float]:
+    """The ends of an axis. One wild interval must not flatten all the curves."""
+    points = [p for panel in panels for some in panel.series.values() for p in some if p.value is not None]
+    values = [*more, *(p.value for p in points if p.value is not None)] or [0]
+    ends = [end for p in points for end in (p.low, p.high) if end is not None]
+    widths = [p.high - p.low for p in points if p.low is not None and p.high is not None]
+    room = max((max(values) - min(values)) / 3, float(np.median(widths or [0])))
+    return [max(min(values + ends), min(values) - room), min(max(values + ends), max(values) + room)]
+
+
+def _whisker(point: Point, axis: _Axis, place: Callable[[float], tuple[float, float]], colour: str) -> str:
+    """`place` takes a pixel along the axis. An end beyond the axis is an arrow."""
+    if point.low is None or point.high is None:
+        return ""
+    ends = [min(max(end, axis.ticks[0]), axis.ticks[-1]) for end in (point.low, point.high)]
+    (x1, y1), (x2, y2) = places = [place(axis(end)) for end in ends]
+    parts, angle = (
+        [_line(x1, y1, x2, y2, colour, stroke_width=1.4)],
+        math.degrees(math.atan2(y2 - y1, x2 - x1)),
+    )
+    for (x, y), end, whole, turn in zip(places, ends, (point.low, point.high), (180, 0), strict=True):
+        if abs(end - whole) > 1e-9:
+            moved = f"translate({x:.1f} {y:.1f}) rotate({angle + turn:.0f})"
+            parts.append(_tag("path", d="M-5-3.5l5 3.5-5 3.5", transform=moved, stroke=colour, fill="none"))
+    return "".join(parts)
+
+
+def _told(name: str, point: Point, content: str) -> str:
+    """A mark that gives its numbers when pointed at, and its answers when selected."""
+    interval = f" ({number(point.low)} to {number(point.high)})" if point.low is not None else ""
+    words = ", ".join(filter(None, [name, point.label])) + f": {number(point.value)}{interval}"
+    return _tag("g", _tag("title", _safe(words)) + content, data_show=point.anchor)
+
+
+def _starred(panel: Panel) -> list[str]:
+    return list(dict.fromkeys(p.label for points in panel.series.values() for p in points if p.strong))
+
+
+def curves(title: str, axis_title: str, panels: Sequence[Panel], key: str = "") -> str:
+    """Values upwards, on one scale for all panels. A point's label is its place among the steps."""
+    looks, span, small = _Series(panels, key, joined=True), _spanned(panels), bool(panels[0].behind)
+    most_steps = max(len(panel.steps.labels) for panel in panels)
+    across = min(len(panels), 2 if most_steps > 10 else 4 if small else 2 if len(panels) == 4 else 3)
+    width, height, parts = min(560.0, (_WIDTH - 20) / across), 210 if small else 290, looks.parts
+    for place, panel in enumerate(panels):
+        left, top = 60 + place % across * width, looks.bottom + place // across * height
+        up = _Axis(span, top + height - 62, top + 36)
+        parts += _curve_panel(panel, looks, up, left, top, width - 52)
+        if place % across == 0:
+            turn = f"translate(12 {top + height / 2 - 14:.1f}) rotate(-90)"
+            parts.append(_text(0, 0, axis_title, height, transform=turn, text_anchor="middle", fill=FAINT))
+    return _svg(title, _WIDTH, looks.bottom + height * math.ceil(len(panels) / across), parts)
+
+
+def _curve_panel(
+    panel: Panel, looks: _Series, up: _Axis, left: float, top: float, width: float
+) -> Iterator[str]:
+    steps, bottom = panel.steps, up(up.ticks[0])
+    each = width / len(steps.labels)
+    at = {step: left + each * (n + 0.5) for n, step in enumerate(steps.labels)}
+    yield _text(left, top + 12, panel.heading, width + 30, font_weight="bold")
+    for tick in up.ticks:
+        yield _line(left, up(tick), left + width, up(tick))
+        yield _text(left - 6, up(tick), f"{tick:g}", text_anchor="end", fill=FAINT)
+    # Labels that would touch take two lines in turn, and then only some are written.
+    longest = min(14, max(map(len, steps.labels.values()))) * _LETTER + 4
+    for n, (step, label) in enumerate(steps.labels.items()):
+        lines = 1 if longest <= each else 2
+        every = 1 if steps.apart == [*at] else math.ceil(min(longest, 40) / (lines * each))
+        if n % every == 0 or step in steps.apart:
+            y = bottom + 13 + 13 * (n // every % lines)
+            yield _text(
+                at[step], y, label, max(longest, each) if every > 1 else lines * each, text_anchor="middle"
             )
-    return _svg(title, _WIDTH, top + height * math.ceil(len(panels) / across), parts)
+    yield _text(left + width / 2, bottom + 42, steps.title, width + 40, text_anchor="middle", fill=FAINT)
+    yield from (
+        _text(at[step], top + 30, "*", text_anchor="middle", font_size=18) for step in _starred(panel)
+    )
+
+    def placed(points: Sequence[Point], shift: float = 0) -> list[tuple[float, float, Point]]:
+        return sorted((at[p.label] + shift, up(p.value), p) for p in points if p.value is not None)
+
+    for points in map(placed, panel.behind):
+        yield _path(((x, y) for x, y, p in points if p.label not in steps.apart), _GREY, 1)
+        yield from (_line(x - 6, y, x + 6, y, _GREY) for x, y, p in points if p.label in steps.apart)
+    apart = min(7.0, 0.6 * each / len(panel.series))
+    for n, (name, own) in enumerate(panel.series.items()):
+        points = placed(own, apart * (n - (len(panel.series) - 1) / 2))
+        yield looks.line(name, ((x, y) for x, y, p in points if p.label not in steps.apart))
+        for x, y, point in points:
+            whisker = _whisker(point, up, lambda pixel, x=x: (x, pixel), looks.colour(name))  # type: ignore[misc]
+            yield _told(name, point, whisker + looks.mark(name, x, y))
+
+
+def dots(title: str, axis_title: str, panels: Sequence[Panel], key: str = "") -> str:
+    """Values sideways, and a band for each of the steps, which all panels share."""
+    looks, span, labels = _Series(panels, key, joined=False), _spanned(panels, 0), panels[0].steps.labels
+    margin, across = min(260.0, 20 + _LETTER * max(map(len, labels.values()))), min(4, len(panels))
+    band = 10 + 11 * max(len(panel.series) for panel in panels)
+    width, height, parts = min(560.0, (_WIDTH - margin) / across), 74 + band * len(labels), looks.parts
+    for place, panel in enumerate(panels):
+        left, top = margin + place % across * width, looks.bottom + place // across * height + 26
+        x, bottom = (
+            _Axis(span, left + 14, left + width - 32, 4 if across > 2 else 6),
+            top + band * len(labels),
+        )
+        at = {step: top + band * (n + 0.5) for n, step in enumerate(labels)}
+        parts.append(_text(left, top - 14, panel.heading, width - 8, font_weight="bold"))
+        for n, (step, y) in enumerate(at.items()):
+            parts += [_tag("rect", x=left, y=y - band / 2, width=width - 12, height=band, fill=_BAND)] * (
+                n % 2 == 0
+            )
+            parts += [_text(margin - 8, y, labels[step], margin - 10, text_anchor="end")] * (
+                place % across == 0
+            )
+        for tick in x.ticks:
+            parts.append(_line(x(tick), top, x(tick), bottom, RULE if tick else FAINT))
+            parts.append(_text(x(tick), bottom + 11, f"{tick:g}", text_anchor="middle", fill=FAINT))
+        parts += [
+            _text(
+                (margin + across * width + margin) / 2,
+                bottom + 30,
+                axis_title,
+                text_anchor="middle",
+                fill=FAINT,
+            )
+        ] * (place % across == 0)
+        parts += (_text(left + width - 25, at[step] + 4, "*", font_size=18) for step in _starred(panel))
+        others = [(x(p.value), at[p.label]) for points in panel.behind for p in points if p.value is not None]
+        parts += (_line(value, y - 7, value, y + 7, _GREY, stroke_width=1.5) for value, y in others)
+        for n, (name, points) in enumerate(panel.series.items()):
+            for point in points:
+                y = at[point.label] + 11 * (n - (len(panel.series) - 1) / 2)
+                if point.value is not None:
+                    whisker = _whisker(point, x, lambda pixel, y=y: (pixel, y), looks.colour(name))  # type: ignore[misc]
+                    parts.append(_told(name, point, whisker + looks.mark(name, x(point.value), y)))
+    return _svg(title, _WIDTH, looks.bottom + height * math.ceil(len(panels) / across), parts)

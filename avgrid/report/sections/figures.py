@@ -1,7 +1,6 @@
 """The report's standard figures."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
@@ -90,35 +89,6 @@ def heat_maps(results: Results) -> Iterator[Figure]:
             panels.append((row_name(next(iter(squares.values())), names), points))
         title = f"{heading(grid.metric)} by {grid.compare}. Groups too small to test are in brackets"
         yield Figure(f"heat_map{grid.suffix}", title, svg.heat_maps(title, grid.columns, grid.rows, panels))
-
-
-def noise(results: Results, study: Mapping[str, Any]) -> Iterator[Figure]:
-    given = study.get("noise") or {}
-    levels: dict[str, Any] = {
-        name: level for name, level in given.items() if level is None or "snr_db" in level
-    }
-    ordered = sorted(levels, key=lambda name: levels[name]["snr_db"] if levels[name] else float("inf"))
-    steps = {name: f"{levels[name]['snr_db']:g}" if levels[name] else "clean" for name in ordered}
-    if len(set(steps.values())) < 2:
-        return
-    sources = {level["file"] for level in levels.values() if level}
-    if len(set(steps.values())) < len(steps) or len(sources) > 1:
-        steps = {name: f"{step} ({name})" for name, step in steps.items()}
-    for suffix, lines in by_metric(
-        results, [line for line in results.report.overall if line["noise"] in steps]
-    ):
-        names, panels = varying(lines, results.row_names), []
-        own = [name for name in names if name in ("stage", "model", "video")]
-        rest = [name for name in names if name not in (*own, "noise")]
-        for some in grouped(lines, lambda line, rest=rest: row_name(line, rest))[:_MOST_PANELS]:  # type: ignore[misc]
-            series: dict[str, list[Point]] = {}
-            for line in some:
-                point = Point(steps[line["noise"]], line["value"], anchor=results.anchor(line))
-                series.setdefault(row_name(line, own), []).append(point)
-            panels.append((row_name(some[0], rest), series))
-        axes = "Signal-to-noise ratio (dB)", heading(results.metrics[lines[0]["metric"]])
-        title = f"{axes[1]} against the signal-to-noise ratio"
-        yield Figure(f"noise{suffix}", title, svg.curves(title, axes, list(steps.values()), panels))
 
 
 def seeing(results: Results, baselines: Mapping[str, str]) -> Iterator[Figure]:
