@@ -16,7 +16,7 @@ from avgrid.analysis.attributes import Labels
 from avgrid.analysis.judged.scores import JudgeScorer
 from avgrid.analysis.own_metrics import OwnFunctions
 from avgrid.analysis.results import primary_of
-from avgrid.analysis.scores import ROW, STATES, Scores
+from avgrid.analysis.scores import PROMPT, ROW, STATES, Scores
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import not_in_points
 from avgrid.errors import InputError
@@ -40,6 +40,7 @@ _COMMON = [
     column("sample_id", pa.string(), "Null for a clip."),
     column("repeat", pa.int32(), "Counts from 0.", nullable=False),
     column("field", pa.string(), "Which part of the answer is scored.", nullable=False),
+    column(PROMPT, pa.string(), "Only with `prompts`: the wording's name. Blank for a model that gets none."),
     column("status", pa.string(), f"One of {', '.join(STATES)}.", nullable=False),
     column("answer", pa.string(), "The model's reply, as it gave it."),
     column("error", pa.string(), "Why the cell failed."),
@@ -50,9 +51,10 @@ _COMMON = [
 ]
 
 
-def schema_with(columns: Iterable[ScoreColumn]) -> pa.Schema:
+def schema_with(columns: Iterable[ScoreColumn], worded: bool = True) -> pa.Schema:
     """Of cells.parquet, less its attributes. A file has the columns of the scorers that filled it."""
-    return pa.schema([*_COMMON, *(column(*each) for each in dict.fromkeys(columns))])
+    common = (each for each in _COMMON if worded or each.name != PROMPT)
+    return pa.schema([*common, *(column(*each) for each in dict.fromkeys(columns))])
 
 
 class Scoring:
@@ -122,7 +124,8 @@ class Scoring:
     def _score(self) -> list[Scores]:
         source, labels = self.source, self.source.labels
         scorers = [self._scorer(stage) for stage in source.stages]
-        own = schema_with([*(each for scorer in scorers for each in scorer.columns), *self._own.columns])
+        columns = [*(each for scorer in scorers for each in scorer.columns), *self._own.columns]
+        own = schema_with(columns, source.worded)
         schema = pa.schema(
             [*own, *(pa.field(name, pa.string()) for name in (*labels.attributes, *source.kept))]
         )
@@ -185,6 +188,7 @@ def _cells(
     batch = batch if scored.rows is None else batch.take(scored.rows)
     given = {"stage": stage.name, "model": stage.name, "field": scored.field}
     given |= {name: batch[name] for name in batch.column_names} | dict(scored.columns)
+    given[PROMPT] = given.get("wording", "")  # a manifest's `prompt` is the text
 
     def array(values: Any, kind: pa.DataType) -> pa.Array:
         if values is None or isinstance(values, str):
@@ -207,9 +211,10 @@ def _by_row(cells: pa.Table, index: dict[str, np.ndarray], scored: Scored, start
         index = {kind: rows[scored.rows] for kind, rows in index.items()}
     state = np.asarray(pc.index_in(cells["status"], pa.array(STATES))).astype(np.int8)
     repeat = np.asarray(cells["repeat"])
-    numbered = cells.select(ROW).append_column("cell", pa.array(np.arange(len(cells))))
-    rows = numbered.group_by(ROW, use_threads=False).aggregate([("cell", "list")])
-    for row, listed in zip(rows.select(ROW).to_pylist(), rows["cell_list"], strict=True):
+    names = [name for name in (*ROW, PROMPT) if name in cells.column_names]
+    numbered = cells.select(names).append_column("cell", pa.array(np.arange(len(cells))))
+    rows = numbered.group_by(names, use_threads=False).aggregate([("cell", "list")])
+    for row, listed in zip(rows.select(names).to_pylist(), rows["cell_list"], strict=True):
         some = np.asarray(listed.values)
         yield Scores(
             row,
@@ -233,16 +238,22 @@ def _small(values: np.ndarray) -> np.ndarray:
 
 
 def _in_order(rows: list[tuple[str, ...]], study: dict[str, Any]) -> list[tuple[str, ...]]:
-    """Stages, models and fields as they came, and conditions as the study lists them, with no video last."""
+    """Stages, models and fields as they came, and conditions as the study lists them, with no video last.
+
+    The usual prompt comes before the other wordings, and so is their baseline.
+    """
     listed = {"noise": list(study.get("noise") or ()), "video": list(study.get("video") or ())}
+    wordings = study.get("prompts") or {}
+    listed[PROMPT] = sorted(wordings, key=lambda name: wordings[name] is not None)
     orders = [
-        list(dict.fromkeys([*listed.get(n, ()), *(row[at] for row in rows)])) for at, n in enumerate(ROW)
+        list(dict.fromkeys([*listed.get(name, ()), *values]))
+        for name, values in zip((*ROW, PROMPT), zip(*rows, strict=True), strict=False)
     ]
 
     def key(row: tuple[str, ...]) -> tuple[int, ...]:
-        stage, model, noise, video, field = (
+        stage, model, noise, video, field, *wording = (
             order.index(part) for order, part in zip(orders, row, strict=True)
         )
-        return stage, model, field, noise, row[ROW.index("video")] == "none", video
+        return stage, model, field, noise, row[ROW.index("video")] == "none", video, *wording
 
     return sorted(rows, key=key)

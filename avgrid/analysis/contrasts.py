@@ -47,7 +47,7 @@ def _pairs(results: Results, baselines: Mapping[str, str]) -> Iterator[tuple[str
         own_stage = "model" in changed and row.row["stage"] == row.row["model"]
         return tuple("" if n in changed or (n == "stage" and own_stage) else v for n, v in row.row.items())
 
-    for changed in ("model", "video", "noise"):
+    for changed in ("model", "video", "noise", "prompt"):
         for rows in grouped(results.rows, lambda row, changed=changed: rest(row, changed)):  # type: ignore[misc]
             rows.sort(key=lambda row: row.row["video"] != NO_VIDEO)
             pairs = (

@@ -16,7 +16,7 @@ from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.estimates.robustness import runaway_notes
 from avgrid.analysis.lines import Line, Note, Notes, Pair
-from avgrid.analysis.scores import ROW, STATES, Scores
+from avgrid.analysis.scores import STATES, Scores, row_names
 from avgrid.analysis.wording import first_few
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
@@ -24,7 +24,7 @@ from avgrid.stats.shuffles import draws_for
 from avgrid.study.analysis import Analysis
 from avgrid.tasks.metrics import Metric
 
-# Each table's columns, after ROW and the `within` attributes.
+# Each table's columns, after those that name its row.
 _VALUE = (
     *("metric", "units", "cells", "value", "low", "high", "note", *STATES, "paper_low", "paper_high"),
     *("effective_units", "missing", "at_least", "at_most", "corrected_low", "corrected_high"),
@@ -81,7 +81,7 @@ class Results:
 
     @property
     def row_names(self) -> list[str]:
-        return [*ROW, *self.analysis.within]
+        return row_names(self.report.overall, self.analysis.within)
 
     @property
     def decimals(self) -> int:

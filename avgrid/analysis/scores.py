@@ -1,6 +1,6 @@
 """What the statistics are computed from, whether it came from a run or from elsewhere."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -14,6 +14,13 @@ from avgrid.tasks.scoring import UNSCORED
 
 STATES = (*STATUSES, "pending")
 ROW = ("stage", "model", "noise", "video", "field")
+PROMPT = "prompt"  # follows ROW where there are wordings. It is blank for a model that gets none
+
+
+def row_names(lines: Sequence[Mapping[str, object]], within: Sequence[str]) -> list[str]:
+    """The columns that name the rows of a report with these lines."""
+    worded = lines and PROMPT in lines[0] and PROMPT not in within
+    return [*ROW, *([PROMPT] if worded else []), *within]
 
 
 def scale_of(metric: Metric) -> Scale:
@@ -24,7 +31,7 @@ def scale_of(metric: Metric) -> Scale:
 class Scores:
     """The cells of one model under one condition. All arrays have one entry a cell."""
 
-    row: dict[str, str]  # the values of ROW; then any `within` values
+    row: dict[str, str]  # the values of ROW; then any PROMPT; then any `within` values
     index: dict[
         str, np.ndarray
     ]  # the cell's row in the `clip` or `sample` table, and in `face` if it has one

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from avgrid import files
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.scores import ROW
+from avgrid.analysis.scores import row_names
 from avgrid.errors import InputError, describe, suggestion
 from avgrid.study.analysis import Analysis
 from avgrid.tables.records import as_text
@@ -55,7 +55,7 @@ class Summary(BaseModel):
 
     @property
     def row_names(self) -> list[str]:
-        return [*ROW, *self.analysis.within]
+        return row_names(self.overall, self.analysis.within)
 
     def place(self, line: Line) -> tuple[str, ...]:
         return tuple(line[name] for name in self.row_names)

@@ -79,7 +79,8 @@ def analyze(
     column: Annotated[
         Many,
         typer.Option(
-            metavar="ROLE=COL", help="Name the column of model, noise, video, status, repeat, speaker or id."
+            metavar="ROLE=COL",
+            help="Name the column of model, noise, video, prompt, status, repeat, speaker or id.",
         ),
     ] = None,
     normaliser: Annotated[

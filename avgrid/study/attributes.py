@@ -68,7 +68,9 @@ def table_of(names: Sequence[str], known: Collection[str]) -> str:
     return tables.pop()
 
 
-def check(analysis: Analysis, known: Collection[str], problems: Problems, place: str) -> None:
+def check(
+    analysis: Analysis, known: Collection[str], problems: Problems, place: str, *, worded: bool = False
+) -> None:
     for name in analysis.bins:
         with problems.at(f"{place}: analysis.bins"):
             full_name(name, known)
@@ -77,7 +79,7 @@ def check(analysis: Analysis, known: Collection[str], problems: Problems, place:
         with problems.at(f"{place}: analysis.within"):
             if (full := full_name(name, known)) in within:
                 raise InputError(f"'{name}' is given twice. Remove one.")
-            if name in _TAKEN:
+            if name in _TAKEN or (worded and name == "prompt"):
                 raise InputError(f"the report has a column '{name}' of its own. Write {full}.")
             within.add(full)
     for names in analysis.comparisons():

@@ -27,6 +27,7 @@ class AnswerSource:
     paths: Sequence[str]  # of the user's tables, which the notes may name
     fingerprint: str  # changes when the answers do
     kept: Sequence[str] = ()  # further columns of the batches, which go into cells.parquet as they are
+    worded: bool = False  # whether the report has a column `prompt`, from the batches' `wording`
     folder: RunFolder | None = None  # if they are a run's
 
     def batches(self, stage: StageRecord, stored: Sequence[str] = ()) -> Iterator[pa.Table]:

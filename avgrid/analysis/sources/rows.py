@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from avgrid.analysis.scores import STATES
+from avgrid.analysis.scores import PROMPT, STATES
 from avgrid.errors import InputError, suggestion
 from avgrid.tables.columns import Column, combined, firsts, read_columns, turns
 from avgrid.tables.labels import respellings
@@ -16,7 +16,7 @@ from avgrid.tables.read import require, stream_records
 
 CONDITIONS = ("model", "noise", "video")
 _BY_NAME = (*CONDITIONS, "status", "repeat", "speaker", "model_version")  # found by name, unless mapped
-_ROLES = (*_BY_NAME, "id")
+_ROLES = (*_BY_NAME, "id", PROMPT)  # a column that is merely named `prompt` usually holds what was read out
 _MOST_CONDITIONS = 30  # a `video` column with more values holds files, not conditions
 _ID = re.compile(r"((clip|sample|utt|utterance|segment|recording|audio|file|example|doc)_?)?id|utt")
 _LIKE_AN_ID = re.compile(r".*(id|path|file|filename|name)|audio|clip|key|wav|utterance|sentence|text|item")
@@ -98,7 +98,7 @@ class Rows:
         return Column([""], np.zeros(len(self.numbers), dtype=np.int8))
 
     def conditions(self) -> np.ndarray:
-        return combined(*(self.role(role).codes for role in CONDITIONS))
+        return combined(*(self.role(role).codes for role in (*CONDITIONS, PROMPT)))
 
     def place(self, faulty: np.ndarray) -> str:
         return f"{self.name}, row {self.numbers[faulty.argmax()]}"

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from avgrid import files
 from avgrid.analysis.attributes import Labels
+from avgrid.analysis.scores import PROMPT
 from avgrid.analysis.sources.base import KEPT, AnswerSource
 from avgrid.analysis.sources.given_scores import GivenCounts, Meaning
 from avgrid.analysis.sources.rows import CONDITIONS, Columns, Rows
@@ -36,8 +37,10 @@ class TableAnswers(AnswerSource):
         self._columns = columns
         self._compared = [[*map(column_name, names)] for names in analysis.comparisons()]
         named = [*(name for names in self._compared for name in names), *map(column_name, analysis.bins)]
+        self.worded = PROMPT in columns.roles
         # A condition under `within` already has rows of its own.
-        within = [n for n in analysis.within if n not in CONDITIONS or n in named]
+        conditions = [*CONDITIONS, *([PROMPT, columns.roles[PROMPT]] if self.worded else [])]
+        within = [n for n in analysis.within if n not in conditions or n in named]
         self._attributes = list(dict.fromkeys([*named, *map(column_name, within)]))
         self.analysis = analysis.model_copy(update={"within": within})
         if isinstance(table, MemoryTable):
@@ -58,7 +61,7 @@ class TableAnswers(AnswerSource):
         self._tables = self._crossed(owners) if owners is not None else self._by_unit()
         problems = Problems()
         known = [name for each in self._tables.values() for name in each.column_names if "." in name]
-        attributes.check(self.analysis, known, problems, path)
+        attributes.check(self.analysis, known, problems, path, worded=self.worded)
         problems.raise_any()
         self.labels = Labels(self._tables, self.analysis.bins, self._unit_noun())
         self._cells_of: dict[str, tuple[str, np.ndarray]] = {}  # each stage's column of answers, and rows
@@ -206,6 +209,8 @@ class TableAnswers(AnswerSource):
             "reference": self._text(self._columns.reference, places),
             "model_version": pc.if_else(pc.equal(version, ""), None, version),
         }
+        if self.worded:
+            cells["wording"] = self._rows.role(PROMPT).take(places).arrow()
         if self._given:
             cells |= self._scores(self._given, column, places, cells["status"])
         else:

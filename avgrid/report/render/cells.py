@@ -124,9 +124,8 @@ def _with_alignment(cell: Line, summary: Summary) -> Line:
 def print_cells(console: Console, cells: list[Line]) -> None:
     for cell in cells:
         labels = [cell[name][:_MOST_LETTERS] for name in _attributes(cell) if cell[name]]
-        facts = [
-            cell[name] for name in ("model", "noise", "video", "field", "face_id", "clip_id", "sample_id")
-        ]
+        names = ("model", "noise", "video", "prompt", "field", "face_id", "clip_id", "sample_id")
+        facts = [cell.get(name) for name in names]
         facts += [*labels, cell["status"] != "ok" and cell["status"], cell.get("oddities")]
         facts += [f"errors: {cell['errors']} in {cell['words']} words"] if "aligned" in cell else []
         facts += [f"score: {cell['score']:g}"] if cell.get("score") is not None else []
