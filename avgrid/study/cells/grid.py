@@ -11,6 +11,7 @@ from avgrid.stimuli.items import Item
 from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.stimuli.media.video import frame_count
 from avgrid.stimuli.picture.base import Picture
+from avgrid.stimuli.sound import Sound
 from avgrid.study.cells.base import BLOCK_ITEMS, Cell, Cells, Earlier, cell_key, shuffled
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
@@ -69,18 +70,20 @@ class Grid(Cells):
             for video in stage.videos
             for name, face in materials.faces.items()
         }
+        # Conditions that share their lip-sync come together, face by face.
+        shared = materials.animations(stage.videos, stage.viewer)
+        together = dict.fromkeys(
+            shared[video].videos if video in shared else (video,) for video in stage.videos
+        )
+        drawn = [form for animation in set(shared.values()) for form in animation.forms]
         for clip_id in clip_ids:
             clip = materials.items[clip_id]
-            folder, size = clip.content[:16], self._faces_a_block(clip)
+            folder, size = clip.content[:16], _faces_a_block(clip, drawn)
             face_ids, asked = shuffled(images, [seed, int(folder, 16)]), self._asked(clip_id, True, earlier)
             for start in range(0, len(face_ids), size):
-                shown = [pictures[pair] for pair in product(stage.videos, face_ids[start : start + size])]
+                some = product(together, face_ids[start : start + size])
+                shown = [pictures[video, face_id] for videos, face_id in some for video in videos]
                 yield list(self._cells(clip_id, shown, asked, folder))
-
-    def _faces_a_block(self, clip: Item) -> int:
-        frames = frame_count(clip.samples) * len(self.materials.animated(self.stage.videos))
-        bytes_a_face = frames * sum(_BYTES_A_FRAME.get(kind, 0) for kind in self.stage.inputs)
-        return max(1, min(BLOCK_FACES, BLOCK_BYTES // max(1, bytes_a_face)))
 
     def _depends_on_sound(self, item: Item, video: str) -> bool:
         """A clip always counts, since even a silent video of a face follows it. So does a transcript's."""
@@ -120,15 +123,22 @@ class Grid(Cells):
             if stage.upstream:
                 characters += round(item.samples / RATE_HZ * _CHARACTERS_A_SECOND)
             for video, count in scenes.items():
-                size = call_size(stage, item, self.materials.pictures[video], characters)
-                sounds = len(self.materials.sounds) if size.audio_s or stage.upstream else 1
-                sizes[size] += count * sounds * stage.repeats
+                picture, sounds = self.materials.pictures[video], list(self.materials.sounds.values())
+                for sound in sounds if self._depends_on_sound(item, video) else sounds[:1]:
+                    sizes[call_size(stage, item, picture, sound, characters)] += count * stage.repeats
         return sizes
 
 
-def call_size(stage: Stage, item: Item, picture: Picture, characters: int) -> Size:
-    images, video_s = picture.size(item, stage.viewer)
-    audio_s = item.samples / RATE_HZ if stage.hears and picture.plays_sound(item) else 0
+def _faces_a_block(clip: Item, drawn: Sequence[Input]) -> int:
+    bytes_a_face = frame_count(clip.samples) * sum(_BYTES_A_FRAME.get(form, 0) for form in drawn)
+    return max(1, min(BLOCK_FACES, BLOCK_BYTES // max(1, bytes_a_face)))
+
+
+def call_size(stage: Stage, item: Item, picture: Picture, sound: Sound, characters: int) -> Size:
+    heard = sound.retimed(item)
+    shown = heard if picture.takes_speed(item, stage.viewer, stage.hears) else item
+    images, video_s = picture.size(shown, stage.viewer)
+    audio_s = heard.samples / RATE_HZ if stage.hears and picture.plays_sound(item) else 0
     if video_s and stage.viewer.audio_beside_video:
         audio_s *= 2
     return Size(characters, images, audio_s, video_s)
