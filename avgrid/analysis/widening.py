@@ -96,5 +96,5 @@ def sweeps_of(results: Results, study: Mapping[str, Any]) -> Iterator[Sweep]:
         names = dict.fromkeys(row.row[axis] for row in results.rows)
         for alike in grouped(filter(None, map(_NUMBERED.fullmatch, names)), lambda name: name.group(1, 3)):
             if len(alike) >= _LEAST_NUMBERED:
-                stem = " ".join(filter(None, (part.strip("_ =") for part in alike[0].group(1, 3))))
-                yield Sweep(axis, stem or axis, "", {name[0]: float(name[2]) for name in alike})
+                stem, unit = (part.strip("_ =") for part in alike[0].group(1, 3))
+                yield Sweep(axis, stem or axis, unit, {name[0]: float(name[2]) for name in alike})

@@ -305,7 +305,9 @@ class ModelWorker(_Worker):
         names = {cell.item_id for cell in cells}
         # Of the longest sound.
         samples = max((items[name].samples for name in names if name), default=0)
-        self._samples = max((sound.length(samples) for sound in self._job.materials.sounds.values()), default=0)
+        self._samples = max(
+            (sound.length(samples) for sound in self._job.materials.sounds.values()), default=0
+        )
         with self._working_on(cells) as scenes:
             for batch in self._batches(scenes):
                 if self._job.control.stopping():

@@ -64,8 +64,8 @@ def _line(x1: float, y1: float, x2: float, y2: float, colour: str = RULE, **styl
     return _tag("line", x1=x1, y1=y1, x2=x2, y2=y2, stroke=colour, **style)
 
 
-def _mark(x: float, y: float, shape: str, colour: str, filled: bool = True) -> str:
-    place = f"translate({x:.1f} {y:.1f})"
+def _mark(x: float, y: float, shape: str, colour: str, filled: bool = True, small: bool = False) -> str:
+    place = f"translate({x:.1f} {y:.1f})" + " scale(.65)" * small
     return _tag(
         "path", d=shape, transform=place, stroke=colour, stroke_width=1.6, fill=colour if filled else "#fff"
     )
@@ -238,10 +238,12 @@ class _Series:
         return _SERIES[self._names.index(name) % len(_SERIES)]
 
     def line(self, name: str, places: Iterable[tuple[float, float]]) -> str:
-        return _path(places, self.colour(name), 2, _DASHES[self._names.index(name) % len(_DASHES)])
+        return _path(places, self.colour(name), 1.6, _DASHES[self._names.index(name) % len(_DASHES)])
 
     def mark(self, name: str, x: float, y: float) -> str:
-        return _mark(x, y, [*_SHAPES.values()][self._names.index(name) % len(_SHAPES)], self.colour(name))
+        """Small, so that it hides little of its interval."""
+        shape = [*_SHAPES.values()][self._names.index(name) % len(_SHAPES)]
+        return _mark(x, y, shape, self.colour(name), small=True)
 
 
 def _path(places: Iterable[tuple[float, float]], colour: str, width: float, dashes: str = "") -> str:
@@ -289,11 +291,11 @@ def _starred(panel: Panel) -> list[str]:
     return list(dict.fromkeys(p.label for points in panel.series.values() for p in points if p.strong))
 
 
-def curves(title: str, axis_title: str, panels: Sequence[Panel], key: str = "") -> str:
+def curves(title: str, axis_title: str, panels: Sequence[Panel], key: str = "", across: int = 3) -> str:
     """Values upwards, on one scale for all panels. A point's label is its place among the steps."""
     looks, span, small = _Series(panels, key, joined=True), _spanned(panels), bool(panels[0].behind)
     most_steps = max(len(panel.steps.labels) for panel in panels)
-    across = min(len(panels), 2 if most_steps > 10 else 4 if small else 2 if len(panels) == 4 else 3)
+    across = min(len(panels), across, 2 if most_steps > 10 else across)
     width, height, parts = min(560.0, (_WIDTH - 20) / across), 210 if small else 290, looks.parts
     for place, panel in enumerate(panels):
         left, top = 60 + place % across * width, looks.bottom + place // across * height
@@ -345,16 +347,16 @@ def _curve_panel(
             yield _told(name, point, whisker + looks.mark(name, x, y))
 
 
-def dots(title: str, axis_title: str, panels: Sequence[Panel], key: str = "") -> str:
+def dots(title: str, axis_title: str, panels: Sequence[Panel], key: str = "", across: int = 3) -> str:
     """Values sideways, and a band for each of the steps, which all panels share."""
     looks, span, labels = _Series(panels, key, joined=False), _spanned(panels, 0), panels[0].steps.labels
-    margin, across = min(260.0, 20 + _LETTER * max(map(len, labels.values()))), min(4, len(panels))
+    margin, across = min(260.0, 20 + _LETTER * max(map(len, labels.values()))), min(across, len(panels))
     band = 10 + 11 * max(len(panel.series) for panel in panels)
     width, height, parts = min(560.0, (_WIDTH - margin) / across), 74 + band * len(labels), looks.parts
     for place, panel in enumerate(panels):
         left, top = margin + place % across * width, looks.bottom + place // across * height + 26
         x, bottom = (
-            _Axis(span, left + 14, left + width - 32, 4 if across > 2 else 6),
+            _Axis(span, left + 14, left + width - 32, 5 if across > 3 else 8),
             top + band * len(labels),
         )
         at = {step: top + band * (n + 0.5) for n, step in enumerate(labels)}

@@ -71,12 +71,12 @@ class Curves:
                 steps = self._steps(sweep, of_metric)
                 along = (line for line in of_metric if line[sweep.axis] in steps.labels)
                 for lines in grouped(along, lambda line: line["compare"]):
-                    panels, remark = self._panels(lines, sweep.axis, steps)
+                    panels, across, remark = self._panels(lines, sweep.axis, steps)
                     compare = lines[0]["compare"]
                     title = f"{axis} by {compare} along {sweep.axis} {sweep.name}{remark}"
                     name = self._name("sweep", sweep.name, compare + suffix)
                     if panels:
-                        yield Figure(name, title, svg.curves(title, axis, panels, self._key(panels)))
+                        yield Figure(name, title, svg.curves(title, axis, panels, self._key(panels), across))
 
     def costs(self) -> Iterator[Figure]:
         results = self._results
@@ -89,13 +89,13 @@ class Curves:
                 labels = {
                     x[axis]: (x[axis] or BLANK) + f" − {x['baseline']}" * (len(baselines) > 1) for x in pairs
                 }
-                panels, remark = self._panels(self._of_each_group(pairs), axis, Steps("", labels))
+                panels, across, remark = self._panels(self._of_each_group(pairs), axis, Steps("", labels))
                 against = f" against {baselines[0]}" * (len(baselines) == 1)
                 title = f"What each {axis} condition costs{against}, by {compare}{remark}"
                 scale = f"Cost in {in_points(metric)}"
                 if panels:
                     name = self._name("costs", axis, compare + suffix)
-                    yield Figure(name, title, svg.dots(title, scale, panels, self._key(panels)))
+                    yield Figure(name, title, svg.dots(title, scale, panels, self._key(panels), across))
 
     def _of_each_group(self, pairs: list[Line]) -> list[Line]:
         """The costs in lines of widening.csv, as lines of groups.csv have their values."""
@@ -111,7 +111,7 @@ class Curves:
     def _steps(self, sweep: Sweep, lines: list[Line]) -> Steps:
         """In rising order, with the clean level at the end whose scores are nearer its own."""
         ordered = sorted(sweep.levels, key=sweep.levels.__getitem__)
-        labels = {name: f"{sweep.levels[name]:g}" if sweep.setting else name for name in ordered}
+        labels = {name: f"{sweep.levels[name]:g}" for name in ordered}
         setting = _SETTINGS.get(sweep.setting, sweep.setting)
         title = ": ".join(filter(None, [sweep.name * (sweep.name != sweep.setting), setting]))
         clean = self._clean.get((sweep.axis, ordered[0]), ordered[0])
@@ -137,8 +137,8 @@ class Curves:
         changed = (results.place(line), axis, line.get("compare"), line.get("group")) in self._changed
         return Point(line[axis], line["value"], line["low"], line["high"], results.anchor(line), changed)
 
-    def _panels(self, lines: list[Line], axis: str, steps: Steps) -> tuple[list[Panel], str]:
-        """With the end of the figure's title, which says what is left out."""
+    def _panels(self, lines: list[Line], axis: str, steps: Steps) -> tuple[list[Panel], int, str]:
+        """With how many stand side by side, and the end of the figure's title, which says what is left out."""
         lines = [line for line in lines if line["value"] is not None]
         rows = [row for row in self._by_rest(lines, axis) if {x[axis] for x in row[1]} - {*steps.apart}]
         sizes = {x[0]["group"]: max(y["units"] for y in x) for x in grouped(lines, lambda x: x["group"])}
@@ -148,7 +148,7 @@ class Curves:
             enough = [name for name in sizes if sizes[name] >= self._results.analysis.min_units] or kept
             kept = sorted(enough, key=lambda name: -sizes[name])[:most]
             remark += f". The {len(kept)} largest of {len(sizes)} groups" * (len(kept) < len(sizes))
-        panels = []
+        panels, owners = [], list[str]()
         for name, some in rows:
             series = {
                 own[0]["group"]: [self._point(line, axis) for line in own]
@@ -158,11 +158,19 @@ class Curves:
             if len(kept) <= _MOST_TOGETHER:
                 panels.append(whole)
                 continue
+            owners += series
             panels += (
                 replace(whole, heading=f"{group} ({name})", series={"": own}, behind=[*series.values()])
                 for group, own in series.items()
             )
-        return panels[:_MOST_PANELS], remark + _first_of(panels)
+        across = {2: 2, 4: 4}.get(len(rows), 3)
+        if len(kept) > _MOST_TOGETHER and len(rows) == 1:
+            across = 4
+        elif len(kept) > _MOST_TOGETHER and len(rows) == across:  # a line of panels for each group
+            panels = [
+                panel for _, panel in sorted(zip(owners, panels, strict=True), key=lambda both: both[0])
+            ]
+        return panels[:_MOST_PANELS], across, remark + _first_of(panels)
 
     def _key(self, panels: Sequence[Panel]) -> str:
         changed = any(p.strong for panel in panels for points in panel.series.values() for p in points)

@@ -113,23 +113,14 @@ def _change(line: Line, results: Results) -> Iterator[str]:
     interval = f"{level(alpha)} interval {span(line)}, " if line["low"] is not None else ""
     yield (
         f"{row_name(line, names)}: {axis} {_level(line)} {line['outcome']} the gap by {line['compare']}. "
-        f"The {metric.title} of {line['group']} is {amount(abs(line['gap_before']), metric)} {before} than "
-        f"that of {line['other_group']} under {line['baseline'] or BLANK}, and "
+        f"The {metric.title} is {amount(abs(line['gap_before']), metric)} {before} for {line['group']} than "
+        f"for {line['other_group']} under {line['baseline'] or BLANK}, and "
         f"{number(abs(line['gap_after']))} {after} under {_level(line)} "
         f"(a change of {number(line['change'], '+')}, {interval}adjusted p {equals_p(line['p_adjusted'])})."
     )
     yield _costs(line, results)
-    ratios = line["ratio_before"], line["ratio_after"]
-    if None not in ratios:
-        moves = f"The ratio of their errors goes from {ratios[0]:.2f} to {ratios[1]:.2f}"
-        if line["p_ratio"] is None or line["outcome"] == "reverses":
-            yield f"{moves}."
-        elif line["p_ratio"] > alpha:
-            yield f"{moves}, which is not shown to be a change: all errors may merely have been multiplied."
-        elif (ratios[1] - ratios[0]) * line["change"] > 0:
-            yield f"{moves}, so this is more than all errors being multiplied."
-        else:
-            yield f"{moves}, so as a ratio the gap moves the other way."
+    if None not in (line["ratio_before"], line["ratio_after"]):
+        yield _as_ratio(line, results)
     if notes_of(line, "ceiling"):
         yield "But a group is near the worst possible score, where any gap closes."
     if notes_of(line, "fragile"):
@@ -141,6 +132,23 @@ def _change(line: Line, results: Results) -> Iterator[str]:
         yield "The groups have different clips, so this holds only if neither's are more easily spoilt."
     elif _on_these_clips(line, results):
         yield "It holds for new people on these clips, but is not shown for new clips."
+
+
+def _as_ratio(line: Line, results: Results) -> str:
+    """A gap in points grows by itself when all errors are multiplied, but their ratio then stays."""
+    metric, before, after = results.metrics[line["metric"]], line["ratio_before"], line["ratio_after"]
+    moves = f"The ratio of their errors goes from {before:.2f} to {after:.2f}"
+    if line["p_ratio"] is None:
+        return f"{moves}."
+    if line["p_ratio"] <= results.report.alpha:
+        if (after - before) * line["change"] < 0:
+            return f"{moves}, so as a ratio the gap moves the other way."
+        return f"{moves}, so it is not just that all errors were multiplied."
+    best = metric.shown(metric.best) or 0
+    then, now = (line[when] + line[f"other_{when}"] - 2 * best for when in ("before", "after"))
+    if line["gap_before"] * (now / then - 1) / line["change"] >= 0.5:
+        return f"{moves}, so all errors may merely have been multiplied."
+    return f"{moves}, though as a ratio the change is not significant."
 
 
 def _costs(line: Line, results: Results) -> str:
