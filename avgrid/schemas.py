@@ -61,6 +61,7 @@ def generate() -> dict[str, str]:
         "run": Record.model_json_schema(),
         "manifest": _row("A row of manifest/*.parquet", manifest.SCHEMA),
         "trials": _row("A row of a judge's table of trials", manifest.TRIALS),
+        "texts": _row("A row of a stage's table of what its wordings come to", manifest.TEXTS),
         "answers": _row("A row of answers/**/*.parquet", store.SCHEMA),
         "cells": _row("A row of report/cells.parquet, less its attributes", cells.schema_with(columns)),
     }

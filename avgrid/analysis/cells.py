@@ -133,9 +133,9 @@ class Scoring:
         written = 0
         with files.create(self.path) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
             for stage, scorer in zip(source.stages, scorers, strict=True):
-                for batch in self._batches(stage, scorer):
+                for asked, batch in _by_wording(stage, self._batches(stage, scorer)):
                     batch, index = _labelled(batch, labels)
-                    for scored in scorer.score(stage, batch):
+                    for scored in scorer.score(asked, batch):
                         if scorer is not self.judging:
                             scored = self._own.added_to(
                                 scored, batch, scorer is self.scorers.get(source.task.type)
@@ -162,6 +162,16 @@ class Scoring:
         for metric in (primary_of(row.metrics, analysis) for row in self.rows):
             if metric.is_share_of_one and (gap := analysis.useful_gap or 0) >= 1:
                 raise InputError(f"useful_gap: {not_in_points(metric.name, gap)}")
+
+
+def _by_wording(stage: StageRecord, batches: Iterator[pa.Table]) -> Iterator[tuple[StageRecord, pa.Table]]:
+    """Each with the stage as a scorer is to see it: an answer can echo only the prompt that it got."""
+    for batch in batches:
+        if not stage.wordings:
+            yield stage, batch
+        for name, prompt in stage.wordings.items():
+            if len(some := batch.filter(pc.equal(batch["wording"], name))):
+                yield stage.model_copy(update={"prompt": prompt}), some
 
 
 def _labelled(batch: pa.Table, labels: Labels) -> tuple[pa.Table, dict[str, np.ndarray]]:

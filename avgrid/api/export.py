@@ -38,6 +38,9 @@ def export_stimuli(folder: RunFolder, keys: Collection[str], out: str) -> list[s
     for stage in design.stages:
         # The record lacks a model's secrets, and the model may have changed since. Its stimuli have not.
         stage = replace(stage, former_key=recorded.get(stage.name) or stage.key)
+        if stage.wordings and stage.name in recorded:
+            today, texts = replace(stage, former_keys={}), folder.keys_of_texts(folder.stage(stage.name))
+            stage = replace(stage, former_keys={today.key_of(text): key for text, key in texts.items()})
         if stage.upstream and (name := heard.get(stage.name)):
             stage = replace(stage, upstream=replace(stage.upstream, name=name))
         renderer, animators = Renderer(stage, design.materials, media), {}

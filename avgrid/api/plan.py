@@ -70,8 +70,9 @@ def _paying(design: Design) -> list[Stage]:
     def cells(stage: Stage) -> str:
         judging = stage.judging and [*stage.judging[1:], stage.json_schema]
         heard = stage.upstream and stage.upstream.key
+        asked = [stage.key, [wording.template for wording in stage.wordings]]
         return json.dumps(
-            [stage.key, stage.videos, stage.faceless, stage.repeats, stage.scripted, heard, judging]
+            [asked, stage.videos, stage.faceless, stage.repeats, stage.scripted, heard, judging]
         )
 
     return [first for first, *_ in grouped(design.stages, cells) if isinstance(first.model, Service)]

@@ -20,7 +20,7 @@ from avgrid.files import Path
 from avgrid.nets import tuning
 from avgrid.report.destination import Destination
 from avgrid.report.written import WrittenReport
-from avgrid.runs import earlier_studies, former_keys, lease
+from avgrid.runs import borrowing, earlier_studies, former_keys, lease
 from avgrid.runs import refresh as refreshing
 from avgrid.runs.folder import RunFolder
 from avgrid.runs.record import libraries_so_far
@@ -86,6 +86,8 @@ def run(
             run=out,
         )
         design, former = former_keys.keep(design, before)
+        with _writing(out):
+            design = borrowing.with_borrowing(design, out, before)
         again = refreshing.stages_named(design, [refresh] if isinstance(refresh, str) else refresh)
         with _writing(out):
             stack.enter_context(lease.hold(out, partial(terminal.say, console)))

@@ -53,12 +53,12 @@ def open_pools() -> AbstractContextManager[Pools]:
 
 
 def _follows(stage: Stage, earlier: Stage) -> bool:
-    """At once, stages with one key would pay twice, and those of one model spend its budget twice."""
+    """At once, stages that share answers would pay twice, and those of one model spend its budget twice."""
     model = stage.model
     one_budget = (
         isinstance(model, Service) and model.budget_usd is not None and model.shares_budget(earlier.model)
     )
-    return one_budget or earlier.key == stage.key or earlier.name in stage.needs
+    return one_budget or bool({*earlier.folders} & {*stage.folders}) or earlier.name in stage.needs
 
 
 class _Run:

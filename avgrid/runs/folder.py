@@ -25,6 +25,7 @@ from avgrid.study.cells.base import Earlier
 from avgrid.study.design import Design
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage, Trial
+from avgrid.study.wordings import Text
 
 _OWN_NAMES = {
     "run.json",
@@ -133,9 +134,10 @@ class RunFolder:
             for name, rows in (("face", faces), (kind, items))
             if rows
         }
+        unused = set() if design.study.prompts else {"prompts"}
         record = Record(
-            format_version=FORMAT_VERSION,
-            study=secrets.in_study(design.study.model_dump(mode="json")),
+            format_version=1,
+            study=secrets.in_study(design.study.model_dump(mode="json", exclude=unused)),
             study_file=study_file,
             versions={},
             hashes={source.path: source.sha256 for source in materials.condition_sources()},
@@ -155,6 +157,7 @@ class RunFolder:
         folder = cls(path, record)
         for stage in design.stages:
             record.stages.append(folder._lay_out(design, stage))
+        record.format_version = max(stage.format_version for stage in record.stages)
         return folder
 
     def refresh(self, design: Design, stage: Stage) -> None:
@@ -194,7 +197,7 @@ class RunFolder:
         return next(stage for stage in self.record.stages if stage.name == name)
 
     def blocks(self, stage: str) -> Iterator[Block]:
-        look_up = Lookup(self.path, self.stage(stage).identity)
+        look_up = Lookup(self.path, self.stage(stage).identity, self.stage(stage).borrows)
         try:
             for place, table in manifest.read(self.path, self.stage(stage).manifest):
                 yield Block(place, table, look_up(table["partition"][0].as_py(), table["key"]))
@@ -222,6 +225,10 @@ class RunFolder:
             ),
         )
         cells = cells_of(stage, design.materials)
+        texts = None
+        if stage.wordings:
+            table = parquet.from_rows(list(cells.keys_of_texts().items()), manifest.TEXTS)
+            texts = manifest.write_part(self.path, "manifest", [table])
         return StageRecord(
             name=stage.name,
             key=stage.key,
@@ -234,6 +241,9 @@ class RunFolder:
             manifest=manifest.write(self.path, cells.blocks(design.study.seed, self.built_on(stage))),
             scripted=stage.scripted,
             judging=judging,
+            wordings={str(wording.name): wording.shown for wording in stage.wordings},
+            texts=texts,
+            borrows=list(stage.borrows),
         )
 
     def built_on(self, stage: Stage) -> Earlier:
@@ -250,6 +260,10 @@ class RunFolder:
     def trials(self, stage: StageRecord) -> list[Trial]:
         assert stage.judging
         return [Trial(*row) for row in parquet.to_rows(self.table(stage.judging.trials), Trial._fields)]
+
+    def keys_of_texts(self, stage: StageRecord) -> dict[Text, str]:
+        rows = parquet.to_rows(self.table(stage.texts), manifest.TEXTS.names) if stage.texts else ()
+        return {tuple(text): key for text, key in rows}
 
     def transcripts(self, stage: str) -> Earlier:
         transcripts: dict[tuple[str, str | int], str] = {}

@@ -20,20 +20,22 @@ def keep(design: Design, earlier: Record | None) -> tuple[Design, dict[str, str]
     if earlier is None:
         return design, {}
     former = dict(earlier.former_keys)
-    for stage in design.stages:
+    for stage in (each for whole in design.stages for each in (whole, *whole.without_wordings())):
         if stage.key not in former and (key := _former(stage, earlier.stages)):
             former[stage.key] = key
 
     def renamed(stage: Stage) -> Stage:
         upstream = stage.upstream and renamed(stage.upstream)
-        return dataclasses.replace(stage, former_key=former.get(stage.key), upstream=upstream)
+        return dataclasses.replace(
+            stage, former_key=former.get(stage.key), former_keys=former, upstream=upstream
+        )
 
     stages = [renamed(stage) for stage in design.stages] if former else design.stages
     return dataclasses.replace(design, stages=stages), former
 
 
 def _former(stage: Stage, records: Sequence[StageRecord]) -> str | None:
-    if not isinstance(stage.model, TokenService):
+    if stage.wordings or not isinstance(stage.model, TokenService):
         return None
     for record in sorted(records, key=lambda record: record.name != stage.name):
         same = redaction.for_key(record.identity) == stage.identity and record.prompt == stage.prompt

@@ -25,6 +25,17 @@ SCHEMA = pa.schema(
         column("prompt", pa.string(), "What the model is asked, if it takes text."),
         column("sample_id", pa.string(), "Null for a clip."),
         column("repeat", pa.int32(), "Counts from 0.", nullable=False),
+        column(
+            "wording", pa.string(), "Its name under `prompts`. Only a stage with wordings has the column."
+        ),
+    ]
+)
+TEXTS = pa.schema(
+    [
+        column("text", pa.list_(pa.string()), "Its pieces, between which a transcript goes.", nullable=False),
+        column(
+            "key", pa.string(), "The stage's share of the keys of the cells that send it.", nullable=False
+        ),
     ]
 )
 TRIALS = pa.schema(
@@ -84,7 +95,8 @@ def read_block(place: BlockPlace) -> pa.Table:
 
 
 def as_table(block: Sequence[Cell]) -> pa.Table:
-    return parquet.from_rows(block, SCHEMA)
+    table = parquet.from_rows(block, SCHEMA)
+    return table if block and block[0].wording else table.drop_columns("wording")
 
 
 def cells(block: pa.Table) -> list[Cell]:

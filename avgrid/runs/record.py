@@ -6,13 +6,14 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from avgrid.models import secrets
 from avgrid.runs.store import Store
 from avgrid.study.analysis import Analysis
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest. A folder gets the oldest that holds all of it
+_SINCE_FORMAT_2 = ("wordings", "texts", "borrows")
 _PILOT = re.compile(r"This is (a pilot of (\d+) of the (\d+) \w+( and .*)?)\.")
 _UNKNOWN = "unknown"
 _LIBRARIES = (
@@ -51,6 +52,17 @@ class StageRecord(BaseModel):
     manifest: list[str]
     scripted: bool = False
     judging: JudgingRecord | None = None
+    wordings: dict[str, str] = {}  # what is sent in place of `prompt`, before its blanks are filled in
+    texts: str | None = None  # a table of all that they come to
+    borrows: list[str] = []  # the other folders under answers/ in which its answers are looked for
+
+    @property
+    def format_version(self) -> int:
+        return 2 if any(getattr(self, name) for name in _SINCE_FORMAT_2) else 1
+
+    @model_serializer(mode="wrap")
+    def _in_its_format(self, dump: SerializerFunctionWrapHandler) -> Any:
+        return {name: value for name, value in dump(self).items() if value or name not in _SINCE_FORMAT_2}
 
 
 class Record(BaseModel):
@@ -96,6 +108,7 @@ class Record(BaseModel):
         names = [self.faces, self.clips, self.samples, *self.table_copies.values()]
         names += (name for stage in self.stages for name in stage.manifest)
         names += (stage.judging.trials for stage in self.stages if stage.judging)
+        names += (stage.texts for stage in self.stages)
         return list(dict.fromkeys(filter(None, names)))
 
     def add_libraries(self, stage_key: str) -> bool:
@@ -110,7 +123,8 @@ class Record(BaseModel):
     def update_versions(self) -> None:
         """Sum `libraries` up in `versions`, for the present stages."""
         libraries = self.libraries or {}
-        used = [each for stage in self.stages for each in libraries.get((stage.key or "")[:16], ())]
+        folders = (name for stage in self.stages for name in (*stage.borrows, (stage.key or "")[:16]))
+        used = [each for name in folders for each in libraries.get(name, ())]
         names = dict.fromkeys(name for each in used for name in each)
         self.versions = {n: ", ".join(dict.fromkeys(each[n] for each in used if n in each)) for n in names}
 

@@ -71,22 +71,25 @@ def begin(
         with problems.at(stage.name):
             if isinstance(stage.model, Service):
                 stage.model.read_key()  # while the old answers still count
-            folder = files.join(run, "answers", stage.key[:16])
-            last = _last_note(folder)
-            if last and last.state != "done":
+            notes = {name: _last_note(files.join(run, "answers", name)) for name in stage.folders}
+            if under_way := [last for last in notes.values() if last and last.state != "done"]:
                 say(
-                    f"{stage.name}: going on with the refresh of {last.begun:%Y-%m-%d %H:%M} UTC. "
+                    f"{stage.name}: going on with the refresh of {under_way[0].begun:%Y-%m-%d %H:%M} UTC. "
                     "To start another, first let a run without --refresh end."
                 )
-                continue
-            if list(_parts(folder)) and isinstance(stage.model, Service):
+            begun = {
+                files.join(run, "answers", name): _Note(
+                    number=last.number + 1 if last else 1,
+                    begun=datetime.now(UTC),
+                    state="moving",
+                    libraries=libraries.get(name, []),
+                )
+                for name, last in notes.items()
+                if last not in under_way
+            }
+            if [part for folder in begun for part in _parts(folder)] and isinstance(stage.model, Service):
                 Budgets(run, design).check_refresh(stage)
-            new[folder] = _Note(
-                number=last.number + 1 if last else 1,
-                begun=datetime.now(UTC),
-                state="moving",
-                libraries=libraries.get(stage.key[:16], []),
-            )
+            new |= begun
     problems.raise_any()
     for folder, note in new.items():
         _save(folder, note)
@@ -101,7 +104,7 @@ def begin(
 
 
 def end(run: str, but: Sequence[Stage]) -> None:
-    going_on = {stage.key[:16] for stage in but}
+    going_on = {name for stage in but for name in stage.folders}
     for folder, note in _open_notes(run):
         if files.base_name(folder) not in going_on:
             _save(folder, note.model_copy(update={"state": "done"}))

@@ -39,22 +39,22 @@ class Census:
 
     def __init__(self, folder: RunFolder, stages: Sequence[Stage]) -> None:
         self._folder, self._store = folder, Store(folder.path)
-        self._alike = grouped(stages, lambda stage: stage.key)
-        self._before = {alike[0].key: self._store.part_names(alike[0].key) for alike in self._alike}
+        self._alike = grouped(stages, lambda stage: stage.worded_key)  # those that may share answers
+        folders = {name for stage in stages for name in stage.folders}
+        self._before = {name: self._store.part_names(name) for name in folders}
         self.answered: set[str] = set()  # once counted: the keys of the stages that got a new answer
 
     def count(self) -> Reuse:
         asked = failed = reused = 0
         times: list[int] = []
         for alike in self._alike:
-            key = alike[0].key
-            tried, settled = self._new(key)
-            asked += tried
-            failed += tried - len(settled)
-            if len(settled):
-                self.answered.add(key)
-            old = []
-            for keys, answered_ns in self._in_use(alike) if self._before[key] else ():
+            new_answers = {key: self._new(key) for key in {stage.key for stage in alike}}
+            self.answered |= {key for key, (_, settled) in new_answers.items() if len(settled)}
+            tried, settled = (_distinct([*parts]) for parts in zip(*new_answers.values(), strict=True))
+            asked += len(tried)
+            failed += len(tried) - len(settled)
+            old, earlier = [], [s for s in alike if any(self._before[name] for name in s.folders)]
+            for keys, answered_ns in self._in_use(earlier):
                 new = np.searchsorted(settled, keys) < np.searchsorted(settled, keys, "right")
                 if not new.all():
                     old.append(keys[~new])
@@ -63,13 +63,13 @@ class Census:
         ends = [datetime.fromtimestamp(end(times) / 1e9, UTC) if times else None for end in (min, max)]
         return Reuse(asked=asked, failed=failed, reused=reused, oldest=ends[0], newest=ends[1])
 
-    def _new(self, stage_key: str) -> tuple[int, np.ndarray]:
-        """How many keys were tried, and those that got an answer."""
+    def _new(self, stage_key: str) -> tuple[np.ndarray, np.ndarray]:
+        """The keys that were tried, and those that got an answer."""
         tried, settled = [], []
-        for part in self._store.since(stage_key, self._before[stage_key]):
+        for part in self._store.since(stage_key, self._before[stage_key[:16]]):
             tried.append(keys := _short(part["key"]))
             settled.append(keys[pc.not_equal(part["status"], "failed").to_numpy()])
-        return len(_distinct(tried)), _distinct(settled)
+        return _distinct(tried), _distinct(settled)
 
     def _in_use(self, stages: Sequence[Stage]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for block in (block for stage in stages for block in self._folder.blocks(stage.name)):

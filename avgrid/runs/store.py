@@ -5,7 +5,7 @@ import logging
 import re
 import time
 import uuid
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from operator import attrgetter
@@ -98,9 +98,11 @@ Keyed = TypeVar("Keyed", bound=_Keyed)
 
 
 class Store:
-    def __init__(self, run: str, identity: Mapping[str, Any] | None = None) -> None:
-        """`identity` is that of the model whose answers are to be looked up."""
-        self._root, self._identity = files.join(run, "answers"), identity
+    def __init__(
+        self, run: str, identity: Mapping[str, Any] | None = None, borrows: Sequence[str] = ()
+    ) -> None:
+        """`identity` and `borrows` are those of the stage whose answers are to be looked up."""
+        self._root, self._identity, self._borrows = files.join(run, "answers"), identity, borrows
         # Parts never change, so those of the partition in hand are read only once.
         self._partition, self._whole = "", False
         self._parts: set[str] = set()
@@ -121,7 +123,7 @@ class Store:
         elif not fresh and self._whole:
             return self._answers
         self._whole = False  # until every part is read
-        for name, table in _parts(files.join(self._root, partition), self._parts):
+        for name, table in _with_borrowed(self._root, partition, self._borrows, self._parts):
             self._keep_winners(
                 _answers(None if table is None else _with_hidden_failures(table, self._identity))
             )
@@ -188,19 +190,21 @@ class Store:
 class Lookup:
     """The winning answers to a manifest's keys, kept in Arrow: a tuple for each takes twice as long."""
 
-    def __init__(self, run: str, identity: Mapping[str, Any] | None = None) -> None:
-        self._run, self._identity, self._partition = run, identity, ""
+    def __init__(
+        self, run: str, identity: Mapping[str, Any] | None = None, borrows: Sequence[str] = ()
+    ) -> None:
+        self._run, self._identity, self._borrows, self._partition = run, identity, borrows, ""
 
     def __call__(self, partition: str, keys: pa.ChunkedArray) -> pa.Table:
         """A row for each key, all null where it has no answer."""
         if partition != self._partition:
-            parts = _parts(files.join(self._run, "answers", partition))
+            parts = _with_borrowed(files.join(self._run, "answers"), partition, self._borrows)
             tables = [SCHEMA.empty_table(), *(table for _, table in parts if table is not None)]
             whole = pa.concat_tables(tables, promote_options="default")
             self._table = _with_hidden_failures(whole, self._identity).combine_chunks()
             self._partition, self._rows = partition, self._index()
             if len(self._rows) < len(self._table):  # some key has several answers
-                winners = Store(self._run, self._identity).answers(partition)
+                winners = Store(self._run, self._identity, self._borrows).answers(partition)
                 self._table = parquet.from_rows(list(winners.values()), SCHEMA)
                 self._rows = self._index()
         rows = list(map(self._rows.get, keys.to_pylist())) if self._rows else [None] * len(keys)
@@ -270,6 +274,14 @@ def holds_answers(path: str) -> bool:
 
 def _new_part(folder: str) -> str:
     return files.join(folder, f"{uuid.uuid4().hex}.parquet")
+
+
+def _with_borrowed(
+    root: str, partition: str, borrows: Sequence[str], known: Container[str] = ()
+) -> Iterator[tuple[str, pa.Table | None]]:
+    """The parts of a partition, and of its namesakes in other stages' folders."""
+    for name in (partition, *(f"{stage}/{partition.partition('/')[2]}" for stage in borrows)):
+        yield from _parts(files.join(root, name), known)
 
 
 def _parts(folder: str, known: Container[str] = ()) -> Iterator[tuple[str, pa.Table | None]]:

@@ -71,7 +71,7 @@ def design_study(
     _prepare_conditions(study, materials, problems, path)
     stages = list_stages(study, found, pins, problems, path)
     if not has_run:
-        found.notes += prompt_checks.check(study, stages, found.known, problems, path)
+        found.notes += prompt_checks.check(study, stages, found, problems, path)
     judges = trials.ready_judges(study, materials, found.known, pins, problems, path)
     with problems.at(path):
         study.limits.check_cells(sum(cells_of(stage, materials).count() for stage in stages))
@@ -94,8 +94,9 @@ def design_study(
             more, told = trials.judge_stages(study, judge, stages, materials)
             stages, notes = stages + more, notes + told
             study.limits.check_cells(sum(cells_of(stage, materials).count() for stage in stages))
-    problems += base.clashes((stage.name, stage.key, stage.model) for stage in stages)
-    problems += own.clashes((stage.name, stage.key, stage.model) for stage in stages)
+    keyed = [(each.name, each.key, each.model) for s in stages for each in (s, *s.without_wordings())]
+    problems += base.clashes(keyed)
+    problems += own.clashes(keyed)
     problems.raise_any()
     return Design(study, materials, stages, dict(pins), detections, notes)
 
@@ -119,11 +120,12 @@ def _check_size(
     """Raise at once if the study is sure to have too many cells."""
     a_picture, faces = items * len(study.noise) * study.repeats, faces or 1
     # A model has at most three stages. Most studies are so far within the limit that none need be listed.
-    if 3 * len(study.models) * (len(study.shown_videos()) * faces + 1) * a_picture <= study.limits.cells:
+    most = 3 * len(study.models) * len(study.prompts or [None])
+    if most * (len(study.shown_videos()) * faces + 1) * a_picture <= study.limits.cells:
         return
     has_sound = found.media_columns is None or "audio" in found.media_columns  # a video may have none
     pictures = sum(
-        len(stage.videos) * faces + (stage.faceless and (has_sound or not stage.videos))
+        (len(stage.videos) * faces + (stage.faceless and (has_sound or not stage.videos))) * len(stage.asks)
         for stage in list_stages(study, found, pins, Problems(), path)
     )
     if pictures * a_picture > study.limits.cells:

@@ -18,10 +18,18 @@ class Materials:
     items: dict[str, Item] = field(default_factory=dict)  # clips or samples, never both
     sounds: dict[str, Sound] = field(default_factory=dict)  # by a cell's `noise`
     pictures: dict[str, Picture] = field(default_factory=dict)  # by a cell's `video`
+    # For `prompts`: by table and id, the attributes that a row spells otherwise than the rest of its group.
+    spellings: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
 
     @property
     def has_samples(self) -> bool:
         return bool(self.items) and next(iter(self.items.values())).is_sample
+
+    def as_written(self, kind: str, name: str) -> dict[str, str]:
+        """The columns of a face, a clip or a sample, by their full names."""
+        owner = self.faces[name] if kind == "face" else self.items[name]
+        text = {f"{kind}.text": owner.text} if isinstance(owner, Item) else {}
+        return {**owner.attributes, **text, **self.spellings.get((kind, name), {})}
 
     def animated(self, videos: Iterable[str]) -> list[str]:
         """Those of the video conditions that need a GPU pool."""

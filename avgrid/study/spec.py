@@ -17,6 +17,7 @@ from avgrid.study.analysis import Analysis
 from avgrid.study.judges import Judge
 from avgrid.study.limits import Limits
 from avgrid.study.table_keys import KEYS, AnyTable, TableSettings, from_python
+from avgrid.tasks.prompts import Prompt
 from avgrid.tasks.registry import AnyTask
 from avgrid.tasks.transcribe.task import Transcribe
 
@@ -64,6 +65,8 @@ class Study(Settings):
     video: dict[Name, AnyPicture] | None = Field(None, min_length=1)
     """By default `still` for faces, `natural` for samples with pictures, else `none`."""
     task: AnyTask = Transcribe()
+    prompts: dict[Name, Prompt | None] | None = Field(None, min_length=1)
+    """Named wordings, each of which every cell is asked in. They may tell attributes. Null is the usual."""
     models: dict[Name, AnyModel] = Field(min_length=1)
     judges: dict[Name, Judge] = {}
     """The models that score the answers of a `respond` task."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -14,8 +14,10 @@ from avgrid.models.base import MOVING, VISUAL, Input, Model
 from avgrid.models.own.base import may_share
 from avgrid.models.registry import Cascade
 from avgrid.stimuli.picture.base import Form, Picture, Viewer
+from avgrid.study import wordings
 from avgrid.study.inputs.read import Tables
 from avgrid.study.spec import Study
+from avgrid.study.wordings import USUAL, Text, Wording
 from avgrid.tasks.base import Ask
 from avgrid.tasks.prompts import TRANSCRIPT
 from avgrid.tasks.respond.judging import Method, Rubric
@@ -48,7 +50,8 @@ class Stage:
     identity: dict[str, Any]
     inputs: frozenset[Input]
     task: str  # what its answers are: transcripts, replies to the study's task, or a method's verdicts
-    prompt: str | None
+    prompt: str | None  # the usual one
+    wordings: tuple[Wording, ...] = ()  # under `prompts`, what is sent in its place
     videos: tuple[str, ...] = ()  # the conditions in which it sees a picture
     faceless: bool = True  # whether it has a cell without a picture for each item and noise
     repeats: int = 1
@@ -57,6 +60,8 @@ class Stage:
     scripted: bool = False  # a text control: the table's text goes into the prompt, and no sound is played
     judging: Judging | None = None
     former_key: str | None = None  # what its key was when the run folder got its answers
+    former_keys: Mapping[str, str] = field(default_factory=dict)  # the same for the keys of its wordings
+    borrows: tuple[str, ...] = ()  # the other folders under answers/ that may hold some of its answers
 
     @cached_property
     def key(self) -> str:
@@ -65,11 +70,52 @@ class Stage:
             return self.former_key
         if self.judging:  # one key, and so one budget, for all of a judge's methods and rubrics
             return files.digest({"judge": self.identity})
-        parts = {"model": self.identity, "inputs": sorted(self.inputs), "prompt": self.prompt}
+        return self.worded_key if self.wordings else self._key({"prompt": self.prompt})
+
+    @cached_property
+    def worded_key(self) -> str:
+        """Its key under any `prompts`. That names its folder and its budget, and is in no cell's key."""
+        return self.key if self.judging else self._key({"prompts": True})
+
+    def key_of(self, text: Text) -> str:
+        """Its share of the keys of cells that send this text: the key of a stage with that prompt."""
+        if not self.wordings:
+            return self.key
+        # An attribute's value that spells TRANSCRIPT is sent as it stands.
+        spelled = self.reads_transcript and any(TRANSCRIPT in piece for piece in text)
+        key = self._key({"prompt": list(text) if spelled else TRANSCRIPT.join(text)})
+        return self.former_keys.get(key, key)
+
+    def _key(self, asked: dict[str, Any]) -> str:
+        parts = {"model": self.identity, "inputs": sorted(self.inputs), **asked}
         # As text, because the order of a schema's fields shapes the answer.
         return files.digest(
             parts | ({"json_schema": json.dumps(self.json_schema)} if self.json_schema else {})
         )
+
+    @property
+    def folders(self) -> list[str]:
+        """Under answers/. It writes to the first."""
+        return [self.key[:16], *self.borrows]
+
+    @cached_property
+    def asks(self) -> tuple[Wording, ...]:
+        """Its wordings, or else its one prompt."""
+        return self.wordings or (Wording(None, self.prompt or ""),)
+
+    @cached_property
+    def tells_of_faces(self) -> list[str]:
+        """The attributes of faces that its wordings name."""
+        return [name for wording in self.wordings for name in wording.names if name.startswith("face.")]
+
+    @property
+    def reads_transcript(self) -> bool:
+        return self.scripted or self.upstream is not None
+
+    def without_wordings(self) -> list["Stage"]:
+        """For each wording that names no attribute, the stage that has it for its prompt."""
+        fixed = (wording.template for wording in self.wordings if not wording.names)
+        return [replace(self, prompt=prompt, wordings=()) for prompt in fixed]
 
     @cached_property
     def needs(self) -> list[str]:
@@ -100,12 +146,12 @@ class Stage:
 
 def list_stages(study: Study, tables: Tables, pins: Pins, problems: Problems, place: str) -> list[Stage]:
     """Plain models first, so that a cascade finds the transcripts of any that it names."""
-    builder = _Builder(study, tables, pins)
+    builder = _Builder(study, tables, pins, wordings.read(study, tables, problems, place))
     stages = builder.stages
     for name, model in study.models.items():
         if isinstance(model, Model):
             with problems.at(f"{place}: models.{name}"):
-                stages[name] = builder.plain(name, *builder.answering(builder.hearing(model)))
+                stages[name] = builder.plain(name, *builder.answering(builder.asked(model)))
     for name, model in study.models.items():
         if isinstance(model, Cascade):
             first = None
@@ -119,7 +165,8 @@ def list_stages(study: Study, tables: Tables, pins: Pins, problems: Problems, pl
         for stage in [stage for stage in stages.values() if stage.task == study.task.type]:
             with problems.at(f"{place}: task.text_control"):
                 control = builder.text_control(stage)
-                if not any(other.scripted and other.key == control.key for other in stages.values()):
+                controls = ((other.key, other.wordings) for other in stages.values() if other.scripted)
+                if (control.key, control.wordings) not in controls:
                     stages[control.name] = control
     return list(stages.values())
 
@@ -129,8 +176,8 @@ def _lines(*parts: str | None) -> str:
 
 
 class _Builder:
-    def __init__(self, study: Study, tables: Tables, pins: Pins) -> None:
-        self._study, self._task, self._pins = study, study.task, pins
+    def __init__(self, study: Study, tables: Tables, pins: Pins, worded: Mapping[str, str]) -> None:
+        self._study, self._task, self._pins, self._worded = study, study.task, pins, worded
         self._media_columns, self._pictures = tables.media_columns, study.shown_videos()
         self._items = tables.materials.items.values()
         # Where no item could be read, models get the benefit of the doubt.
@@ -139,6 +186,10 @@ class _Builder:
 
     def hearing(self, model: Model) -> Model:
         return model.transcribing() if self._task.transcribes and not self._task.custom_prompt() else model
+
+    def asked(self, model: Model) -> Model:
+        """A recogniser that can also chat does so, if there is a wording to give it."""
+        return model if set(self._worded.values()) - {USUAL} else self.hearing(model)
 
     def answering(self, model: Model) -> tuple[Model, dict[str, Any]]:
         """A model as the study's task runs it, and its identity."""
@@ -168,6 +219,7 @@ class _Builder:
             inputs=inputs,
             task=self._task.type if prompted else "transcribe",
             prompt=(ask.prompt if model.prompt is None else model.prompt) if prompted else None,
+            wordings=self._wordings(model, model.prompt) if prompted else (),
             videos=videos,
             faceless=hears and (self._study.has_audio_only() or not videos),
             repeats=self._study.repeats,
@@ -187,6 +239,8 @@ class _Builder:
         if listening and self._task.judged and part in self.stages:
             # The stage's model is set up to converse, and has the task's system prompt.
             return self.part(cast(Model, self._study.models[part]), listening)
+        if listening and self._worded and part in self.stages:  # it is told nothing, and need not chat
+            return self.answering(self.hearing(cast(Model, self._study.models[part])))
         return (self.stages[part].model, self.stages[part].identity) if part in self.stages else None
 
     def first(self, name: str, cascade: Cascade) -> Stage | None:
@@ -233,6 +287,7 @@ class _Builder:
             inputs=inputs,
             task=self._task.type,
             prompt=cascade.prompt or ask.prompt,
+            wordings=self._wordings(model, cascade.prompt, reads_transcript=True),
             videos=videos,
             faceless=self._study.has_audio_only() or not videos,
             repeats=self._study.repeats,
@@ -245,14 +300,18 @@ class _Builder:
             raise InputError(f"the name '{name}' is needed for a text control. Rename that model.")
         if blank := [item for item in self._items if not item.text]:
             raise InputError(f"{blank[0].place}: text is blank. Give the words that are spoken.")
-        prompt = stage.prompt or ""
+
+        def written(prompt: str | None) -> str:
+            return prompt or "" if stage.upstream else _lines(prompt, TRANSCRIPT)
+
         return Stage(
             name=name,
             model=stage.model,
             identity=stage.identity,
             inputs=frozenset({"text"}),
             task=stage.task,
-            prompt=prompt if stage.upstream else _lines(prompt, TRANSCRIPT),
+            prompt=written(stage.prompt),
+            wordings=tuple(Wording(each.name, written(each.template)) for each in stage.wordings),
             repeats=stage.repeats,
             scripted=True,
         )
@@ -274,6 +333,23 @@ class _Builder:
 
     def _ask(self, model: Model, reads_transcript: bool = False) -> Ask:
         return self._task.ask(reads_transcript=reads_transcript, takes_system=hasattr(model, "system"))
+
+    def _wordings(self, model: Model, own: str | None, reads_transcript: bool = False) -> tuple[Wording, ...]:
+        """`own` is a prompt of the model's or the cascade's, which is then the usual one."""
+        task, found = self._task, []
+        for name, wording in self._worded.items():
+            if USUAL in wording and own is not None:
+                prompt = wording.replace(USUAL, own)
+            else:
+                if USUAL not in wording:
+                    wording = _lines(wording, task.reply_form(wording))
+                prompt = task.ask_in(
+                    wording.replace(USUAL, task.instruction(reads_transcript=reads_transcript)),
+                    reads_transcript=reads_transcript and TRANSCRIPT not in wording,
+                    takes_system=hasattr(model, "system"),
+                )
+            found.append(Wording(name, prompt))
+        return tuple(found)
 
     def _check_recogniser(self, model: Model, inputs: frozenset[Input], videos: tuple[str, ...]) -> None:
         muted = [name for name in videos if not self._pictures[name].keeps_sound()]

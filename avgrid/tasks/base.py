@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from avgrid.errors import Problems
 from avgrid.settings import Settings
 from avgrid.tasks.metrics import Metric
+from avgrid.tasks.prompts import TRANSCRIPT
 from avgrid.tasks.scoring import Scorer, ScoringOptions
 
 
@@ -38,6 +39,22 @@ class Task(Settings):
         One that `takes_system` has a place for the system prompt.
         """
         raise NotImplementedError
+
+    def instruction(self, *, reads_transcript: bool = False) -> str:
+        """The part of what is asked in whose place a wording stands."""
+        return self.ask(reads_transcript=reads_transcript, takes_system=True).prompt
+
+    def ask_in(self, wording: str, *, reads_transcript: bool, takes_system: bool) -> str:
+        """The prompt of `ask`, with a wording for its `instruction`. It is in the keys too."""
+        return f"{wording}\n{TRANSCRIPT}" if reads_transcript and TRANSCRIPT not in wording else wording
+
+    def reply_form(self, wording: str) -> str | None:
+        """What must follow a wording, so that the replies can be read."""
+        return None
+
+    def truth_columns(self) -> dict[str, bool]:
+        """The columns of its right answers, each with whether they are a transcript's words."""
+        return {}
 
     def system_prompt(self) -> str | None:
         return None

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from avgrid.analysis.attributes import Labels
-from avgrid.runs import answers
+from avgrid.runs import answers, parquet
 from avgrid.runs.folder import RunFolder
 from avgrid.runs.record import StageRecord
 from avgrid.study.attributes import JOIN, full_name
@@ -44,6 +44,7 @@ class Responses:
         }
         self.table = "sample" if "sample" in self.rows else "clip"
         self.prompts = prompt_of(labels, self.table)[self.rows[self.table]]
+        self.wordings: list[str | None] = [name for (name,) in parquet.to_rows(self.cells, ["wording"])]
 
     def groups(self, compare: Sequence[str]) -> list[str]:
         """Each response's group, or a blank."""

@@ -13,16 +13,27 @@ from avgrid.study.spec import NO_VIDEO
 from avgrid.tasks.replies import said
 from avgrid.tasks.transcribe import normalisers
 
-_PLACE = ("noise", "clip_id", "sample_id", "repeat", "video", "face_id")
+_PLACE = ("wording", "noise", "clip_id", "sample_id", "repeat", "video", "face_id")
 _ANSWER = ("key", "status", "answer", "error")
 
 
 def stages(folder: RunFolder, analysis: Analysis) -> list[StageRecord]:
     found = []
     for name, remedy in analysis.remedies.items():
-        changes = {"name": name, "identity": remedy.model_dump(), "upstream": None}
+        changes: dict[str, object] = {"name": name, "identity": remedy.model_dump(), "upstream": None}
+        if isinstance(remedy, Fallback):
+            changes["wordings"] = folder.stage(remedy.model).wordings or folder.stage(remedy.to).wordings
         found.append(folder.stage(remedy.model).model_copy(update=changes))
     return found
+
+
+def _in_each_wording(batches: Iterator[pa.Table], wordings: list[str]) -> Iterator[pa.Table]:
+    """A recogniser that falls back to a model with wordings does so once for each."""
+    for batch in batches:
+        if not wordings or "wording" in batch.column_names:
+            yield batch
+        else:
+            yield from (batch.append_column("wording", pa.repeat(name, len(batch))) for name in wordings)
 
 
 def batches(folder: RunFolder, analysis: Analysis, name: str) -> Iterator[pa.Table]:
@@ -35,7 +46,8 @@ def batches(folder: RunFolder, analysis: Analysis, name: str) -> Iterator[pa.Tab
         second.update(zip(parquet.to_rows(batch, _PLACE), parquet.to_rows(batch, _ANSWER), strict=True))
     tables = answers.input_tables(folder)
     kind = "sample" if "sample" in tables else "clip"
-    for batch in answers.batches(folder, remedy.model):
+    told = list(folder.stage(remedy.to).wordings) if isinstance(remedy, Fallback) else []
+    for batch in _in_each_wording(answers.batches(folder, remedy.model), told):
         batch = batch.drop_columns("model_version")  # the models' own stages answer for their versions
         items = pc.index_in(batch[f"{kind}_id"], tables[kind][f"{kind}_id"])
         words = said.transcripts(batch["answer"], tables[kind]["reference"].take(items))
@@ -50,7 +62,8 @@ def batches(folder: RunFolder, analysis: Analysis, name: str) -> Iterator[pa.Tab
         for own, place, text in zip(
             parquet.to_rows(batch, _ANSWER), parquet.to_rows(batch, _PLACE), which.to_pylist(), strict=True
         ):
-            # A second model that cannot see has one answer for all faces.
+            # A second model that cannot see has one answer for all faces, and a recogniser for all wordings.
+            place = place if told else (None, *place[1:])
             other = (second.get(place) or second.get((*place[:-2], NO_VIDEO, None))) if dense[text] else own
             chosen.append(other or (None, "pending", None, None))
         taken = parquet.from_rows(chosen, pa.schema([(column, pa.string()) for column in _ANSWER]))

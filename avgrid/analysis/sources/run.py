@@ -28,7 +28,7 @@ class RunAnswers(AnswerSource):
         self.as_stored, self.fingerprint = found.record, answers.fingerprint(found)
         self.folder = RunFolder(found.path, found.record.without_secrets())
         self.study, self.notes = self.folder.record.study, self.folder.record.notes
-        self.paths = recorded_paths(self.study)
+        self.paths, self.worded = recorded_paths(self.study), bool(self.study.get("prompts"))
         try:
             self.task = TypeAdapter(AnyTask).validate_python(self.study["task"])
         except ValidationError:

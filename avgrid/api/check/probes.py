@@ -33,6 +33,9 @@ def shrink(design: Design) -> tuple[Design, list[Probe]]:
     )
     for stage, *_ in tried:
         asked = _as_text(stage) if stage.judging else stage
+        # One wording shows as much as all. One that tells of faces cannot be asked without a face.
+        tellable = [each for each in asked.wordings if not any(n.startswith("face.") for n in each.names)]
+        asked = dataclasses.replace(asked, wordings=tuple(tellable[-1:]))
         # A service's bill shows that a picture arrived only beside the bill for the same cell without it.
         faceless = asked.faceless or isinstance(stage.model, TokenService)
         asked = dataclasses.replace(asked, model=_for_a_few_cells(stage.model), repeats=2, faceless=faceless)
@@ -43,6 +46,7 @@ def shrink(design: Design) -> tuple[Design, list[Probe]]:
                 name=f"{stage.name} (hearing)",
                 task="transcribe",
                 prompt=PROMPT,
+                wordings=(),
                 json_schema=None,
                 faceless=stage.faceless,
             )

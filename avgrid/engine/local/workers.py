@@ -73,7 +73,8 @@ class WorkerHost:
 class _Worker:
     def __init__(self, job: Job, process: Process, helper_pid: int | None = None) -> None:
         self._job, self._process, self._guard = job, process, Guard(job, process, helper_pid)
-        self._store, self._media = Store(job.run, job.stage.identity), job.materials.new_cache()
+        self._store = Store(job.run, job.stage.identity, job.stage.borrows)
+        self._media = job.materials.new_cache()
         # Ray leaves an actor one thread, which would idle the other cores of a laptop.
         self._threads = process.threads or os.cpu_count() or 1
         os.environ["OMP_NUM_THREADS"] = str(self._threads)
@@ -123,7 +124,7 @@ class _Worker:
         """Of moving pictures, roughly, for this worker. Stills cost next to nothing."""
         stage, materials = self._job.stage, self._job.materials
         moving = [name for name in stage.videos if materials.pictures[name].moves]
-        cells_a_picture = max(1, len(stage.videos)) * len(materials.sounds) * stage.repeats
+        cells_a_picture = max(1, len(stage.videos)) * len(materials.sounds) * len(stage.asks) * stage.repeats
         videos = self._job.control.cells_for_each_worker() * len(moving) / cells_a_picture
         return videos * fmean(self._frames(item.samples) for item in materials.items.values())
 

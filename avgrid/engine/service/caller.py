@@ -68,7 +68,7 @@ class Caller:
             # Ray runs a block again after its worker's death, answered cells included.
             if await self._tell_control("begin_calls", self._name, name):
                 await self._heartbeat()  # that death may have been one too many
-                store = Store(self._job.run, self._job.stage.identity)
+                store = Store(self._job.run, self._job.stage.identity, self._job.stage.borrows)
                 cells = await asyncio.to_thread(store.unanswered, cells)
             await self._answer_all(cells)
         except Exception as error:

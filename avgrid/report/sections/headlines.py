@@ -51,12 +51,13 @@ def audio_only(
     def place(line: Line, stage: str | None = None) -> tuple[str, ...]:
         return stage or line["stage"], stage or line["model"], *(line[name] for name in rest)
 
+    def first(line: Line) -> Line | None:
+        stage = baselines.get(line["stage"])
+        untold = stage and "prompt" not in results.analysis.within  # a first stage gets no wording
+        return heard.get(place(line | {"prompt": ""} if untold else line, stage))
+
     heard = {place(line): line for line in lines if line["video"] == NO_VIDEO}
-    return [
-        (line, heard.get(place(line)) or heard.get(place(line, baselines.get(line["stage"]))))
-        for line in lines
-        if line["video"] != NO_VIDEO
-    ]
+    return [(line, heard.get(place(line)) or first(line)) for line in lines if line["video"] != NO_VIDEO]
 
 
 def overall_tables(results: Results, baselines: Mapping[str, str]) -> Iterator[Table]:

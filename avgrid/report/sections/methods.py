@@ -74,6 +74,11 @@ def section(results: Results, scoring: Scoring) -> Section:
         record = source.folder.record
         hashes = record.hashes
         facts += [("model", stage.name, json.dumps(stage.identity, ensure_ascii=False)) for stage in stages]
+        facts += [
+            ("prompt", f"{stage.name}, {name}", text)
+            for stage in record.stages
+            for name, text in stage.wordings.items()
+        ]
         facts += [("served as", stage, listed(versions)) for stage, versions in served.items()]
         facts += [("revision", *pin) for pin in record.pins.items()]
         facts += [("version, run", *each) for each in record.versions.items()]

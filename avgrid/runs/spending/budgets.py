@@ -115,8 +115,8 @@ class Budgets:
             return
         budget = self.budget(stage)
         typical = cost.mean_call(stage, self._design.materials)[0]
-        so_far = totals.counted(self._root, stage.key, model, typical).charge
-        usd = min(Tariff.of(model).usd(so_far), planned.cost_usd)
+        so_far = (totals.counted(self._root, key, model, typical).charge for key in stage.folders)
+        usd = min(sum(map(Tariff.of(model).usd, so_far)), planned.cost_usd)
         if usd and budget.spent.usd + usd > model.budget_usd + 1e-9:
             raise InputError(
                 f"asking again costs about ${usd:,.4f}, and ${budget.spent.usd:,.4f} of its budget of "

@@ -3,16 +3,21 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from avgrid.models.base import grouped
 from avgrid.models.services.client import Size
 from avgrid.study.materials import Materials
 from avgrid.study.stages import Stage
+from avgrid.study.wordings import Text
+from avgrid.tasks.prompts import TRANSCRIPT
 
 BLOCK_ITEMS = 32  # in a block without faces
 
@@ -30,6 +35,7 @@ class Cell(NamedTuple):
     prompt: str | None
     sample_id: str | None = None
     repeat: int = 0
+    wording: str | None = None  # its name under `prompts`
 
     @property
     def item_id(self) -> str:
@@ -37,7 +43,7 @@ class Cell(NamedTuple):
         return self.clip_id or self.sample_id or ""
 
 
-Scene = list[Cell]  # cells that show the same picture, and differ only in their noise and repeat
+Scene = list[Cell]  # cells that show the same picture, and differ only in their noise, wording and repeat
 SCENE = attrgetter("clip_id", "sample_id", "video", "face_id")  # what they have in common
 
 
@@ -56,6 +62,45 @@ class Cells(ABC):
     @abstractmethod
     def calls(self) -> Counter[Size]:
         """How many calls of each size a service would get. Cells that share a key share a call."""
+
+    def keys_of_texts(self) -> dict[Text, str]:
+        """All that the stage's wordings come to, each with its share of its cells' keys."""
+        faces: list[str | None] = [*dict.fromkeys(self._alike_faces.values())] or [None]
+        items = self._alike("sample" if self.materials.has_samples else "clip", self.materials.items)
+        for item_id, face_id in product(dict.fromkeys(items.values()), faces):
+            self._told(item_id, face_id)
+        return self._keys
+
+    @cached_property
+    def _keys(self) -> dict[Text, str]:
+        return {}
+
+    @cached_property
+    def _alike_faces(self) -> dict[str, str]:
+        """Empty unless a wording tells of faces."""
+        return self._alike("face", self.materials.faces if self.stage.tells_of_faces else ())
+
+    def _alike(self, kind: str, ids: Iterable[str]) -> dict[str, str]:
+        """For each row of a table, the first of which the wordings say the same."""
+        names = [name for wording in self.stage.wordings for name in wording.names]
+        alike = grouped(ids, lambda row: tuple(map(self.materials.as_written(kind, row).get, names)))
+        return {row: rows[0] for rows in alike for row in rows}
+
+    def _told(self, item_id: str, face_id: str | None = None) -> list[tuple[str | None, str, Text]]:
+        """Each wording's name, the stage's share of the key, and the text."""
+        stage, values, told = self.stage, {}, []
+        if stage.wordings:
+            values = self.materials.as_written("sample" if self.materials.has_samples else "clip", item_id)
+            values |= self.materials.as_written("face", face_id) if face_id else {}
+        for wording in stage.asks:
+            if (text := wording.filled(values, stage.reads_transcript)) not in self._keys:
+                self._keys[text] = stage.key_of(text)
+            told.append((wording.name, self._keys[text], text))
+        return told
+
+    def _characters(self, item_id: str, face_id: str | None = None) -> dict[Text, int]:
+        """Of each distinct text."""
+        return {text: len(TRANSCRIPT.join(text)) for _, _, text in self._told(item_id, face_id)}
 
     def _partition(self, folder: str) -> str:
         return f"{self.stage.key[:16]}/{folder}"

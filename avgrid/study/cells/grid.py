@@ -1,7 +1,8 @@
-"""The cells of a model that hears or sees: items × pictures × sounds × repeats, and clips × faces."""
+"""The cells of a model that hears or sees: items and faces × pictures × sounds × wordings × repeats."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import product
 
 from avgrid import files
@@ -14,7 +15,6 @@ from avgrid.stimuli.picture.base import Picture
 from avgrid.study.cells.base import BLOCK_ITEMS, Cell, Cells, Earlier, cell_key, shuffled
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
-from avgrid.tasks.prompts import TRANSCRIPT
 from avgrid.tasks.replies import said
 
 BLOCK_BYTES = 256 << 20  # of lip-synced pictures, on their way to the model
@@ -23,13 +23,15 @@ _BYTES_A_FRAME: dict[Input, int] = {"mouth": 96 * 96, "frames": 96 * 96 * 3, "vi
 _CHARACTERS_A_SECOND = 15  # a guess, for transcripts that do not exist yet
 
 _Shown = tuple[str, str | None, str]  # a video condition, any face's id, and their picture's key
-_Asked = tuple[str, str | None, str | None]  # a noise, all of a cell's key but its picture's, and the prompt
+# A noise, any wording, all of a cell's key but its picture's, and the prompt.
+_Asked = tuple[str, str | None, str | None, str | None]
+_Asking = Callable[[str | None], list[_Asked]]  # of a face
 
 
 class Grid(Cells):
     def count(self) -> int:
         scenes = self._scenes_an_item().total() * len(self.materials.items)
-        return scenes * len(self.materials.sounds) * self.stage.repeats
+        return scenes * len(self.materials.sounds) * len(self.stage.asks) * self.stage.repeats
 
     def _scenes_an_item(self) -> Counter[str]:
         """By video condition."""
@@ -56,7 +58,7 @@ class Grid(Cells):
             for item_id, video in product(item_ids[start : start + BLOCK_ITEMS], videos):
                 item, picture = self.materials.items[item_id], self.materials.pictures[video]
                 shown = (video, None, picture.sample_key(item, self.stage.viewer))
-                asked = self._asked(item_id, self._depends_on_sound(item, video), earlier)
+                asked = partial(self._asked, item_id, self._depends_on_sound(item, video), earlier)
                 block += self._cells(item_id, [shown], asked, "no-face")
             yield block
 
@@ -72,7 +74,8 @@ class Grid(Cells):
         for clip_id in clip_ids:
             clip = materials.items[clip_id]
             folder, size = clip.content[:16], self._faces_a_block(clip)
-            face_ids, asked = shuffled(images, [seed, int(folder, 16)]), self._asked(clip_id, True, earlier)
+            face_ids = shuffled(images, [seed, int(folder, 16)])
+            asked = cache(partial(self._asked, clip_id, True, earlier))
             for start in range(0, len(face_ids), size):
                 shown = [pictures[pair] for pair in product(stage.videos, face_ids[start : start + size])]
                 yield list(self._cells(clip_id, shown, asked, folder))
@@ -88,41 +91,52 @@ class Grid(Cells):
             return True
         return self.stage.hears and self.materials.pictures[video].plays_sound(item)
 
-    def _asked(self, item_id: str, depends_on_sound: bool, earlier: Earlier) -> list[_Asked]:
-        stage, item = self.stage, self.materials.items[item_id]
+    def _asked(
+        self, item_id: str, depends_on_sound: bool, earlier: Earlier, face: str | None
+    ) -> list[_Asked]:
+        stage, item, told = self.stage, self.materials.items[item_id], self._told(item_id, face)
         asked: list[_Asked] = []
         for noise, sound in self.materials.sounds.items():
-            stem = stage.key + sound.key(item) if depends_on_sound else stage.key
+            heard = sound.key(item) if depends_on_sound else ""
             if stage.upstream is None:
-                asked.append((noise, stem, stage.prompt))
+                prompted = stage.prompt is not None
+                asked += (
+                    (noise, name, key + heard, text[0] if prompted else None) for name, key, text in told
+                )
             elif (item_id, noise) in earlier:
                 transcript = said.transcript(earlier[item_id, noise], item.text)
+                heard += files.digest(transcript)
                 # Services reject an empty message, which would drop just the voices that were not recognised.
-                prompt = (stage.prompt or "").replace(TRANSCRIPT, transcript) or "..."
-                asked.append((noise, stem + files.digest(transcript), prompt))
+                asked += (
+                    (noise, name, key + heard, transcript.join(text) or "...") for name, key, text in told
+                )
             else:
-                asked.append((noise, None, None))
+                asked += ((noise, name, None, None) for name, _, _ in told)
         return asked
 
-    def _cells(self, item_id: str, shown: list[_Shown], asked: list[_Asked], folder: str) -> Iterator[Cell]:
+    def _cells(self, item_id: str, shown: list[_Shown], asked: _Asking, folder: str) -> Iterator[Cell]:
         partition, repeats = self._partition(folder), range(self.stage.repeats)
         clip_id, sample_id = self._clip_and_sample_id(item_id)
         for video, face_id, picture_key in shown:
-            for noise, stem, prompt in asked:
+            for noise, wording, stem, prompt in asked(self._alike_faces.get(face_id or "")):
                 for repeat in repeats:
                     key = stem and cell_key(stem + picture_key, repeat)
-                    yield Cell(key, partition, noise, video, face_id, clip_id, prompt, sample_id, repeat)
+                    yield Cell(
+                        key, partition, noise, video, face_id, clip_id, prompt, sample_id, repeat, wording
+                    )
 
     def calls(self) -> Counter[Size]:
         stage, scenes, sizes = self.stage, self._scenes_an_item(), Counter[Size]()
-        for item in self.materials.items.values():
-            characters = len(stage.prompt or "")
-            if stage.upstream:
-                characters += round(item.samples / RATE_HZ * _CHARACTERS_A_SECOND)
-            for video, count in scenes.items():
+        # Where a wording tells of faces, every scene has one.
+        alike: Mapping[str | None, int] = {**Counter(self._alike_faces.values())} or {None: 0}
+        for (item_id, item), (face_id, faces) in product(self.materials.items.items(), alike.items()):
+            lengths = self._characters(item_id, face_id).values()
+            for characters, (video, count) in product(lengths, scenes.items()):
+                if stage.upstream:
+                    characters += round(item.samples / RATE_HZ * _CHARACTERS_A_SECOND)
                 size = call_size(stage, item, self.materials.pictures[video], characters)
                 sounds = len(self.materials.sounds) if size.audio_s or stage.upstream else 1
-                sizes[size] += count * sounds * stage.repeats
+                sizes[size] += (faces or count) * sounds * stage.repeats
         return sizes
 
 

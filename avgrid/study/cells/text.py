@@ -12,7 +12,6 @@ from avgrid.models.services.client import Size
 from avgrid.study.cells.base import BLOCK_ITEMS, Cell, Cells, Earlier, cell_key, shuffled
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Judging
-from avgrid.tasks.prompts import TRANSCRIPT
 from avgrid.tasks.respond import judging
 
 _BLOCK_TRIALS = 512
@@ -20,10 +19,11 @@ _CHARACTERS_A_RESPONSE = 1200  # a guess, for responses that do not exist yet
 
 
 class TextControl(Cells):
-    """The items' words in writing. Every voice and noise of one text has the same key, and the same block."""
+    """The items' words in writing. The cells of one text share a block, and a key if their prompts agree."""
 
     def count(self) -> int:
-        return len(self.materials.items) * len(self.materials.sounds) * self.stage.repeats
+        stage = self.stage
+        return len(self.materials.items) * len(self.materials.sounds) * len(stage.asks) * stage.repeats
 
     def blocks(self, seed: int, earlier: Earlier) -> Iterator[list[Cell]]:
         texts = {name: item.text for name, item in self.materials.items.items()}
@@ -35,14 +35,21 @@ class TextControl(Cells):
     def _cells(self, item_id: str, text: str) -> Iterator[Cell]:
         stage, partition = self.stage, self._partition("text")
         clip_id, sample_id = self._clip_and_sample_id(item_id)
-        stem, prompt = stage.key + files.digest(text), (stage.prompt or "").replace(TRANSCRIPT, text)
-        for noise, repeat in product(self.materials.sounds, range(stage.repeats)):
+        words = files.digest(text)
+        asked = [(name, key + words, text.join(pieces)) for name, key, pieces in self._told(item_id)]
+        for noise, (wording, stem, prompt), repeat in product(
+            self.materials.sounds, asked, range(stage.repeats)
+        ):
             key = cell_key(stem, repeat)
-            yield Cell(key, partition, noise, NO_VIDEO, None, clip_id, prompt, sample_id, repeat)
+            yield Cell(key, partition, noise, NO_VIDEO, None, clip_id, prompt, sample_id, repeat, wording)
 
     def calls(self) -> Counter[Size]:
-        prompt, texts = len(self.stage.prompt or ""), {item.text for item in self.materials.items.values()}
-        return Counter(Size(prompt + len(text)) for text in texts for _ in range(self.stage.repeats))
+        lengths = {
+            (item.text, told): characters + len(item.text)
+            for name, item in self.materials.items.items()
+            for told, characters in self._characters(name).items()
+        }
+        return Counter(Size(length) for length in lengths.values() for _ in range(self.stage.repeats))
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """Which responses a judge sees together. That follows from the design alone, before any answer exists.
 
-Responses to one prompt that agree in the matched attributes are dealt into panels of one from each group.
-A panel gives one best-worst trial, and a pairwise trial for each pair in each order. So the cost grows with
-the number of voices, and not with its square.
+Responses to one prompt, under one wording, that agree in the matched attributes are dealt into panels of one
+from each group. A panel gives one best-worst trial, and a pairwise trial for each pair in each order. So the
+cost grows with the number of voices, and not with its square.
 """
 
 from collections import Counter
@@ -137,6 +137,14 @@ def judge_stages(
         for match, members in _panels(responses[stage.name], judge)
     ]
     notes = _describe(judge, panels, responses) if judge.compare else []
+    # A wording's orders follow from neither its name nor the other wordings, so that its verdicts are kept.
+    seeds = {
+        (stage.name, each.name): stage.key_of(
+            each.filled(dict.fromkeys(each.names, ""), stage.reads_transcript)
+        )
+        for stage in answering
+        for each in stage.asks
+    }
     made = []
     for method in dict.fromkeys(settings.methods):
         if (name := f"{judge.name}.{method}") in {stage.name for stage in stages}:
@@ -147,7 +155,7 @@ def judge_stages(
                 stage.name, match, number, panel[0].item, questions[panel[0].item], [r.place for r in shown]
             )
             for number, (stage, match, panel) in enumerate(alone if method == "pointwise" else panels)
-            for shown in _orders(method, panel, [study.seed, stage.key])
+            for shown in _orders(method, panel, [study.seed, seeds[stage.name, panel[0].cell.wording]])
         ]
         most = max(len(trial.shown) for trial in trials)
         if most > len(judging.LETTERS):
@@ -212,7 +220,7 @@ def _panels(responses: Sequence[_Response], judge: ReadyJudge) -> Iterator[tuple
     def setting(response: _Response) -> tuple[Any, ...]:
         cell, matched = response.cell, (response.attributes.get(name) for name in judge.matched)
         other = cell.clip_id if of_faces else cell.face_id
-        return response.item, cell.noise, cell.video, cell.repeat, other, *matched
+        return response.item, cell.noise, cell.video, cell.wording, cell.repeat, other, *matched
 
     labelled = (response for response in responses if all(group(response)))
     for match, alike in enumerate(grouped(labelled, setting)):

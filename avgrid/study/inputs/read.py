@@ -28,6 +28,7 @@ class Tables:
     known: list[str] = field(default_factory=list)  # the attributes' full names
     media_columns: frozenset[str] | None = None  # those of the samples' table that name files
     notes: list[str] = field(default_factory=list)
+    whole: bool = False  # whether every table could be opened
 
     def values(self, column: str) -> list[tuple[str, str]]:
         """Each row's place and value, for a task's check of its right answers."""
@@ -46,6 +47,7 @@ def read_tables(
     for kind, settings in study.tables().items():
         with problems.at():
             opened[kind] = _open(study, kind, settings, found, problems, path)
+    found.whole = opened.keys() == study.tables().keys()
     ids = {kind: {row.values[f"{kind}_id"] for row in table.rows} for kind, table in opened.items()}
     face_count = len(ids.get("face", set()) - set(study.exclude))
     if "clip" in opened and study.clip_filter:  # only their files can say how many pass
@@ -60,8 +62,8 @@ def read_tables(
         _clips(study, opened["clip"], found, problems, path)
     if "sample" in opened:
         _samples(study, opened["sample"], found, problems)
-    if opened.keys() == study.tables().keys():  # or every attribute would look unknown
-        attributes.check(study.analysis, found.known, problems, path)
+    if found.whole:  # or every attribute would look unknown
+        attributes.check(study.analysis, found.known, problems, path, worded=bool(study.prompts))
         groups.check_materials(study.analysis, found.materials, problems, path)
         found.notes += study.task.check_truths(found, problems, path)
     return found
@@ -103,7 +105,11 @@ def _open(
         naming.unwrap_speakers(table)
     column = naming.find_people(table, kind, settings, compared)
     people = {row.number: row.values[column] for row in table.rows if column}  # as they are spelled
+    written = [(row, dict(row.values)) for row in table.rows if study.prompts]
     rows.merge_spellings(table, kind)
+    for row, values in written:
+        if own := {f"{kind}.{name}": value for name, value in values.items() if value != row.values[name]}:
+            found.materials.spellings[kind, values[f"{kind}_id"]] = own
     if study.balance:
         with problems.at(f"{path}: balance"):
             table = replace(table, rows=_balanced(table, study.balance, study.seed, found.notes))

@@ -28,13 +28,21 @@ class Classify(Task):
     scores_recognisers: ClassVar[bool] = True
 
     def ask(self, *, reads_transcript: bool, takes_system: bool) -> Ask:
-        prompt = self.instruction()
-        if reads_transcript:
-            prompt = f'The speaker says: "{TRANSCRIPT}"\n{prompt}'
+        prompt = self.ask_in(self.instruction(), reads_transcript=reads_transcript, takes_system=takes_system)
         return Ask(prompt, self.json_schema() if self.constrained else None)
 
+    def ask_in(self, wording: str, *, reads_transcript: bool, takes_system: bool) -> str:
+        return f'The speaker says: "{TRANSCRIPT}"\n{wording}' if reads_transcript else wording
+
+    def reply_form(self, wording: str) -> str | None:
+        has_own = self.prompt is not None or all(f'"{name}"' in wording for name in self.fields)
+        return None if has_own else self.instruction()
+
+    def truth_columns(self) -> dict[str, bool]:
+        return {field.truth or name: field.type == "transcript" for name, field in self.fields.items()}
+
     # The generated words are in the cells' keys. Rewording them would bill every user again.
-    def instruction(self) -> str:
+    def instruction(self, *, reads_transcript: bool = False) -> str:
         if self.prompt is not None:
             return self.prompt
         lines = [f'- "{name}": {_describe(field)}' for name, field in self.fields.items()]

@@ -27,8 +27,14 @@ class Respond(Task):
     judged: ClassVar[bool] = True
 
     def ask(self, *, reads_transcript: bool, takes_system: bool) -> Ask:
-        lines = (None if takes_system else self.system, self.prompt, TRANSCRIPT if reads_transcript else None)
-        return Ask("\n".join(filter(None, lines)))
+        return Ask(self.ask_in(self.prompt, reads_transcript=reads_transcript, takes_system=takes_system))
+
+    def instruction(self, *, reads_transcript: bool = False) -> str:
+        return self.prompt
+
+    def ask_in(self, wording: str, *, reads_transcript: bool, takes_system: bool) -> str:
+        lines = (None if takes_system else self.system, wording, TRANSCRIPT if reads_transcript else None)
+        return "\n".join(filter(None, lines))
 
     def system_prompt(self) -> str | None:
         return self.system

@@ -12,7 +12,8 @@ from avgrid.tasks.transcribe.metrics import METRICS
 
 # Prompts are in the cells' keys. Rewording one would bill every user again.
 PROMPT = "Write down exactly what the speaker says. Reply with those words only."
-CASCADE_PROMPT = 'The person in the picture says: "{transcript}"\nWrite their exact words as a subtitle.'
+_SAYS, _SUBTITLE = 'The person in the picture says: "{transcript}"', "Write their exact words as a subtitle."
+CASCADE_PROMPT = f"{_SAYS}\n{_SUBTITLE}"
 
 
 class Transcribe(Task):
@@ -24,6 +25,15 @@ class Transcribe(Task):
 
     def ask(self, *, reads_transcript: bool, takes_system: bool) -> Ask:
         return Ask(CASCADE_PROMPT if reads_transcript else self.prompt)
+
+    def instruction(self, *, reads_transcript: bool = False) -> str:
+        return _SUBTITLE if reads_transcript else self.prompt
+
+    def ask_in(self, wording: str, *, reads_transcript: bool, takes_system: bool) -> str:
+        return f"{_SAYS}\n{wording}" if reads_transcript else wording
+
+    def truth_columns(self) -> dict[str, bool]:
+        return {"text": True}
 
     def custom_prompt(self) -> str | None:
         return None if self.prompt == PROMPT else self.prompt

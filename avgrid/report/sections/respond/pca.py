@@ -64,8 +64,16 @@ def sections(
     models = attributes["model (stage)" if "model" in attributes else "model"] = [
         stage for stage, _ in points
     ]
+    wordings = [responses[stage].wordings[place] or "" for stage, place in points]
+    if any(wordings):
+        attributes["wording (prompts)" if "wording" in attributes else "wording"] = [
+            *map(printable, wordings)
+        ]
     strata = {
-        "within each prompt and model": [f"{s}\n{responses[s].prompts[place]}" for s, place in points],
+        "within each prompt and model": [
+            f"{s}\n{responses[s].prompts[place]}{wording and f' {wording}'}"
+            for (s, place), wording in zip(points, wordings, strict=True)
+        ],
         "as they are": [""] * len(models),
     }
     views: dict[str, Any] = {}

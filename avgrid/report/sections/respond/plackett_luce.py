@@ -85,10 +85,19 @@ def worth_cells(line: Line | None) -> list[str | None]:
     return [f"{line['worth']:.3f}", line["low"] and f"{line['low']:.3f} to {line['high']:.3f}"]
 
 
+def wording_of(outcome: Outcome, responses: Mapping[str, Responses]) -> str | None:
+    return responses[outcome.judged].wordings[outcome.places[0]]
+
+
+def prompt_column(responses: Mapping[str, Responses]) -> list[str]:
+    return ["prompt"] if any(own.wordings[0] for own in responses.values()) else []
+
+
 def sections(
     judges: Sequence[Verdicts], responses: Mapping[str, Responses], analysis: Analysis
 ) -> Iterator[Section]:
-    lines, tables = [], list[Table]()
+    lines, tables, worded = [], list[Table](), prompt_column(responses)
+    names = ["model", *worded, "group"]
     for judge in (judge for judge in judges if judge.method != "pointwise"):
         label, own = Labeller(responses, judge.settings.compare), list[Line]()
         for quality in judge.qualities:
@@ -96,11 +105,13 @@ def sections(
             models = {some[0].judged: some for some in grouped(outcomes, lambda outcome: outcome.judged)}
             for model, some in (models | ({ALL_MODELS: outcomes} if len(models) > 1 else {})).items():
                 row = {"stage": judge.name, "model": model, "quality": quality}
-                own += [row | line for line in estimate([*map(label, some)], analysis)]
+                for alike in grouped(some, lambda outcome: wording_of(outcome, responses)):
+                    wording = dict.fromkeys(worded, wording_of(alike[0], responses))
+                    own += [row | wording | line for line in estimate([*map(label, alike)], analysis)]
         lines += own
         if main := [line for line in own if line["quality"] == judge.primary]:
             counts = ["trials", "best", "worst", "ties" if judge.method == "pairwise" else "best_minus_worst"]
-            rows = [[x["model"], x["group"], *(x[name] for name in counts), *worth_cells(x)] for x in main]
+            rows = [[*(x[name] for name in (*names, *counts)), *worth_cells(x)] for x in main]
             heads = [
                 *(name.replace("_", " ") for name in counts),
                 "worth",
@@ -108,16 +119,17 @@ def sections(
             ]
             notes = list(dict.fromkeys(f"Note, {x['model']}: {x['note']}." for x in main if x["note"]))
             title = f"Worths in {judge.primary.replace('_', ' ')}, by {judge.name}"
-            tables.append(Table(f"worths_{len(tables) + 1}", title, ["model", "group"], heads, rows, notes))
+            tables.append(Table(f"worths_{len(tables) + 1}", title, names, heads, rows, notes))
     if lines:
         text = (
             "A group's Plackett–Luce worth is its chance of being best among one response of each group. "
-            "All conditions are pooled. The intervals are not corrected for the number of groups: findings "
-            "rest on the gaps above. The other qualities are in worths.csv."
+            f"All conditions{' of a wording' if worded else ''} are pooled. The intervals are not "
+            "corrected for the number of groups: findings rest on the gaps above. "
+            "The other qualities are in worths.csv."
         )
         yield Section(
             "Worths",
             [text],
             tables=tables,
-            data=[Data("worths", ["stage", "model", "quality", *COLUMNS], lines)],
+            data=[Data("worths", ["stage", "model", *worded, "quality", *COLUMNS], lines)],
         )

@@ -1,5 +1,6 @@
 """People's worths beside the judges'."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -15,9 +16,10 @@ from avgrid.study.analysis import Analysis
 
 PEOPLE = "people"
 _RATERS = ("study", "rater", "trials", "failed_checks", "excluded")
-_WORTHS = ("quality", "compare", "source", *plackett_luce.COLUMNS)
+_WORTHS = ("source", *plackett_luce.COLUMNS)
 
 Rated = list[tuple[str, Outcome]]  # each choice with its rater
+_Question = tuple[str, tuple[str, ...], str | None]  # a quality, the attributes compared, and any wording
 
 
 def sections(
@@ -38,7 +40,8 @@ def sections(
     if len(excluded) == len(raters):
         warnings.append("Every rater failed the attention checks.")
     lines, tables = list[Line](), list[Table]()
-    for (quality, compare), choices in rated.items():
+    worded = plackett_luce.prompt_column(responses)
+    for (quality, compare, wording), choices in rated.items():
         try:
             label = plackett_luce.Labeller(responses, compare)
         except InputError:
@@ -49,7 +52,11 @@ def sections(
         for judge in (judge for judge in judges if quality in judge.qualities):
             notes += _concordance(judge, quality, choices, responses)
             if tuple(judge.settings.compare) == compare and judge.method != "pointwise":
-                sources[judge.name] = [label(o) for o in judge.outcomes(quality) if o.judged in models]
+                sources[judge.name] = [
+                    label(o)
+                    for o in judge.outcomes(quality)
+                    if o.judged in models and plackett_luce.wording_of(o, responses) == wording
+                ]
         found = {
             source: {
                 line["group"]: line
@@ -57,7 +64,7 @@ def sections(
             }
             for source, some in sources.items()
         }
-        row = {"quality": quality, "compare": " × ".join(compare)}
+        row = {"quality": quality, "compare": " × ".join(compare)} | dict.fromkeys(worded, wording)
         lines += [row | {"source": source} | line for source, own in found.items() for line in own.values()]
         notes += dict.fromkeys(
             f"Note, {s}: {x['note']}." for s, own in found.items() for x in own.values() if x["note"]
@@ -68,23 +75,21 @@ def sections(
             for group in found[PEOPLE]
         ]
         title = f"Worths in {quality.replace('_', ' ')}, by people and by the judges"
+        title += f", prompt {wording}" if wording else ""
         tables.append(
             Table(f"people_{len(tables) + 1}", title, [row["compare"]], heads, rows, [*text, *notes], True)
         )
-    data = [Data("raters", _RATERS, raters), Data("people", _WORTHS, lines)]
+    data = [Data("raters", _RATERS, raters), Data("people", ["quality", "compare", *worded, *_WORTHS], lines)]
     yield Section("People and judges", [] if tables else text, tables=tables, data=data, warnings=warnings)
 
 
-def _read(
-    run: str, responses: Mapping[str, Responses]
-) -> tuple[list[Line], dict[tuple[str, tuple[str, ...]], Rated], int]:
+def _read(run: str, responses: Mapping[str, Responses]) -> tuple[list[Line], dict[_Question, Rated], int]:
     """A line for each rater; the counted raters' choices; and how many of those cannot be placed."""
-    lines, rated, stale = list[Line](), dict[tuple[str, tuple[str, ...]], Rated](), 0
-    places = {
-        tuple(names): (stage, place)
-        for stage, own in responses.items()
-        for place, names in enumerate(design.cell_names(own))
-    }
+    lines, rated, stale = list[Line](), dict[_Question, Rated](), 0
+    places: dict[str | None, dict[tuple[str | None, ...], tuple[str, int]]] = defaultdict(dict)  # by wording
+    for stage, own in responses.items():
+        for place, names in enumerate(design.cell_names(own)):
+            places[own.wordings[place]][tuple(names)] = stage, place
     for name, study in design.studies(run):
         trials = {trial: study.lists[number][place] for trial, (number, place) in study.trials(name).items()}
         for rater in results.raters_of(run, name):
@@ -103,13 +108,14 @@ def _read(
                 if excluded or trial.kind != "normal":
                     continue
                 order = [*ends, *(at for at in range(len(trial.cells)) if at not in ends)]
-                if len(
-                    found := [places[cell] for at in order if (cell := tuple(trial.cells[at])) in places]
-                ) < len(order):
-                    stale += 1
-                    continue
-                outcome = Outcome(found[0][0], [place for _, place in found], False)
-                rated.setdefault((study.quality, tuple(study.compare)), []).append((rater.rater, outcome))
+                cells = [tuple(trial.cells[at]) for at in order]
+                # Wordings are found by what they sent, since a name may have changed.
+                fitting = {w: known for w, known in places.items() if all(cell in known for cell in cells)}
+                stale += not fitting
+                for wording, known in fitting.items():
+                    outcome = Outcome(known[cells[0]][0], [known[cell][1] for cell in cells], False)
+                    question = study.quality, tuple(study.compare), wording
+                    rated.setdefault(question, []).append((rater.rater, outcome))
     return lines, rated, stale
 
 
