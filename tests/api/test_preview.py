@@ -94,7 +94,8 @@ def test_everything_plays_offline_on_a_phone(tmp_path):
         page.set_viewport_size({"width": 375, "height": 700})
         page.goto(f"file://{found.path}")
         lengths = page.evaluate(
-            """() => Promise.all([...document.querySelectorAll("audio, video")].map(each => new Promise(done => {
+            """() => Promise.all([...document.querySelectorAll("audio, video")].map(each =>
+              new Promise(done => {
                 each.onloadedmetadata = each.onerror = () => done(each.duration);
                 each.preload = "metadata";
                 each.load();
@@ -104,6 +105,4 @@ def test_everything_plays_offline_on_a_phone(tmp_path):
         assert lengths == pytest.approx([0.3] * 18, abs=0.1)
         assert page.evaluate("document.documentElement.scrollWidth") == 375
         assert page.locator("pre b").count() == 0
-        assert "<b>" in page.locator("pre.prompt").last.inner_text() + "".join(
-            page.locator("pre").all_inner_texts()
-        )
+        assert "<b>" in "".join(page.locator("pre").all_inner_texts())

@@ -39,7 +39,7 @@ class Example(NamedTuple):
 
 
 def condition_of(cell: Cell) -> Condition:
-    return Condition(cell.noise, cell.video, getattr(cell, "wording", None) or None)
+    return Condition(cell.noise, cell.video, cell.wording or None)
 
 
 def examples(design: Design, count: int) -> list[Example]:
