@@ -18,4 +18,4 @@ noise:
 models:
   whisper-tiny: {type: whisper, model: openai/whisper-tiny}  # add `language: en`, or that of the clips
 analysis:
-  compare: [accent]  # name the table's own columns here
+  compare: []  # the table's columns whose groups to compare, as in [accent, gender]. Adding one calls no model
