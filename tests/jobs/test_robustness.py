@@ -6,13 +6,15 @@ import yaml
 
 import avgrid
 from fake_models import events
-from support.studies import toy_study, write_study
+from support.studies import toy_study, write_sound, write_study
 
 JOB = Path(__file__).parents[2] / "jobs/robustness.yaml"
 
 
 def test_each_condition_reaches_the_model_as_a_sound_of_its_own(tmp_path, without_ray):
     toy_study(tmp_path, face_count=0)
+    for seed in range(2):
+        write_sound(tmp_path / f"c{seed}.wav", seed, seconds=2)
     model = {"type": "fake", "inputs": ["audio"], "log": str(tmp_path / "log")}
     suite = yaml.safe_load(JOB.read_text()) | {"clips": "clips.csv", "models": {"m": model}}
     report = avgrid.run(write_study(tmp_path, **suite), tmp_path / "run", quiet=True).report
