@@ -91,7 +91,12 @@ def _cards(
                     found[choose.condition_of(cell)].setdefault((number, given), card).stages.append(
                         stage.name
                     )
-    return {condition: list(cards.values()) for condition, cards in found.items() if cards}
+    order = [stage.name for stage in design.stages]
+    return {
+        condition: sorted(cards.values(), key=lambda card: order.index(card.stages[0]))
+        for condition, cards in found.items()
+        if cards
+    }
 
 
 def _notes(design: Design) -> Iterator[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from avgrid import files
 from avgrid.models.base import Model, Request
-from avgrid.stimuli.media import audio, images, video
+from avgrid.stimuli.media import audio, footage, images, video
 
 MEDIA = "media"
 _MOST_IMAGES = 12  # more frames are played as a video, if the model gets them all
@@ -18,6 +18,7 @@ class Exhibit(NamedTuple):
     kind: Literal["audio", "images", "video"]
     caption: str
     paths: tuple[str, ...]  # from the page's folder
+    poster: str = ""  # a video's first frame. A browser opens only so many videos at once
 
 
 class Exhibits:
@@ -40,7 +41,7 @@ class Exhibits:
             paths = tuple(self._write(images.png(each), ".png") for each in seen)
             yield Exhibit("images", f"{count} of {width} × {height} pixels", paths)
         if request.video is not None:
-            yield Exhibit("video", "A video file", (self._write(request.video, ".mp4"),))
+            yield self._video(request.video, "A video file")
         if request.mouth is not None:
             yield self._played(np.repeat(request.mouth[..., None], 3, axis=3), "mouth crops", request)
         if request.audio is not None:
@@ -52,8 +53,11 @@ class Exhibits:
         track = video.encode_picture(map(video.even_sized, frames))
         if request.audio is not None:
             track = video.mux(track, video.encode_sound(audio.to_pcm(request.audio)))
-        caption = f"{len(frames)} {what}, compressed here so that they play"
-        return Exhibit("video", caption, (self._write(track, ".mp4"),))
+        return self._video(track, f"{len(frames)} {what}, compressed here so that they play")
+
+    def _video(self, mp4: bytes, caption: str) -> Exhibit:
+        poster = self._write(images.png(next(footage.frames(mp4, caption, None, None))), ".png")
+        return Exhibit("video", caption, (self._write(mp4, ".mp4"),), poster)
 
     def _write(self, data: bytes, suffix: str) -> str:
         name = f"{MEDIA}/{hashlib.sha256(data).hexdigest()[:24]}{suffix}"
