@@ -141,5 +141,5 @@ def _name(setting: str, levels: Mapping[str, float]) -> str:
     rests = {f"{name}_".replace(f"_{setting}_{_label(at)}_", "_", 1)[:-1] for name, at in levels.items()}
     if len(rests) == 1:
         return rests.pop()
-    start = os.path.commonprefix([*levels]).rstrip("0123456789.+-_ ")
+    start = os.path.commonprefix([*levels]).rstrip("0123456789.+-_ ")  # noqa: RUF071
     return start if len(start) > 2 else setting

@@ -391,7 +391,7 @@ def test_the_known_keys_of_sound_effects_stay(tmp_path):
         {"type": "pitch", "semitones": 2},
     ]
     study = {"clips": "clips.csv", "noise": {"all": effects}, "models": {"m": {"type": "fake"}}}
-    assert xor_of_keys(tmp_path, study) == "PINNED"
+    assert xor_of_keys(tmp_path, study) == "56a328eb111df9b8555c086c05dd72be"
 
 
 def test_the_known_key_of_a_videos_mouth_stays(tmp_path, data):

@@ -61,7 +61,7 @@ def _level(level: Any, hashes: Mapping[str, str]) -> str:
 def _effect(effect: Mapping[str, Any], hashes: Mapping[str, str]) -> str:
     source = _last_name(place := _place(effect))
     if place and (count := len({*_within(place, hashes).values()})):
-        source = f"one of the {count:,} recordings in {source}"
+        source = f"one of the {count:,} recordings in {source}" if count > 1 else f"the recording in {source}"
     match effect:
         case {"type": "noise", "colour": colour, "snr_db": snr_db}:
             noise = f"{colour} noise" if colour else f"noise from a random place in {source},"

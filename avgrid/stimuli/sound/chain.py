@@ -64,7 +64,8 @@ class Chain(Sound):
                     f"{longest_s:g} s. Cut it, or raise `limits.clip_s`."
                 )
         problems.raise_any()
-        ready = self.model_construct(effects=effects)
+        ready = self.model_copy(update={"effects": effects}, deep=True)
+        ready.sources.clear()
         for effect in effects:
             ready.sources.update(effect.sources)
         return ready

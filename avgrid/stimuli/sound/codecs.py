@@ -22,6 +22,7 @@ _NARROW_HZ = 8000
 _TELEPHONE_BAND_HZ = 300, 3400
 _LEVEL, _PEAK = 10 ** (-26 / 20), 0.7  # of what an encoder gets: the nominal level of telephony, or less
 _FLUSH = RATE_HZ // 10  # silence that carries the end of a clip through any codec's delay
+_LAME_GAIN = 0.95  # by which it turns down what it encodes at a constant rate
 _G722_DELAY = 22  # samples, of its two filter banks
 
 _SUBTYPES = {"mulaw": "ULAW", "alaw": "ALAW", "gsm": "GSM610"}  # libsndfile's
@@ -139,4 +140,5 @@ def _through_ffmpeg(sound: np.ndarray, codec: str, kbps: int | None) -> np.ndarr
     heard = audio.to_float(heard) if heard.dtype == np.int16 else heard
     if frames[0].sample_rate != RATE_HZ:
         heard = soxr.resample(heard, frames[0].sample_rate, RATE_HZ)
+    heard = heard / _LAME_GAIN if codec == "mp3" else heard
     return heard[_G722_DELAY if codec == "g722" else -coded[0].pts :]

@@ -224,6 +224,11 @@ def test_a_bit_rate_is_the_one_that_is_sent(codec, rates):
         assert sum(packet.size for packet in packets) * 8 / seconds == pytest.approx(1000 * kbps, rel=0.01)
 
 
+@pytest.mark.parametrize("effect", ["g722", {"type": "mp3", "kbps": 64}, {"type": "mp3", "kbps": 160}])
+def test_a_good_codec_changes_no_level(effect):
+    assert db(heard(SPEECH, effect), SPEECH) == pytest.approx(0, abs=0.1)
+
+
 def lost(clip, **settings):
     result = heard(clip, {"type": "packet_loss"} | settings).reshape(-1, 16 * settings.get("packet_ms", 20))
     gone = ~result.any(axis=1)
