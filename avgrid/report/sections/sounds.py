@@ -36,7 +36,7 @@ def with_folders_whole(study: Mapping[str, Any], hashes: Mapping[str, str]) -> d
 
 
 def _place(effect: Mapping[str, Any]) -> str:
-    return effect.get("file") or effect.get("folder") or ""
+    return str(effect.get("file") or effect.get("folder") or "")
 
 
 def _within(folder: str, hashes: Mapping[str, str]) -> dict[str, str]:
@@ -92,5 +92,7 @@ def _effect(effect: Mapping[str, Any], hashes: Mapping[str, str]) -> str:
         case {"type": "pitch", "semitones": semitones}:
             return f"a shift of pitch and formants by {semitones:+g} semitones"
         case {"function": str(function)}:
-            return f"the study's own function {_last_name(function)}"
+            given = (f"{name} {value:g}" for name, value in effect.items() if type(value) in (int, float))
+            numbers = ", ".join(each for each in given if each != "speed_factor 1")
+            return f"the study's own function {_last_name(function)}{f', with {numbers}' if numbers else ''}"
     return f"the effect {effect['type']}"

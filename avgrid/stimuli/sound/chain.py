@@ -104,7 +104,7 @@ def _as_meant(effect: Any) -> Any:
     if not isinstance(kind := effect.get("type", "noise" if "snr_db" in effect else None), str):
         raise ValueError("an effect has no type. Add one, as in {type: telephone}.")
     effect = effect | {"type": kind.strip().lower().replace("-", "_").replace(" ", "_")}
-    if "color" in effect and "colour" not in effect:
+    if effect["type"] == "noise" and "color" in effect and "colour" not in effect:
         effect["colour"] = effect.pop("color")
     if codecs.codec_name(kind) in codecs.NAMES and "codec" not in effect:
         effect |= {"type": "codec", "codec": kind}

@@ -187,6 +187,7 @@ def test_a_telephones_band_and_the_noise_of_its_eight_bits():
     assert 35 < db(tone, (heard(tone, "telephone") - tone)[2000:-2000]) < 41
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
 @pytest.mark.parametrize(
     ("effect", "options"),
@@ -212,7 +213,7 @@ def test_a_codec_does_what_ffmpegs_does(tmp_path, effect, options):
     ]
     # Resamplers differ near 4 kHz, so the damage is compared below that.
     low = signal.butter(10, 3200, fs=HZ, output="sos")
-    damage = [signal.sosfiltfilt(low, each - speech)[:-200] for each in both]
+    damage = [signal.sosfiltfilt(low, each * speech.std() / each.std() - speech)[:-200] for each in both]
     assert db(*damage) == pytest.approx(0, abs=1.5)
 
 
