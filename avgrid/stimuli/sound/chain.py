@@ -75,7 +75,8 @@ class Chain(Sound):
                     f"{longest_s:g} s. Cut it, or raise `limits.clip_s`."
                 )
         problems.raise_any()
-        ready = self.model_construct(effects=effects)
+        ready = self.model_copy(update={"effects": effects}, deep=True)
+        ready.sources.clear()
         for effect in effects:
             ready.sources.update(effect.sources)
         return ready
@@ -114,7 +115,7 @@ def _as_meant(effect: Any) -> Any:
     if not isinstance(kind := effect.get("type", "noise" if "snr_db" in effect else None), str):
         raise ValueError("an effect has no type. Add one, as in {type: telephone}.")
     effect = effect | {"type": kind.strip().lower().replace("-", "_").replace(" ", "_")}
-    if "color" in effect and "colour" not in effect:
+    if effect["type"] == "noise" and "color" in effect and "colour" not in effect:
         effect["colour"] = effect.pop("color")
     if codecs.codec_name(kind) in codecs.NAMES and "codec" not in effect:
         effect |= {"type": "codec", "codec": kind}

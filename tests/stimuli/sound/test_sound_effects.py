@@ -187,6 +187,7 @@ def test_a_telephones_band_and_the_noise_of_its_eight_bits():
     assert 35 < db(tone, (heard(tone, "telephone") - tone)[2000:-2000]) < 41
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
 @pytest.mark.parametrize(
     ("effect", "options"),
@@ -212,7 +213,7 @@ def test_a_codec_does_what_ffmpegs_does(tmp_path, effect, options):
     ]
     # Resamplers differ near 4 kHz, so the damage is compared below that.
     low = signal.butter(10, 3200, fs=HZ, output="sos")
-    damage = [signal.sosfiltfilt(low, each - speech)[:-200] for each in both]
+    damage = [signal.sosfiltfilt(low, each * speech.std() / each.std() - speech)[:-200] for each in both]
     assert db(*damage) == pytest.approx(0, abs=1.5)
 
 
@@ -222,6 +223,11 @@ def test_a_bit_rate_is_the_one_that_is_sent(codec, rates):
         packets = codecs.packets(SPEECH[:8000] / 32768, codec, kbps)[1:-1]
         seconds = sum(packet.duration for packet in packets) / HZ
         assert sum(packet.size for packet in packets) * 8 / seconds == pytest.approx(1000 * kbps, rel=0.01)
+
+
+@pytest.mark.parametrize("effect", ["g722", {"type": "mp3", "kbps": 64}, {"type": "mp3", "kbps": 160}])
+def test_a_good_codec_changes_no_level(effect):
+    assert db(heard(SPEECH, effect), SPEECH) == pytest.approx(0, abs=0.1)
 
 
 def lost(clip, **settings):
