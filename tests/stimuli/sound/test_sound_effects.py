@@ -202,7 +202,9 @@ def test_a_telephones_band_and_the_noise_of_its_eight_bits():
     ids=["mulaw", "alaw", "g722", "gsm", "mp3", "opus"],
 )
 def test_a_codec_does_what_ffmpegs_does(tmp_path, effect, options):
-    speech = (SPEECH * (0.05 * 32768 / SPEECH.std())).astype(np.int16)
+    clips = sorted(Path(avgrid.__file__).parent.glob("demo/media/clip*.flac"))
+    speech = np.concatenate([soundfile.read(clip)[0] for clip in clips])  # so that no one syllable decides
+    speech = (speech * (0.05 * 32768 / speech.std())).astype(np.int16)
     written(tmp_path / "in.wav", speech)
     for command in (f"-i in.wav {options}", f"-i {options.split()[-1]} -ar {HZ} out.wav"):
         subprocess.run(["ffmpeg", "-v", "error", *command.split()], cwd=tmp_path, check=True)
