@@ -15,9 +15,9 @@ STUDIES = sorted(HERE.glob("*/*.yaml"))
 
 
 def values(lines):
-    names = ("stage", "model", "noise", "video", "field", "compare", "group", "metric")
+    names = ("stage", "model", "noise", "video", "field", "prompt", "compare", "group", "metric")
     found = (line for line in lines if line["value"] not in (None, ""))
-    return {tuple(line[name] for name in names): float(line["value"]) for line in found}
+    return {tuple(line.get(name) for name in names): float(line["value"]) for line in found}
 
 
 def test_every_format_has_a_folder():

@@ -42,6 +42,10 @@ FIELDS = {
     "same": {"type": "boolean"},
     "transcript": {"type": "transcript"},
 }
+WORDED = {
+    "samples": "samples.csv",
+    "prompts": {"told": "{sample.age}. {task.prompt}", "bare": "{sample.age}"},
+}
 SAMPLES = {"samples": "samples.csv", "task": {"type": "classify", "fields": FIELDS, "constrained": True}}
 STUDIES = {
     "whisper": CROSSED | {"models": {"m": WHISPER}},
@@ -50,6 +54,10 @@ STUDIES = {
     "gemini": CROSSED | {"models": {"m": GEMINI}},
     "openai": CROSSED | {"models": {"m": {"type": "openai", "model": "gpt-audio"}}},
     "classify": SAMPLES | {"models": {"m": GEMINI}},
+    "wordings": WORDED | {"models": {"m": GEMINI}},
+    "wordings of a cascade": WORDED
+    | {"models": {"m": {"type": "cascade", "first": GEMINI, "second": GEMINI}}},
+    "wordings of classify": WORDED | SAMPLES | {"models": {"m": GEMINI}},
 }
 
 # Folders of these model types stand in for real ones. With a `runtime_env`, planning needs no vLLM here.
@@ -195,6 +203,9 @@ KEYS = {
     "gemini": "b3441cdec0ab6ef106314e37ec9bc101",
     "openai": "31bd19543cee0a18d18a9ecf9d71bb61",
     "classify": "53bc165308f3d9440464a1991523419a",
+    "wordings": "cbcd476a8a1bb5a6d20f1732f8dc3b99",
+    "wordings of a cascade": "4cdf356ddcadcd3538615d8bf6c30c65",
+    "wordings of classify": "a47f25cec5b60b8f8ba63c929bf08b93",
     "vllm whisper": "ca36aa12420fd232fde2b691e4a69ab5",
     "vllm qwen2.5": "f422ef0e3e75cb5f9001c4458663fbd1",
     "vllm qwen3": "51309a1305859884c5149bd4cd8de63b",

@@ -39,7 +39,7 @@ class TableAnswers(AnswerSource):
         named = [*(name for names in self._compared for name in names), *map(column_name, analysis.bins)]
         self.worded = PROMPT in columns.roles
         # A condition under `within` already has rows of its own.
-        conditions = [*CONDITIONS, *([PROMPT, columns.roles[PROMPT]] if self.worded else [])]
+        conditions = [*CONDITIONS, *([columns.roles[PROMPT]] if self.worded else [])]
         within = [n for n in analysis.within if n not in conditions or n in named]
         self._attributes = list(dict.fromkeys([*named, *map(column_name, within)]))
         self.analysis = analysis.model_copy(update={"within": within})
