@@ -66,7 +66,7 @@ def begin(
     say: Callable[[str], None],
 ) -> None:
     """Set the stages' answers aside, unless that is done. Also finish any move that was cut short."""
-    problems, new = Problems(), {}
+    problems, new = Problems(), dict[str, _Note]()
     for stage in stages:
         with problems.at(stage.name):
             if isinstance(stage.model, Service):

@@ -64,7 +64,7 @@ def sections(
             }
             for source, some in sources.items()
         }
-        row = {"quality": quality, "compare": " × ".join(compare)} | dict.fromkeys(worded, wording)
+        row: Line = {"quality": quality, "compare": " × ".join(compare)} | dict.fromkeys(worded, wording)
         lines += [row | {"source": source} | line for source, own in found.items() for line in own.values()]
         notes += dict.fromkeys(
             f"Note, {s}: {x['note']}." for s, own in found.items() for x in own.values() if x["note"]
