@@ -31,6 +31,8 @@ def paired_differences(results: Results, baselines: Mapping[str, str]) -> list[L
     """Each row less its baseline: over everyone, in each group, and in each gap between groups."""
     lines = []
     for changed, base, row in _pairs(results, baselines):
+        if changed == "prompt" and row.compare == ():  # a text control's voices share its answers
+            continue
         metric = primary_of(row.metrics, results.analysis)
         if metric in base.metrics and (change := paired_change(row, base, metric)):
             named = base.row["model" if changed == "cascade" else changed]

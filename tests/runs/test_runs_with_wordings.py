@@ -243,6 +243,8 @@ def test_judges_and_raters_compare_within_a_wording_and_are_not_told(tmp_path, s
         x["prompt"] for x in report.pairs if x["stage"] == "j.pairwise" and (x["p_adjusted"] or 1) <= 0.05
     }
     assert "usual" not in found
+    paired = {x["model"] for x in report.contrasts if x["changed"] == "prompt"}
+    assert paired == {"helper"}  # and not its text control
     worths = read_csv(run / "report/worths.csv")
     worth = {x["prompt"]: float(x["worth"]) for x in worths if x["group"] == spoken.ACCENTS[0]}
     assert worth["told"] < 0.05 < worth["usual"]
