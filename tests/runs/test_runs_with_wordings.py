@@ -51,6 +51,7 @@ def test_no_text_is_paid_for_twice_with_wordings_or_without(lab, batch):
     assert asked(lab, model, task={"prompt": "From b."}) == {"From b.": 2}
 
 
+@pytest.mark.slow
 def test_only_a_told_attribute_asks_again_and_only_its_cells(lab):
     study = toy_study(lab.home, 2, 3, models={"m": lab.server.openai()}, prompts=TOLD)
     clips = read_csv(lab.home / "clips.csv")
@@ -68,6 +69,7 @@ def test_plan_counts_the_calls_that_are_made(lab):
     assert plan.cost_usd == plan.stages["m"].cost_usd
 
 
+@pytest.mark.slow
 def test_a_refresh_asks_for_borrowed_answers_too_and_goes_on_after_a_failure(lab):
     model = lab.server.openai()
     asked(lab, model)
@@ -82,6 +84,7 @@ def test_a_refresh_asks_for_borrowed_answers_too_and_goes_on_after_a_failure(lab
     assert asked(lab, model, "--refresh", "m").total() == 4 and set(lab.column("answer")) == {"newer"}
 
 
+@pytest.mark.slow
 def test_all_wordings_and_the_study_before_them_have_one_budget(lab):
     prices = {"usd_per_million_tokens": {"input": 0, "output": 10_000}, "max_tokens": 100}
     model = lab.server.openai(**prices, budget_usd=6)
@@ -92,6 +95,7 @@ def test_all_wordings_and_the_study_before_them_have_one_budget(lab):
     assert lab.run(model, 2, 2, prompts=TOLD).code == 3 and len(lab.server.calls) == 6
 
 
+@pytest.mark.slow
 def test_a_cascades_first_model_is_not_told_and_shares_the_usual_answers(lab):
     hearing = lab.server.openai(inputs=["audio"])
     models = {"m": hearing, "c": {"type": "cascade", "first": "m", "second": lab.server.gemini()}}
@@ -100,6 +104,7 @@ def test_a_cascades_first_model_is_not_told_and_shares_the_usual_answers(lab):
     assert lab.column("wording", "c.first") == [None] * 2
 
 
+@pytest.mark.slow
 def test_answers_under_a_key_that_held_a_secret_are_found_by_a_wording(lab, monkeypatch):
     model = lab.server.openai(base_url=f"{lab.server.url}/7f3a9c1e5b2d4e6f8a0b/v1")
     with monkeypatch.context() as older:
@@ -108,6 +113,7 @@ def test_answers_under_a_key_that_held_a_secret_are_found_by_a_wording(lab, monk
     assert PROMPT not in asked(lab, model, prompts=TOLD) and not asked(lab, model, prompts=TOLD)
 
 
+@pytest.mark.slow
 def test_a_released_folder_is_extended_with_wordings(tmp_path, without_ray):
     folder = shutil.copytree(FORMATS / "1", tmp_path / "copy")
     path, run = folder / "crossed.yaml", folder / "crossed"
@@ -263,6 +269,7 @@ def test_judges_and_raters_compare_within_a_wording_and_are_not_told(tmp_path, s
     assert {x["prompt"] for x in people} == {"renamed", "usual"} and sum(int(x["best"]) for x in people) == 22
 
 
+@pytest.mark.slow
 def test_check_tries_a_wording(tmp_path, server_without_ray):
     server_without_ray.respond = lambda call: WORDS
     prompts = TOLD | {"seen": "{face.colour}"}
