@@ -111,7 +111,7 @@ class Picture(Condition):
 
     def sample_key(self, sample: Item, viewer: Viewer) -> str:
         (form,) = forms = self.forms(sample, viewer)
-        parts = {
+        parts: dict[str, Any] = {
             "files": {column: file.sha256 for column, file in sample.media.items() if column != "audio"},
             "part": [sample.start_s, sample.end_s] if "video" in sample.media else None,
             "form": "video and audio" if form == "video" and viewer.audio_beside_video else form,

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+import yaml
 
 import avgrid
 from avgrid.api.export import export_stimuli
@@ -107,3 +108,26 @@ def test_two_pools_on_ray_give_the_same_answers(study, request):
 
     request.getfixturevalue("counted_run")
     assert answers(study.parent / "run") == answers(study.parent / "counted")
+
+
+@pytest.mark.slow
+def test_effects_on_ray_leave_the_plain_answers_as_they_are(study, request, tmp_path):
+    settings = yaml.safe_load(study.read_text())
+    lips = settings["video"]["lipsync"]
+    settings["noise"]["slow"] = [{"type": "speed", "factor": 0.7}]
+    effects = {"masked": ["covered_mouth"], "late": [{"type": "shift", "ms": 80}]}
+    settings["video"] = {name: lips | {"effects": some} for name, some in effects.items()} | settings["video"]
+    (with_effects := study.with_name("effects.yaml")).write_text(yaml.safe_dump(settings, sort_keys=False))
+    result = avgrid_cli("run", with_effects, "--out", run := study.parent / "effects")
+    assert result.code == 0, result.err
+    said = {cell["key"]: cell["answer"] for cell in cells(run)}
+    assert len(said) == CLIPS * 3 * (4 * FACES + 1)
+
+    request.getfixturevalue("without_ray")
+    avgrid.run(study, study.parent / "plain", quiet=True)
+    assert {(cell["key"], cell["answer"]) for cell in cells(study.parent / "plain")} < said.items()
+    key = next(cell["key"] for cell in cells(run) if (cell["video"], cell["noise"]) == ("masked", "slow"))
+    export_stimuli(RunFolder.open(str(run)), [key], str(tmp_path))
+    with av.open(tmp_path / f"{key}.mouth.mp4") as container:
+        middles = [frame.to_ndarray(format="gray")[40:70, 30:66] for frame in container.decode()]
+    assert len(middles) == 7 and np.ptp(middles) < 16

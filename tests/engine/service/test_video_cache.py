@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from avgrid.engine.service import video_cache
+from avgrid.engine.service.health import IN_A_ROW
 from avgrid.files import Source
 from avgrid.stimuli import checkpoints
 from avgrid.stimuli.media import video
@@ -71,6 +72,7 @@ def test_a_video_serves_every_noise_and_model_and_is_removed(lab, drawn):
     assert not list(lab.folder.glob("staged/*"))
 
 
+@pytest.mark.slow
 def test_a_video_serves_every_effect_and_speed_across_waves(lab, drawn, monkeypatch):
     def boxed(study, stages, materials, *_):
         whole = Geometry(box=(0, 0, 256, 256))
@@ -79,10 +81,12 @@ def test_a_video_serves_every_effect_and_speed_across_waves(lab, drawn, monkeypa
     monkeypatch.setattr(design, "_locate_faces", boxed)
     blurred = {"blurred": LIPSYNC["lipsync"] | {"effects": [{"type": "blur", "sigma": [1, 2]}]}}
     noise = {"clean": None, "slow": [{"type": "speed", "factor": 0.5}]}
-    assert lab.run(lab.server.gemini(wave_mb=1), 6, 1, video=LIPSYNC | blurred, noise=noise).code == 0
+    assert lab.run(lab.server.gemini(wave_mb=1), 30, 1, video=LIPSYNC | blurred, noise=noise).code == 0
     frames = [{"clean": 5, "slow": 10}[noise] for noise in lab.column("noise")]
     assert lab.column("answer") == [f"{c} {n}" for c, n in zip(lab.column("colour"), frames, strict=True)]
-    assert len(lab.server.calls) == 36 and len(drawn) == 6
+    assert len(lab.server.calls) == 180
+    # The first few cells, which try the settings, go ahead of their faces' other conditions.
+    assert sum(count > 1 for count in Counter(made for made, _ in drawn).values()) <= IN_A_ROW
 
 
 def test_a_slow_service_lets_no_videos_pile_up(lab, drawn):
