@@ -12,6 +12,7 @@ from avgrid.analysis import cells, own_metrics
 from avgrid.models.registry import BUILT_IN, find_kind
 from avgrid.runs import manifest, store
 from avgrid.runs.record import Record
+from avgrid.stimuli.picture import effects as picture_effects
 from avgrid.stimuli.sound.chain import AnyEffect
 from avgrid.stimuli.sound.noise import Noise
 from avgrid.study.spec import Study
@@ -47,6 +48,13 @@ def _study() -> dict[str, Any]:
     noise, effects = definitions["AddedNoise"]["properties"], definitions["Chain"]["properties"]["effects"]
     noise["color"] = noise["colour"]
     definitions["Chain"] = {"anyOf": [effects, effects["items"]]}
+    for kind in get_args(get_args(picture_effects.AnyEffect)[0]):
+        _allow_sweeps(definitions[kind.__name__])
+    words = {"enum": ["grey", *picture_effects.OTHER_WORDS]}
+    spelled = {"type": "object", "required": ["type"], "properties": {"type": words}}
+    for name in ("LipSyncVideo", "StillVideo", "NaturalVideo"):
+        effects = definitions[name]["properties"]["effects"]
+        effects["items"] = {"anyOf": [effects["items"], words, spelled]}
     return {**study, "$defs": definitions}
 
 

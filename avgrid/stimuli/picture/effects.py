@@ -47,8 +47,15 @@ class Exposure(PictureEffect):
 
 class Darkness(PictureEffect):
     type: Literal["darkness"]
-    stops: float = Field(ge=0, le=12)
+    stops: float = Field(le=12)
     """Each stop halves the light."""
+
+    @field_validator("stops")
+    @classmethod
+    def _downwards(cls, stops: float) -> float:
+        if stops < 0:
+            raise ValueError(f"each stop of darkness halves the light. Give {-stops:g}, or `type: exposure`.")
+        return stops
 
     def is_idle(self) -> bool:
         return not self.stops
@@ -124,6 +131,11 @@ class Cover(PictureEffect):
 
     needs_landmarks = True
 
+    @field_validator("part", mode="before")
+    @classmethod
+    def _in_any_case(cls, part: Any) -> Any:
+        return part.strip().lower() if isinstance(part, str) else part
+
     def shows_in_mouth_crops(self) -> bool:
         return self.part == "mouth"
 
@@ -189,7 +201,7 @@ def _as_large_as(frame: np.ndarray, changed: np.ndarray) -> np.ndarray:
     return np.asarray(Image.fromarray(changed).resize(frame.shape[1::-1], Image.Resampling.BICUBIC))
 
 
-_OTHER_WORDS: dict[str, dict[str, str]] = {
+OTHER_WORDS: dict[str, dict[str, str]] = {
     **{word: {"type": "grey"} for word in ("gray", "greyscale", "grayscale")},
     **{
         f"{verb}_{part}": {"type": "cover", "part": part} for verb in ("cover", "covered") for part in _COVERS
@@ -204,10 +216,12 @@ _OTHER_WORDS: dict[str, dict[str, str]] = {
 def _spelled(given: Any) -> Any:
     """`Low resolution` is `low_resolution`, and a word alone is an effect without settings."""
     given = {"type": given} if isinstance(given, str) else given
-    if not (isinstance(given, dict) and isinstance(given.get("type"), str)):
+    if isinstance(given, PictureEffect):
         return given
+    if not (isinstance(given, dict) and isinstance(given.get("type"), str)):
+        raise ValueError("an effect needs a `type`, as in {type: blur, sigma: 2}. Add it.")
     word = re.sub(r"[ -]", "_", given["type"].strip().lower())
-    meant = _OTHER_WORDS.get(word, {"type": word})
+    meant = OTHER_WORDS.get(word, {"type": word})
     if given.get("part", meant.get("part")) != meant.get("part", given.get("part")):
         raise ValueError(f"`{word}` already names its part. Remove `part`, or write `type: cover`.")
     return given | meant

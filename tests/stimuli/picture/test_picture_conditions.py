@@ -285,7 +285,7 @@ def test_no_effects_and_idle_ones_keep_the_plain_key_and_other_words_share_one(t
         idle=[{"type": "blur", "sigma": 0}],
         grey=[{"type": "grey"}],
         gray="Gray",
-        cover={"type": "cover", "part": "eyes"},
+        cover={"type": "cover", "part": "Eyes"},
         covered=["covered eyes"],
     )
     alike = grouped(keys(crossed(tmp_path, video=shown)).items(), lambda both: both[1])
@@ -308,6 +308,8 @@ def test_no_effects_and_idle_ones_keep_the_plain_key_and_other_words_share_one(t
             {"type": "natural", "effects": [{"type": "covered_eyes", "part": "mouth"}]},
             "already names its part",
         ),
+        ({"type": "natural", "effects": [{"stops": 1}]}, "an effect needs a `type`"),
+        ({"type": "natural", "effects": [{"type": "darkness", "stops": -3}]}, "Give 3, or `type: exposure`"),
         ({"type": "none", "effects": ["grey"]}, "unknown key 'effects'"),
     ],
 )
