@@ -16,6 +16,9 @@ NoteKind = Literal[
     "fragile",
     "exploratory",
     "different_clips",
+    "few_clips",
+    "ceiling",
+    "within_units",
     "design",  # who was left out, and how groups were matched
     "missing",
 ]

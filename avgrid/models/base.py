@@ -10,8 +10,8 @@ from typing import Any, Literal, Self, TypeVar, get_args
 import numpy as np
 from pydantic import PrivateAttr
 
-from avgrid.hub import Pins
-from avgrid.models.key_settings import by_content, content
+from avgrid.hub import Pins, content
+from avgrid.models.key_settings import by_content
 from avgrid.models.placement import Placement
 from avgrid.tasks.prompts import Prompt
 
@@ -141,6 +141,11 @@ class Model(Placement):
     def most_frames(self) -> int:
         """Of a sample's video, `frames` holds at most this many, evenly spaced."""
         return 32
+
+    def images_seen(self, request: Request) -> list[np.ndarray]:
+        """Those of the request's images and frames that reach the network, for `avgrid preview`."""
+        frames = () if request.frames is None else request.frames
+        return [image for image in (request.image, request.image2, *frames) if image is not None]
 
     def longest_audio_s(self) -> float | None:
         """A study with a longer clip is refused, so that none is cut."""

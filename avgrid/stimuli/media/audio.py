@@ -294,7 +294,7 @@ def at_rate(sound: np.ndarray, rate_hz: int) -> np.ndarray:
 
 def wav_of_floats(sound: np.ndarray) -> bytes:
     """Of a request's sound."""
-    return wav_file(np.rint(sound * FULL_SCALE).astype(np.int16))
+    return wav_file(to_pcm(sound))
 
 
 def wav_file(pcm: np.ndarray) -> bytes:

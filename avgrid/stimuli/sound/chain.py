@@ -26,10 +26,21 @@ from avgrid.stimuli.sound.base import Sound
 from avgrid.stimuli.sound.codecs import Codec, Telephone
 from avgrid.stimuli.sound.effects import Band, Clipping, Gain, PacketLoss, Pitch, Speed
 from avgrid.stimuli.sound.noise import Noise
+from avgrid.stimuli.sound.own import OwnSoundEffect
 from avgrid.stimuli.sound.surroundings import AddedNoise, Reverb
 
 AnyEffect = Annotated[
-    AddedNoise | Telephone | Codec | PacketLoss | Reverb | Band | Clipping | Gain | Speed | Pitch,
+    AddedNoise
+    | Telephone
+    | Codec
+    | PacketLoss
+    | Reverb
+    | Band
+    | Clipping
+    | Gain
+    | Speed
+    | Pitch
+    | OwnSoundEffect,
     Field(discriminator="type"),
 ]
 
@@ -104,7 +115,7 @@ def _as_meant(effect: Any) -> Any:
     if not isinstance(kind := effect.get("type", "noise" if "snr_db" in effect else None), str):
         raise ValueError("an effect has no type. Add one, as in {type: telephone}.")
     effect = effect | {"type": kind.strip().lower().replace("-", "_").replace(" ", "_")}
-    if "color" in effect and "colour" not in effect:
+    if effect["type"] == "noise" and "color" in effect and "colour" not in effect:
         effect["colour"] = effect.pop("color")
     if codecs.codec_name(kind) in codecs.NAMES and "codec" not in effect:
         effect |= {"type": "codec", "codec": kind}
