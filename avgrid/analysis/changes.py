@@ -184,7 +184,8 @@ class _Change:
     def _test(self, fit: Fit, level: float) -> tuple[np.ndarray, Interval, np.ndarray]:
         """P-values within the family, intervals at `level` for each pair, and p-values for new clips."""
         (wider, clips), tests = fit.new_clips, pairs.independent_tests(self._family)
-        p, interval = fit.gaps.p(), fit.gaps.interval(level)
+        gaps, wider = (each.of_costs(self._analysis.alpha, level) for each in (fit.gaps, wider))
+        p, interval = gaps.p(), gaps.interval(level)
         for_new_clips = wider.p() if clips.variance.any() or clips.different.any() else p
         if clips.different.any():  # then a change "on these clips" may be the sentences', not the people's
             p = np.where(clips.different, for_new_clips, p)
@@ -196,7 +197,7 @@ class _Change:
             np.where(tested & clips.shared & clips.known, intervals.corrected(for_new_clips, tests), np.nan),
         )
 
-    def _p_ratio(self, errors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    def _p_ratio(self, errors: np.ndarray, wanted: np.ndarray, level: float) -> np.ndarray:
         """Whether the ratio of two groups' errors changes. `errors` are all groups', before and after."""
         found, metric = np.full(len(wanted), np.nan), self._metric
         wanted = wanted & (errors > ROUNDING).all(axis=0)[self._frame.pairs].all(axis=1)
@@ -210,7 +211,7 @@ class _Change:
                 for each in (self._before, self._after)
             )
             counts = Counts(*ratios.log_ratio(*after, rates[1], *before, rates[0]))
-            found[wanted & own] = self._test(self._fit(self._change, counts), 0.5)[0][wanted & own]
+            found[wanted & own] = self._test(self._fit(self._change, counts), level)[0][wanted & own]
         return found
 
     def lines(self, families: int, seed: int) -> Iterator[Line]:
@@ -235,7 +236,7 @@ class _Change:
         if (significant & (gaps[0] * gaps[1] < 0)).any():
             clear = np.array([np.prod(each.gaps.interval(alpha), axis=0) > 0 for each in (before, after)])
         errors = worse * (values - metric.best) if metric.has_best else np.full(values.shape, np.nan)
-        p_ratio, capped = self._p_ratio(errors, significant), self._capped()
+        p_ratio, capped = self._p_ratio(errors, significant, level), self._capped()
         costs = against_zero(fit.values, fit.values.freedom).interval(alpha)
         costs = np.where(fit.values.units >= self._analysis.min_units, costs, np.nan)
         costs = np.vstack([worse * fit.values.value, np.sort(worse * costs, axis=0)])

@@ -5,7 +5,7 @@ They are Student's and Welch's, but wider on the side where few or skewed units 
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ _Z95 = 1.959964
 _MOST_SKEW, _MOST_CRITICAL = 2.4, 3  # Johnson's correction is a series, and does not hold past these
 _FEW_EVENTS = 2.5
 _LEAST_P = 1e-12
+_MOST_VARIATION = 1.2  # between the costs that people truly bear, as a multiple of their mean
 
 
 class Scale(NamedTuple):
@@ -83,14 +84,35 @@ class Gaps:
         gap, sides = first.value - second.value, [(side.variance, side.freedom) for side in (first, second)]
         # A small group whose spread is low by chance gets too many degrees of freedom. That tells in the
         # far tails, where several pairs are tested, so there its variance is taken at a higher estimate.
-        cautious = [(variance * (1 + 6 / np.maximum(free, 1)), free) for variance, free in sides]
         freedom = satterthwaite(*sides)
         return cls(
             np.where(np.abs(gap) <= ROUNDING, 0, gap),
             first.variance + second.variance,
-            np.minimum(freedom, satterthwaite(*cautious)) if len(pairs) > 1 else freedom,
+            np.minimum(freedom, _cautious_freedom(first, second)) if len(pairs) > 1 else freedom,
             *(first, second, scale, np.ones(len(pairs), dtype=bool)),
         )
+
+    def of_costs(self, alpha: float, level: float) -> "Gaps":
+        """For gaps between changes, each to be tested at a `level` that may lie far below alpha.
+
+        A change has no bound to tell of its skew, so it is taken as noise plus a cost that is spread as a
+        gamma. What the t distribution makes of skew grows with the cube of the critical value.
+        """
+        factor = (special.ndtri(level / 2) / special.ndtri(alpha / 2)) ** 3
+
+        def skewed(side: Rates) -> Rates:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                variance = np.minimum(side.variance, (_MOST_VARIATION * side.value) ** 2 / side.effective)
+                expected = np.nan_to_num(2 * variance**2 / side.value)
+            return side._replace(
+                third=factor * np.where(abs(expected) > abs(side.third), expected, side.third)
+            )
+
+        if self.within is not None:
+            return replace(self, within=self.within._replace(third=factor * self.within.third))
+        freedom = _cautious_freedom(self.first, self.second) if factor > 1.001 else np.inf
+        first, second = skewed(self.first), skewed(self.second)
+        return replace(self, first=first, second=second, freedom=np.minimum(self.freedom, freedom))
 
     def interval(self, alpha: float | np.ndarray) -> Interval:
         t = critical(self.freedom, alpha)
@@ -136,6 +158,10 @@ class Gaps:
             below, above = np.where(holds_zero, middle, below), np.where(holds_zero, above, middle)
         searched = np.where(below > math.log(_LEAST_P), np.exp(above), 0)
         return np.select([self.value == 0, is_welch], [1, welch], searched)
+
+
+def _cautious_freedom(*sides: Rates) -> np.ndarray:
+    return satterthwaite(*((x.variance * (1 + 6 / np.maximum(x.freedom, 1)), x.freedom) for x in sides))
 
 
 def _reach(rates: Rates, scale: Scale) -> tuple[np.ndarray | float, np.ndarray | float]:

@@ -45,7 +45,12 @@ def test_a_run_gives_every_file_and_show_exports_its_stimuli(tmp_path, without_r
     result = avgrid_cli("run", study, "--out", run := tmp_path / "run")
     assert result.code == 0
     assert "audio-visual against audio-only" in result.out and "higher for red than for blue" in result.out
-    assert {path.stem for path in (run / "report/plots").iterdir()} == {"gaps", "noise", "audio_visual"}
+    assert {path.stem for path in (run / "report/plots").iterdir()} == {
+        "gaps",
+        "noise",
+        "audio_visual",
+        "costs_noise_colour",
+    }
     page = (run / "report/report.html").read_text()
     assert RunFolder.open(str(run)).record.hashes.popitem()[1] in page and str(tmp_path) not in page
 

@@ -95,7 +95,7 @@ def test_null_designs_hold_their_level_and_a_planted_change_is_covered(name):
     assert alarms <= 0.075 and covered >= 0.92 and found > 2 * 0.075
 
 
-@pytest.mark.parametrize("sizes, spreads", [([20, 20], 0.4), ([40, 6], [0.3, 0.8])])
+@pytest.mark.parametrize("sizes, spreads", [([30, 30], [1.2, 0.3]), ([40, 6], [0.3, 0.8])])
 def test_twenty_conditions_hold_the_level_together(sizes, spreads):
     rng, design = np.random.default_rng(0), partial(EVEN, sizes=sizes)
     alarms = np.mean([any(map(claimed, changes(rng, design, 20, spreads=spreads))) for _ in range(300)])
