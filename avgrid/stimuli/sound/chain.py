@@ -26,10 +26,21 @@ from avgrid.stimuli.sound.base import Sound
 from avgrid.stimuli.sound.codecs import Codec, Telephone
 from avgrid.stimuli.sound.effects import Band, Clipping, Gain, PacketLoss, Pitch, Speed
 from avgrid.stimuli.sound.noise import Noise
+from avgrid.stimuli.sound.own import OwnSoundEffect
 from avgrid.stimuli.sound.surroundings import AddedNoise, Reverb
 
 AnyEffect = Annotated[
-    AddedNoise | Telephone | Codec | PacketLoss | Reverb | Band | Clipping | Gain | Speed | Pitch,
+    AddedNoise
+    | Telephone
+    | Codec
+    | PacketLoss
+    | Reverb
+    | Band
+    | Clipping
+    | Gain
+    | Speed
+    | Pitch
+    | OwnSoundEffect,
     Field(discriminator="type"),
 ]
 
@@ -64,7 +75,8 @@ class Chain(Sound):
                     f"{longest_s:g} s. Cut it, or raise `limits.clip_s`."
                 )
         problems.raise_any()
-        ready = self.model_construct(effects=effects)
+        ready = self.model_copy(update={"effects": effects}, deep=True)
+        ready.sources.clear()
         for effect in effects:
             ready.sources.update(effect.sources)
         return ready
@@ -103,7 +115,7 @@ def _as_meant(effect: Any) -> Any:
     if not isinstance(kind := effect.get("type", "noise" if "snr_db" in effect else None), str):
         raise ValueError("an effect has no type. Add one, as in {type: telephone}.")
     effect = effect | {"type": kind.strip().lower().replace("-", "_").replace(" ", "_")}
-    if "color" in effect and "colour" not in effect:
+    if effect["type"] == "noise" and "color" in effect and "colour" not in effect:
         effect["colour"] = effect.pop("color")
     if codecs.codec_name(kind) in codecs.NAMES and "codec" not in effect:
         effect |= {"type": "codec", "codec": kind}
