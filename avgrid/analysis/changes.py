@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Literal, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -153,6 +153,18 @@ def _matched(row: Scores, base: Scores, metric: Metric) -> tuple[Scores, Counts,
     return replace(listed.take(first), state=state), found[0], found[1]
 
 
+class _Sides(NamedTuple):
+    """The first five have a line for the baseline, and one for the row."""
+
+    values: np.ndarray  # of each group
+    errors: np.ndarray  # its distance from a perfect score
+    at_ceiling: np.ndarray
+    gaps: np.ndarray  # of each pair
+    clear: np.ndarray  # whether the gap's own interval leaves out 0; known only where a gap turns over
+    costs: np.ndarray  # lines for each group's cost, and the ends of its interval
+    missing: unseen.Allowance  # how far cells without a score could move each pair's change
+
+
 class _Change:
     """One family of pairs of groups, on the cells that a row and its baseline both scored."""
 
@@ -215,8 +227,8 @@ class _Change:
         return found
 
     def lines(self, families: int, seed: int) -> Iterator[Line]:
-        family, frame, metric, alpha = self._family, self._frame, self._metric, self._analysis.alpha
-        fit, tested, worse, shown = family.fit, family.tested, _worse(metric), metric.shown
+        family, frame, shown, alpha = self._family, self._frame, self._metric.shown, self._analysis.alpha
+        fit, tested, worse = family.fit, family.tested, _worse(self._metric)
         level = intervals.level_of_each(alpha / families, pairs.independent_tests(family))
         p, interval, p_new_clips = self._test(fit, level)
         by_estimator = p * families <= alpha
@@ -228,73 +240,41 @@ class _Change:
             np.where(significant, interval.low, np.minimum(interval.low, 0)),
             np.where(significant, interval.high, np.maximum(interval.high, 0)),
         )
-
-        before, after = (self._fit(metric, counts) for counts in (self._before, self._after))
-        values = np.array([before.values.value, before.values.value + fit.values.value])
-        gaps = np.array([before.gaps.value, before.gaps.value + fit.gaps.value])
-        clear = np.zeros(gaps.shape, dtype=bool)
-        if (significant & (gaps[0] * gaps[1] < 0)).any():
-            clear = np.array([np.prod(each.gaps.interval(alpha), axis=0) > 0 for each in (before, after)])
-        errors = worse * (values - metric.best) if metric.has_best else np.full(values.shape, np.nan)
-        p_ratio, capped = self._p_ratio(errors, significant, level), self._capped()
-        costs = against_zero(fit.values, fit.values.freedom).interval(alpha)
-        costs = np.where(fit.values.units >= self._analysis.min_units, costs, np.nan)
-        costs = np.vstack([worse * fit.values.value, np.sort(worse * costs, axis=0)])
-        ends = metric.ends(Counts(*map(np.concatenate, zip(self._before, self._after, strict=True))))
-        reach = ends[1] - ends[0]
-        lost = unseen.missing(fit.values.value, family.missing, -reach, reach)
-        lost = bounds.Doubts(lost, lost, lost).of_gaps(frame.pairs).missing
-        with_missing = bounds.widened(interval, lost)
-        has_ceiling = metric.percent or math.isfinite(metric.bounds[not metric.higher_is_better])
-        at_ceiling = (errors >= _CEILING * reach) & has_ceiling
+        sides = self._sides(significant)
+        p_ratio, capped = self._p_ratio(sides.errors, significant, level), self._capped()
+        with_missing = bounds.widened(interval, sides.missing)
 
         for index, pair in enumerate(frame.pairs):
-            change, wider = fit.gaps.value[index], int(abs(gaps[1, index]) > abs(gaps[0, index]))
-            turned = worse * gaps[wider, index] < 0
+            change, gaps = fit.gaps.value[index], sides.gaps[:, index]
+            turned = worse * gaps[np.argmax(np.abs(gaps))] < 0
             (first, second), sign = pair[::-1] if turned else pair, -worse if turned else worse
             (comparison, place), (_, other_place) = frame.groups[first], frame.groups[second]
             more, less = (first, second) if sign * change > 0 else (second, first)
-            notes = pairs.pair_caveats(family, index, interval)
             outcome: Outcome = "undecided"
-            by_missing = abs(change) <= lost[int(change < 0)][index]
-            if significant[index] and by_missing and pairs.is_uneven(family, pair):
-                notes.append(
-                    Note("missing", "the groups lost unequal shares of answers, which could make it")
-                )
-            elif significant[index]:
-                outcome = _outcome(gaps[:, index], clear[:, index])
-                if capped[index] * np.sign(change) < abs(change) / 2:
-                    notes.append(Note("fragile", "answers longer than their references make most of it"))
-                if at_ceiling[1 - wider, pair].any() or (outcome == "reverses" and at_ceiling[:, pair].any()):
-                    notes.append(Note("ceiling", "a group is near the worst score, where any gap closes"))
+            notes = self._caveats(index, interval)
+            if significant[index]:
+                outcome = self._outcome(index, sides, capped[index], notes)
             elif by_estimator[index]:
                 notes.append(Note("design", "the permutation test does not bear it out"))
-            if fit.paired:
-                text = (
-                    f"measured within the {fit.pair_sizes[index]} {frame.layout.noun} who are in both groups"
-                )
-                notes.append(Note("within_units", text))
-            clips = fit.new_clips[1]
-            if tested[index] and clips.shared[index] and not clips.known[index]:
-                notes.append(Note("few_clips", "the clips are too few to speak for others"))
-
-            def turn(both: Interval, index: int = index, sign: int = sign) -> list[float | None]:
-                return [shown(end) for end in np.sort([sign * both.low[index], sign * both.high[index]])]
-
-            low, high = turn(interval)
-            missing_low, missing_high = turn(with_missing) if family.missing[pair].any() else (None, None)
-            times = ratios.of_estimates(costs[:, more], costs[:, less])
-            if not (tested[index] and times[2] <= _WIDEST_RATIO * times[1]) or clips.different[index]:
+            (low, high), (missing_low, missing_high) = (
+                map(shown, np.sort([sign * each.low[index], sign * each.high[index]]))
+                for each in (interval, with_missing)
+            )
+            times = ratios.of_estimates(sides.costs[:, more], sides.costs[:, less])
+            if not (tested[index] and times[2] <= _WIDEST_RATIO * times[1]) or self._own_clips(index):
                 times = (np.nan,) * 3
-            of_errors = [a / b if b > ROUNDING and a >= 0 else np.nan for a, b in errors[:, [first, second]]]
+            errors = [
+                a / b if b > ROUNDING and a >= 0 else np.nan for a, b in sides.errors[:, [first, second]]
+            ]
+            lacking = family.missing[pair].any()
             line = GapChange(
                 compare=comparison.name,
-                metric=metric.name,
+                metric=self._metric.name,
                 group=comparison.groups[place],
                 other_group=comparison.groups[other_place],
                 units=int(fit.pair_sizes[index]),
-                gap_before=shown(sign * gaps[0, index]),
-                gap_after=shown(sign * gaps[1, index]),
+                gap_before=shown(sign * gaps[0]),
+                gap_after=shown(sign * gaps[1]),
                 change=shown(sign * change),
                 low=low,
                 high=high,
@@ -303,28 +283,83 @@ class _Change:
                 outcome=outcome,
                 pays_more=comparison.groups[frame.groups[more][1]] if abs(change) > 0 else None,
                 note=Notes.joining([*notes, *fit.notes(comparison), *family.notes, *comparison.notes]),
-                before=shown(values[0, first]),
-                after=shown(values[1, first]),
-                cost=shown(costs[0, first]),
-                cost_low=shown(costs[1, first]),
-                cost_high=shown(costs[2, first]),
-                other_before=shown(values[0, second]),
-                other_after=shown(values[1, second]),
-                other_cost=shown(costs[0, second]),
-                other_cost_low=shown(costs[1, second]),
-                other_cost_high=shown(costs[2, second]),
+                before=shown(sides.values[0, first]),
+                after=shown(sides.values[1, first]),
+                cost=shown(sides.costs[0, first]),
+                cost_low=shown(sides.costs[1, first]),
+                cost_high=shown(sides.costs[2, first]),
+                other_before=shown(sides.values[0, second]),
+                other_after=shown(sides.values[1, second]),
+                other_cost=shown(sides.costs[0, second]),
+                other_cost_low=shown(sides.costs[1, second]),
+                other_cost_high=shown(sides.costs[2, second]),
                 cost_ratio=pairs.known(times[0]),
                 cost_ratio_low=pairs.known(times[1]),
                 cost_ratio_high=pairs.known(times[2]),
-                ratio_before=pairs.known(of_errors[0]),
-                ratio_after=pairs.known(of_errors[1]),
+                ratio_before=pairs.known(errors[0]),
+                ratio_after=pairs.known(errors[1]),
                 p_ratio=_adjusted(p_ratio[index], families),
                 p_new_clips=_adjusted(np.maximum(p[index], p_new_clips[index]), families),
-                missing_low=missing_low,
-                missing_high=missing_high,
+                missing_low=missing_low if lacking else None,
+                missing_high=missing_high if lacking else None,
                 change_capped=shown(sign * capped[index]),
             )
             yield {**frame.scores.row, **line}
+
+    def _sides(self, significant: np.ndarray) -> _Sides:
+        fit, metric, analysis, worse = self._family.fit, self._metric, self._analysis, _worse(self._metric)
+        before = self._fit(metric, self._before)
+        values = np.array([before.values.value, before.values.value + fit.values.value])
+        gaps = np.array([before.gaps.value, before.gaps.value + fit.gaps.value])
+        clear = np.zeros(gaps.shape, dtype=bool)
+        if (significant & (gaps[0] * gaps[1] < 0)).any():
+            both = (before, self._fit(metric, self._after))
+            clear = np.array([np.prod(each.gaps.interval(analysis.alpha), axis=0) > 0 for each in both])
+        ends = np.array(against_zero(fit.values, fit.values.freedom).interval(analysis.alpha))
+        ends = np.where(fit.values.units >= analysis.min_units, ends, np.nan)
+        costs = np.vstack([worse * fit.values.value, np.sort(worse * ends, axis=0)])
+        errors = worse * (values - metric.best) if metric.has_best else np.full(values.shape, np.nan)
+        low, high = metric.ends(Counts(*map(np.concatenate, zip(self._before, self._after, strict=True))))
+        has_ceiling = metric.percent or math.isfinite(metric.bounds[not metric.higher_is_better])
+        lost = unseen.missing(fit.values.value, self._family.missing, low - high, high - low)
+        missing = bounds.Doubts(lost, lost, lost).of_gaps(self._frame.pairs).missing
+        at_ceiling = (errors >= _CEILING * (high - low)) & has_ceiling
+        return _Sides(values, errors, at_ceiling, gaps, clear, costs, missing)
+
+    def _own_clips(self, index: int) -> bool:
+        return bool(self._family.fit.new_clips[1].different[index])
+
+    def _caveats(self, index: int, interval: Interval) -> list[Note]:
+        fit, notes = self._family.fit, pairs.pair_caveats(self._family, index, interval)
+        if fit.paired:
+            who = f"{fit.pair_sizes[index]} {self._frame.layout.noun}"
+            notes.append(Note("within_units", f"measured within the {who} who are in both groups"))
+        clips = fit.new_clips[1]
+        if self._family.tested[index] and clips.shared[index] and not clips.known[index]:
+            notes.append(Note("few_clips", "the clips are too few to speak for others"))
+        return notes
+
+    def _outcome(self, index: int, sides: _Sides, capped: float, notes: list[Note]) -> Outcome:
+        """Of a significant change. What casts doubt on it is added to `notes`."""
+        change, pair, gaps = (
+            self._family.fit.gaps.value[index],
+            self._frame.pairs[index],
+            sides.gaps[:, index],
+        )
+        if abs(change) <= sides.missing[int(change < 0)][index] and pairs.is_uneven(self._family, pair):
+            notes.append(Note("missing", "the groups lost unequal shares of answers, which could make it"))
+            return "undecided"
+        if capped * np.sign(change) < abs(change) / 2:
+            notes.append(Note("fragile", "answers longer than their references make most of it"))
+        smaller, larger = np.argsort(np.abs(gaps))
+        if sides.at_ceiling[smaller, pair].any():
+            notes.append(Note("ceiling", "a group is near the worst score, where any gap closes"))
+        # A gap that starts or ends as mere noise has no sign to reverse.
+        if gaps[0] * gaps[1] < 0 and (
+            sides.clear[smaller, index] or 2 * abs(gaps[smaller]) > abs(gaps[larger])
+        ):
+            return "reverses"
+        return "widens" if larger else "narrows"
 
     def _capped(self) -> np.ndarray:
         """The changes, with each cell's errors capped at its reference's length."""
@@ -340,11 +375,3 @@ def _worse(metric: Metric) -> int:
 
 def _adjusted(p: float, families: int) -> float | None:
     return pairs.known(np.minimum(1, p * families))
-
-
-def _outcome(gaps: np.ndarray, clear: np.ndarray) -> Outcome:
-    """Of a gap before and after. One that starts or ends as mere noise has no sign to reverse."""
-    smaller, larger = np.argsort(np.abs(gaps))
-    if gaps[0] * gaps[1] < 0 and (clear[smaller] or 2 * abs(gaps[smaller]) > abs(gaps[larger])):
-        return "reverses"
-    return "widens" if larger else "narrows"

@@ -233,6 +233,7 @@ def test_a_wording_is_set_against_the_usual_prompt(tmp_path):
         0,
         24,
         prompts={"told": "From {clip.accent}.", "usual": None},
+        models={"m": {"type": "fake", "inputs": ["text", "audio"]}},
         analysis={"compare": ["accent"]},
     )
 

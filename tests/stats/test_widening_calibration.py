@@ -1,4 +1,4 @@
-"""How often a change in a gap is claimed, and covered, in simulated studies. `-s` prints the manual's figures."""
+"""How often a gap's change is claimed, and covered, in simulations. `-s` prints the manual's figures."""
 
 from dataclasses import replace
 from functools import partial

@@ -138,7 +138,7 @@ class Curves:
         return Point(line[axis], line["value"], line["low"], line["high"], results.anchor(line), changed)
 
     def _panels(self, lines: list[Line], axis: str, steps: Steps) -> tuple[list[Panel], int, str]:
-        """With how many stand side by side, and the end of the figure's title, which says what is left out."""
+        """With how many stand side by side, and the title's end, which says what is left out."""
         lines = [line for line in lines if line["value"] is not None]
         rows = [row for row in self._by_rest(lines, axis) if {x[axis] for x in row[1]} - {*steps.apart}]
         sizes = {x[0]["group"]: max(y["units"] for y in x) for x in grouped(lines, lambda x: x["group"])}
@@ -156,7 +156,7 @@ class Curves:
             }
             whole = Panel(name, steps, series)
             if len(kept) <= _MOST_TOGETHER:
-                panels.append(whole)
+                panels += [whole] if series else []
                 continue
             owners += series
             panels += (

@@ -61,6 +61,11 @@ def _paragraph(results: Results, source: AnswerSource) -> Iterator[str]:
             "proportions; those of gaps hold for all of a family's pairs at once. "
             "No p-value is below that of its interval."
         )
+    if any(line["p_value"] is not None for line in report.widening):
+        yield (
+            "Each gap's change from the clean condition was tested likewise, on units' paired differences, "
+            "with tests and intervals corrected over all pairs, conditions and models."
+        )
     if any(line["p_new_clips"] is not None for line in report.pairs):
         yield "p_new_clips adds the variance between clips to that between people."
     if any(line["p_within_clip"] is not None for line in report.pairs):
