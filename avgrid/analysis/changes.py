@@ -212,7 +212,7 @@ class _Change:
     def _p_ratio(self, errors: np.ndarray, wanted: np.ndarray, level: float) -> np.ndarray:
         """Whether the ratio of two groups' errors changes. `errors` are all groups', before and after."""
         found, metric = np.full(len(wanted), np.nan), self._metric
-        wanted = wanted & (errors > ROUNDING).all(axis=0)[self._frame.pairs].all(axis=1)
+        wanted = wanted & (errors[:, self._frame.pairs] > ROUNDING).all(axis=(0, 2))
         for comparison, groups, own in self._frame.comparisons():
             if not (wanted & own).any():
                 continue

@@ -34,7 +34,6 @@ from avgrid.report.suites import Suite
 from avgrid.report.written import WrittenReport
 from avgrid.study import groups
 
-_LEADING = 3  # findings of single rows before those of changes, so that the terminal shows both kinds
 # Every task gets the common tables, tests, figures and findings. These have sections of their own besides.
 _SECTIONS_OF_TASKS = {
     "transcribe": transcribe.sections,
@@ -83,9 +82,7 @@ def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> list[S
     report.widening.extend(widening_lines(results, against_clean, source.study["seed"]))
     suite, curves = Suite(results, against_clean), Curves(results, source.study, against_clean)
     sections = suite.shortened(_sections(results, scoring, baselines, suite, curves))
-    of_rows = [*findings.findings(suite.brief), *suite.findings()]
-    of_rows[_LEADING:_LEADING] = widening.findings(results)
-    report.findings.extend([*of_rows, *(text for each in sections for text in each.findings)])
+    report.findings.extend([*suite.findings(), *(text for each in sections for text in each.findings)])
     warnings = [*(text for each in sections for text in each.warnings), *findings.warnings(results)]
     report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 

@@ -9,9 +9,12 @@ from avgrid.analysis.results import Results
 from avgrid.analysis.widening import Condition
 from avgrid.analysis.wording import BLANK, heading, listed, number, row_name, varying
 from avgrid.models.base import grouped
+from avgrid.report.findings import findings
 from avgrid.report.parts import Figure, Linked, Section, Table
 from avgrid.report.sections.headlines import by_metric
+from avgrid.report.sections.widening import changes_not_shown, changes_shown
 
+_LEADING = 3
 _MOST_LEVELS = 8  # on one axis, for each row to have findings of its own
 _MOST_IN_TERMINAL = 30  # rows of a table
 _MARKS = {"widens": "w", "narrows": "n", "reverses": "r"}
@@ -45,7 +48,17 @@ class Suite:
     def _comparison(self, line: Line) -> tuple[str, ...]:
         return *self._results.place(line), line["compare"]
 
-    def findings(self) -> Iterator[str]:
+    def findings(self) -> list[str]:
+        """Those of changes come after a few of single rows, so that the terminal shows both kinds."""
+        results, of_rows = self._results, [*findings(self.brief), *self._summaries()]
+        found = (x for x in results.main(self.brief.report.pairs) if x["outcome"] in FOUND)
+        gaps = min(_LEADING, len(grouped(found, self._comparison)))
+        return [
+            *(*of_rows[:gaps], *changes_shown(results)),
+            *(*of_rows[gaps:_LEADING], *changes_not_shown(results), *of_rows[_LEADING:]),
+        ]
+
+    def _summaries(self) -> Iterator[str]:
         results = self._results
         names = varying(results.report.overall, results.row_names)
         own = [name for name in names if name in ("stage", "model", "field")]

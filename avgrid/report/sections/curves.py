@@ -99,7 +99,7 @@ class Curves:
 
     def _of_each_group(self, pairs: list[Line]) -> list[Line]:
         """The costs in lines of widening.csv, as lines of groups.csv have their values."""
-        found: dict[tuple[object, ...], Line] = {}
+        found: dict[tuple[tuple[str, ...], str], Line] = {}
         for line in sorted(pairs, key=lambda line: -line["units"]):
             for side in ("", "other_"):
                 if (key := (self._results.place(line), line[f"{side}group"])) not in found:

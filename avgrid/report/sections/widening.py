@@ -84,22 +84,20 @@ def _tables(results: Results) -> Iterator[Table]:
         )
 
 
-def findings(results: Results) -> list[str]:
-    """One for each model, comparison and kind of change, however many conditions; then what is not shown."""
-    lines = results.report.widening
+def changes_shown(results: Results) -> list[str]:
+    """A finding for each model, comparison and kind of change, however many conditions there are."""
+    lines = filter(is_shown, results.report.widening)
     alike = grouped(
-        sorted(filter(is_shown, lines), key=lambda x: (_on_these_clips(x, results), -_size(x))),
+        sorted(lines, key=lambda x: (_on_these_clips(x, results), -_size(x))),
         lambda x: tuple(x[name] for name in ("stage", "model", "field", "changed", "compare", "outcome")),
     )
     alike.sort(key=lambda some: some[0]["outcome"] == "narrows")
-    return [
-        *(" ".join([*_change(some[0], results), *_others(some, results)]) for some in alike),
-        *(
-            " ".join(sentences)
-            for some in grouped(lines, lambda line: line["changed"])
-            if (sentences := list(_not_shown(some, results)))
-        ),
-    ]
+    return [" ".join([*_change(some[0], results), *_others(some, results)]) for some in alike]
+
+
+def changes_not_shown(results: Results) -> list[str]:
+    of_axes = grouped(results.report.widening, lambda line: line["changed"])
+    return list(filter(None, (" ".join(_not_shown(lines, results)) for lines in of_axes)))
 
 
 def _on_these_clips(line: Line, results: Results) -> bool:
@@ -130,6 +128,8 @@ def _change(line: Line, results: Results) -> Iterator[str]:
         yield f"But missing answers could account for it ({span(line, 'missing_low', 'missing_high')})."
     if notes_of(line, "different_clips"):
         yield "The groups have different clips, so this holds only if neither's are more easily spoilt."
+    elif notes_of(line, "few_clips"):
+        yield "It holds for new people on these clips, which are too few to speak for others."
     elif _on_these_clips(line, results):
         yield "It holds for new people on these clips, but is not shown for new clips."
 
@@ -194,9 +194,10 @@ def _not_shown(lines: list[Line], results: Results) -> Iterator[str]:
         )
         if bounded := [x for x in quiet if x["low"] is not None]:
             line = max(bounded, key=lambda x: max(-x["low"], x["high"]))
-            most = amount(max(-line["low"], line["high"]), results.metrics[line["metric"]])
+            metric, most = results.metrics[line["metric"]], max(-line["low"], line["high"])
+            size = "any size" if metric.percent and most >= 100 else f"up to {amount(most, metric)}"
             yield (
-                f"The intervals leave room for up to {most} "
+                f"The intervals leave room for a change of {size} "
                 f"({row_name(line, names)}, {line['group']} against {line['other_group']})."
             )
     if doubtful := [x for x in lines if results.significant(x) and not is_shown(x)]:
