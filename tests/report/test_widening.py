@@ -138,12 +138,15 @@ def test_rates_whose_denominators_change_are_compared_group_by_group(tmp_path):
 
 
 def test_runaway_answers_that_make_a_change_are_named(tmp_path):
-    rows = under(clean=(0.1, 0.1), phone=(0.1, 0.1))
-    for row in (x for x in rows if (x["noise"], x["accent"], x["clip"][-1]) == ("phone", "a", "0")):
+    rows = under(snr20=(0.1, 0.1), snr10=(0.1, 0.1), snr0=(0.1, 0.1))
+    for row in (x for x in rows if (x["noise"], x["accent"], x["clip"][-1]) == ("snr0", "a", "0")):
         row["hypothesis"] += " la" * 100
     assert "answers longer than their references make most of it" in finding(
         analyzed(tmp_path, rows), "widens"
     )
+    plain, capped = ((tmp_path / f"out/plots/sweep_snr_accent{x}.svg").read_text() for x in ("", "_capped"))
+    worst = [float(re.search(r"a, snr0: ([\d.]+)", each)[1]) for each in (plain, capped)]
+    assert worst[0] > 125 and worst[1] < 40
 
 
 def test_what_cannot_be_tested_is_said(tmp_path):

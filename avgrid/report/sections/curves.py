@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from avgrid.analysis.lines import Line
+from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.results import Results
 from avgrid.analysis.widening import Condition, sweeps_of
 from avgrid.analysis.wording import BLANK, heading, in_points, level, row_name, varying
@@ -31,7 +31,7 @@ class Curves:
         self._swept = {(sweep.axis, name) for sweep in self._sweeps for name in sweep.levels}
         self._clean = {(axis, row.row[axis]): base.row[axis] for axis, row, base in reversed(conditions)}
         self._changed = {
-            (results.place(line), line["changed"], line["compare"], line[side])
+            (results.place(line), line["changed"], line["metric"], line["compare"], line[side])
             for line in filter(is_shown, results.report.widening)
             for side in ("group", "other_group")
         }
@@ -64,19 +64,27 @@ class Curves:
                 yield Figure(f"noise{suffix}", title, svg.curves(title, axis, panels[:_MOST_PANELS]))
 
     def of_groups(self) -> Iterator[Figure]:
+        """Where runaway answers bend the curves, they are drawn again with each cell's errors capped."""
         results = self._results
+        capped = [line for line in results.report.groups if line["metric"] == "capped_wer"]
         for suffix, of_metric in by_metric(results, results.report.groups):
-            axis = heading(results.metrics[of_metric[0]["metric"]])
             for sweep in self._sweeps:
                 steps = self._steps(sweep, of_metric)
                 along = (line for line in of_metric if line[sweep.axis] in steps.labels)
                 for lines in grouped(along, lambda line: line["compare"]):
-                    panels, across, remark = self._panels(lines, sweep.axis, steps)
-                    compare = lines[0]["compare"]
-                    title = f"{axis} by {compare} along {sweep.axis} {sweep.name}{remark}"
-                    name = self._name("sweep", sweep.name, compare + suffix)
-                    if panels:
-                        yield Figure(name, title, svg.curves(title, axis, panels, self._key(panels), across))
+                    yield from self._along(sweep, steps, lines, suffix)
+                    if lines[0]["metric"] == "wer" and any(notes_of(line, "runaways") for line in lines):
+                        same = {(results.place(line), line["compare"]) for line in lines}
+                        again = [x for x in capped if (results.place(x), x["compare"]) in same]
+                        yield from self._along(sweep, steps, again, "_capped")
+
+    def _along(self, sweep: Sweep, steps: Steps, lines: list[Line], suffix: str) -> Iterator[Figure]:
+        panels, across, remark = self._panels(lines, sweep.axis, steps)
+        if panels:
+            axis, compare = heading(self._results.metrics[lines[0]["metric"]]), lines[0]["compare"]
+            title = f"{axis} by {compare}, along the sweep '{sweep.name}'{remark}"
+            drawn = svg.curves(title, axis, panels, self._key(panels), across)
+            yield Figure(self._name("sweep", sweep.name, compare, suffix), title, drawn)
 
     def costs(self) -> Iterator[Figure]:
         results = self._results
@@ -94,7 +102,7 @@ class Curves:
                 title = f"What each {axis} condition costs{against}, by {compare}{remark}"
                 scale = f"Cost in {in_points(metric)}"
                 if panels:
-                    name = self._name("costs", axis, compare + suffix)
+                    name = self._name("costs", axis, compare, suffix)
                     yield Figure(name, title, svg.dots(title, scale, panels, self._key(panels), across))
 
     def _of_each_group(self, pairs: list[Line]) -> list[Line]:
@@ -105,8 +113,9 @@ class Curves:
                 if (key := (self._results.place(line), line[f"{side}group"])) not in found:
                     ends = {end: line[f"{side}cost_{end}"] for end in ("low", "high")}
                     found[key] = line | ends | {"group": line[f"{side}group"], "value": line[f"{side}cost"]}
-        order = {self._results.place(row.row): at for at, row in enumerate(self._results.rows)}
-        return [found[key] for key in sorted(found, key=lambda key: (order[key[0]], key[1]))]
+        compare = pairs[0]["compare"]
+        groups = (x for x in self._results.main(self._results.report.groups) if x["compare"] == compare)
+        return [found[key] for x in groups if (key := (self._results.place(x), x["group"])) in found]
 
     def _steps(self, sweep: Sweep, lines: list[Line]) -> Steps:
         """In rising order, with the clean level at the end whose scores are nearer its own."""
@@ -134,7 +143,8 @@ class Curves:
 
     def _point(self, line: Line, axis: str) -> Point:
         results = self._results
-        changed = (results.place(line), axis, line.get("compare"), line.get("group")) in self._changed
+        about = results.place(line), axis, line["metric"], line.get("compare"), line.get("group")
+        changed = about in self._changed
         return Point(line[axis], line["value"], line["low"], line["high"], results.anchor(line), changed)
 
     def _panels(self, lines: list[Line], axis: str, steps: Steps) -> tuple[list[Panel], int, str]:
@@ -148,7 +158,7 @@ class Curves:
             enough = [name for name in sizes if sizes[name] >= self._results.analysis.min_units] or kept
             kept = sorted(enough, key=lambda name: -sizes[name])[:most]
             remark += f". The {len(kept)} largest of {len(sizes)} groups" * (len(kept) < len(sizes))
-        panels, owners = [], list[str]()
+        panels, owners = [], list[int]()
         for name, some in rows:
             series = {
                 own[0]["group"]: [self._point(line, axis) for line in own]
@@ -158,7 +168,7 @@ class Curves:
             if len(kept) <= _MOST_TOGETHER:
                 panels += [whole] if series else []
                 continue
-            owners += series
+            owners += map([*sizes].index, series)
             panels += (
                 replace(whole, heading=f"{group} ({name})", series={"": own}, behind=[*series.values()])
                 for group, own in series.items()
