@@ -1,8 +1,9 @@
-"""Small parquet files, read and written whole."""
+"""Small parquet files, read and written whole; and some rows of a large one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -16,6 +17,25 @@ def open_file(path: str) -> pq.ParquetFile:
 
 def from_bytes(data: bytes) -> pq.ParquetFile:
     return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+
+
+def rows_at(
+    path: str, positions: Sequence[np.ndarray], columns: Sequence[str]
+) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    """Of a file of any size, a row group at a time: the rows of each rising list of positions, end to end.
+
+    With each table come the bounds of the lists in it. Columns that the file lacks are left out.
+    """
+    with files.open_input(path) as file:
+        table, start = pq.ParquetFile(file), 0
+        columns = [name for name in table.schema_arrow.names if name in columns]
+        for group in range(table.num_row_groups):
+            end = start + table.metadata.row_group(group).num_rows
+            parts = [some[slice(*np.searchsorted(some, [start, end]))] - start for some in positions]
+            if (bounds := np.cumsum([0, *map(len, parts)]))[-1]:
+                found = table.read_row_group(group, columns, use_threads=False)
+                yield found.take(np.concatenate(parts)).combine_chunks(), bounds
+            start = end
 
 
 def to_bytes(row_groups: Sequence[pa.Table]) -> bytes:

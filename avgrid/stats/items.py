@@ -24,6 +24,7 @@ class Fit(NamedTuple):
     inverse: np.ndarray  # groups × groups: how the values move with the groups' residuals
     covariance: np.ndarray  # of the values, by a jackknife that fits again without each unit
     linked: np.ndarray  # groups × groups: the share of a pair's effective units that bear on its gap
+    per_item: np.ndarray  # 1 over each item's weight
 
 
 def is_complete(unit: np.ndarray, item: np.ndarray) -> bool:
@@ -79,7 +80,7 @@ def fit(
     moved = np.where(np.abs(moved) > 10 * ROUNDING, moved, 0)
     kept = np.maximum(sizes - 1, 0) / np.maximum(sizes, 1)
     values = np.where(np.abs(values - values.round()) < 10 * ROUNDING, values.round(), values)
-    return Fit(values, effects, inverse, (moved.T * kept[group]) @ moved, linked)
+    return Fit(values, effects, inverse, (moved.T * kept[group]) @ moved, linked, per_item)
 
 
 def of_pairs(covariance: np.ndarray) -> np.ndarray:

@@ -63,6 +63,32 @@ class Fit:
         (totals, weights), by_item = self.counts, self._parts[comparison.name].by_item
         return Counts(totals - weights * by_item.effects[self._item] if by_item else totals, weights)
 
+    def leverage(self, comparison: Comparison, first: int, second: int) -> np.ndarray:
+        """What 1 more in each cell's total adds to one group's value less another's.
+
+        Every gap is linear in the totals, so this splits it exactly among any parts of them.
+        """
+        frame, weights, scale = self._frame, self.counts.weights, self._frame.scores.shares
+        if self._metric.per_person and not self._within:
+            scale = Counts(scale, frame.scores.counts(self._metric).weights).evened(frame.unit).totals
+        group = frame.group_of_owner[comparison.name][frame.owner]
+        if self._within:
+            group = np.where(self._of_owner.weights[frame.owner] > 0, group, -1)
+            one, other = (np.bincount(frame.unit, weights * (group == at)) for at in (first, second))
+            share = one * other / np.maximum(one + other, 1e-300)
+            share = (share > 0).astype(float) if self._metric.per_person else share
+            one, other = (share / share.sum() / np.maximum(side, 1e-300) for side in (one, other))
+            return np.asarray(
+                scale * ((group == first) * one[frame.unit] - (group == second) * other[frame.unit])
+            )
+        part = self._parts[comparison.name]
+        if part.by_item and self._item is not None:
+            own = np.append(part.by_item.inverse[first] - part.by_item.inverse[second], 0)[group]
+            of_item = np.bincount(self._item, own * weights) * part.by_item.per_item
+            return np.asarray(scale * (group >= 0) * (own - of_item[self._item]))
+        one, other = (part.weights[part.group == at].sum() for at in (first, second))
+        return np.asarray(scale * ((group == first) / one - (group == second) / other))
+
     def _part(self, comparison: Comparison) -> _Part:
         frame, count = self._frame, len(comparison.groups)
         of_owner = frame.group_of_owner[comparison.name]

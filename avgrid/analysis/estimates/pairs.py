@@ -117,6 +117,19 @@ def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
     return found
 
 
+def tests(family: Family, families: int, draws: int, seed: int) -> tuple[np.ndarray, Interval]:
+    """Each pair's `p_adjusted` and interval as `lines` gives them, but not turned, and nothing else."""
+    fit, tested, families = family.fit, family.tested, max(1, families)
+    shuffled = np.full(len(tested), np.nan)
+    if tested.any():
+        shuffled[tested] = _shuffle(family, fit.by_unit(), draws, seed)[0]
+    wider, clips = fit.new_clips
+    main = _claim(family, fit.gaps, shuffled, families)
+    if clips.different.any():
+        main = _claim(family, wider, shuffled, families).where(clips.different, main)
+    return np.minimum(1, main.p * families), main.together
+
+
 def known(p: float) -> float | None:
     return None if np.isnan(p) else float(p)
 

@@ -21,6 +21,7 @@ from avgrid.report.render.examples import aligned, harm
 from avgrid.study.attributes import JOIN, full_name
 from avgrid.tables.read import column_name
 from avgrid.tasks.metrics import Counts
+from avgrid.tasks.transcribe.metrics import FLAGS
 from avgrid.terminal import say
 
 _IDS = ("key", "face_id", "clip_id", "sample_id")  # under these names, a table's own column is meant
@@ -68,7 +69,7 @@ def pick(path: str, summary: Summary, where: Where, count: int) -> list[Line]:
 def _fits(name: str, value: str, label: str, wanted: list[str]) -> bool:
     if name == "key":
         return value.startswith(tuple(wanted))
-    return bool({value, label, *(value.split() if name == "oddities" else ())} & set(wanted))
+    return bool({value, label, *(value.split() if name in ("oddities", "edits") else ())} & set(wanted))
 
 
 def _attributes(names: Iterable[str]) -> list[str]:
@@ -128,6 +129,7 @@ def print_cells(console: Console, cells: list[Line]) -> None:
             cell[name] for name in ("model", "noise", "video", "field", "face_id", "clip_id", "sample_id")
         ]
         facts += [*labels, cell["status"] != "ok" and cell["status"], cell.get("oddities")]
+        facts += [name for name in FLAGS if cell.get(name)]
         facts += [f"errors: {cell['errors']} in {cell['words']} words"] if "aligned" in cell else []
         facts += [f"score: {cell['score']:g}"] if cell.get("score") is not None else []
         facts += [cell["key"] and f"key {cell['key'][:12]}"]

@@ -6,14 +6,13 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
-from avgrid import files
 from avgrid.analysis.lines import Line
 from avgrid.analysis.own_metrics import NORMALISED
 from avgrid.analysis.results import Results, Subject
 from avgrid.analysis.scores import STATES, Scores
 from avgrid.analysis.summary import MetricFacts
+from avgrid.runs import parquet
 from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.scoring import OWN_NORMALISER
 from avgrid.tasks.transcribe import normalisers, wer
@@ -127,19 +126,9 @@ def _varied(row: Scores, harms: np.ndarray, worst_first: np.ndarray) -> np.ndarr
 
 
 def _fetch(path: str, positions: np.ndarray, normaliser: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    with files.open_input(path) as file:
-        table, start = pq.ParquetFile(file), 0
-        columns = [
-            name
-            for name in table.schema_arrow.names
-            if name in (*_SHOWN, "prediction", "score", *_FOR_ALIGNING)
-        ]
-        for group in range(table.num_row_groups):
-            end = start + table.metadata.row_group(group).num_rows
-            if len(some := positions[(positions >= start) & (positions < end)]):
-                found = table.read_row_group(group, columns, use_threads=False).take(some - start).to_pylist()
-                yield from zip(some.tolist(), (_brief(cell, normaliser) for cell in found), strict=True)
-            start = end
+    batches = parquet.rows_at(path, [positions], (*_SHOWN, "prediction", "score", *_FOR_ALIGNING))
+    cells = (_brief(cell, normaliser) for batch, _ in batches for cell in batch.to_pylist())
+    return zip(positions.tolist(), cells, strict=True)
 
 
 def _brief(cell: dict[str, Any], normaliser: str) -> dict[str, Any]:

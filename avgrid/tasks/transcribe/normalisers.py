@@ -15,9 +15,9 @@ from avgrid import files, hub
 from avgrid.tasks.transcribe.fillers import Fillers
 from avgrid.tasks.transcribe.vocabulary import Splitter
 from avgrid.tasks.transcribe.wer import ORDINARY_WORD, words
-from avgrid.tasks.transcribe.words import matching, tags, written
+from avgrid.tasks.transcribe.words import english, matching, tags, written
 from avgrid.tasks.transcribe.words.fillers import FillersAmongWords
-from avgrid.tasks.writing_systems import UNSPACED
+from avgrid.tasks.writing_systems import UNSPACED, count_unspaced
 
 _TOKEN = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _LOOSE_APOSTROPHE = re.compile(r"(?<![^\s'])'+|'+(?![^\s'])")
@@ -25,6 +25,8 @@ _NO_ASCII_PUNCTUATION = str.maketrans("", "", string.punctuation)
 BY_CHARACTER = ("words", "multilingual")  # in scripts without spaces
 SPELLINGS_FROM = "openai/whisper-tiny"
 SPELLINGS_COMMIT = "169d4a4341b33bc18d8881c4b69c2e104e1cc0af"  # another would change scores
+_SPELLINGS_DIGEST = "6663eaedbb574d1307515797dc5b3973"  # of that commit's list
+_NEGLIGIBLE = 0.02  # a share of references
 _PLAIN_ENGLISH = re.compile(r'"?(?:[a-z0-9]+(?:[-,.:][a-z0-9]+|\'[a-z]+)*[,.!?;:]?"?)?')
 _HESITATIONS = {"hmm", "mm", "mhm", "mmm", "uh", "um"}
 # Whisper's rules that span two words, besides those for numbers: "1 st", and "he'd been".
@@ -67,6 +69,13 @@ def ascii_plain(text: str) -> list[str]:
 
 
 @cache
+def _installed_spellings() -> dict[str, str] | None:
+    """The pinned list without the network, as long as the installed package has the same."""
+    spellings = english.whisper_spellings() | {"mm": "hmm"}
+    return spellings if files.digest(spellings) == _SPELLINGS_DIGEST else None
+
+
+@cache
 def _english() -> Normaliser:
     # Importing transformers can bring in torch, and this one file of it needs neither.
     package = importlib.util.find_spec("transformers")
@@ -76,7 +85,9 @@ def _english() -> Normaliser:
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    spellings = json.loads(files.read(hub.find(SPELLINGS_FROM, SPELLINGS_COMMIT, {}).file("normalizer.json")))
+    spellings = _installed_spellings() or json.loads(
+        files.read(hub.find(SPELLINGS_FROM, SPELLINGS_COMMIT, {}).file("normalizer.json"))
+    )
     normalise = module.EnglishTextNormalizer(spellings)
     joining = _JOINING | _HESITATIONS | normalise.standardize_numbers.words
     ruled = {*joining, *spellings, *re.findall("[a-z]+", " ".join(normalise.replacers).replace(r"\b", " "))}
@@ -110,6 +121,23 @@ def named(name: str) -> Normaliser:
         return _english()
     splits = {"words": written.split, "paper": words, "multilingual": multilingual, "ascii": ascii_plain}
     return Normaliser(splits[name])
+
+
+def suited_to(references: Sequence[str]) -> list[str]:
+    """The normalisers that are meant for such texts, and that need no network."""
+
+    def hardly_any(test: Callable[[str], bool]) -> bool:
+        return sum(map(test, references)) <= _NEGLIGIBLE * len(references)
+
+    spaced = hardly_any(lambda text: 2 * count_unspaced(text) > len(text))
+    latin = hardly_any(lambda text: 2 * len(text.encode("ascii", "ignore")) < len(text))
+    in_english = (
+        latin
+        and hardly_any(lambda text: english.is_ruled_out(ascii_plain(text)))
+        and not hardly_any(lambda text: english.shows(ascii_plain(text)))
+    )
+    suits = {"paper": spaced, "english": in_english and _installed_spellings(), "ascii": latin}
+    return [name for name in ("words", "paper", "english", "multilingual", "ascii") if suits.get(name, True)]
 
 
 def of_function(normalise: Callable[[str], str]) -> Normaliser:

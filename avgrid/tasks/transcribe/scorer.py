@@ -20,9 +20,13 @@ from avgrid.tasks.scoring import (
 )
 from avgrid.tasks.transcribe import normalisers
 from avgrid.tasks.transcribe.counting import TranscriptCounter
-from avgrid.tasks.transcribe.metrics import COUNTS, METRICS, ODDITIES, SIMILARITY
+from avgrid.tasks.transcribe.metrics import COUNTS, FLAGS, METRICS, ODDITIES, SIMILARITY
 
 FIELD = "transcript"
+_TEXTS = {
+    "scored_reference": "The reference's words as they were compared, with a space between them.",
+    "edits": "A line for each word error: `said → heard`. A deletion or an insertion has one side blank.",
+}
 # The column `oddities`, for each set of them as bits.
 _ODD_NAMES = pa.array(
     [
@@ -40,6 +44,8 @@ class TranscriptScorer(Scorer):
         ),
         ScoreColumn("oddities", pa.string(), f"Any of {', '.join(ODDITIES)}, separated by spaces."),
         ScoreColumn(SIMILARITY.name, pa.float64(), "Cosine of the two texts' embeddings, if asked for."),
+        *(ScoreColumn(name, pa.bool_(), meaning) for name, meaning in FLAGS.items()),
+        *(ScoreColumn(name, pa.string(), meaning) for name, meaning in _TEXTS.items()),
     )
 
     def __init__(self, options: ScoringOptions) -> None:
@@ -56,22 +62,26 @@ class TranscriptScorer(Scorer):
         self, field: str, references: pa.Array, answers: pa.Array, statuses: pa.Array, prompt: str | None
     ) -> Scored:
         """The work is done once for each distinct reference, answer and status."""
-        distinct, which = _distinct({"reference": references, "answer": answers, "status": statuses})
+        distinct, which = distinct_rows({"reference": references, "answer": answers, "status": statuses})
         unwrapped = said.transcripts(distinct["answer"], distinct["reference"])  # null if it is the answer
         any_unwrapped = unwrapped.null_count < len(unwrapped)
         if any_unwrapped:
             distinct = distinct.set_column(1, "answer", pc.coalesce(unwrapped, distinct["answer"]))
         unscored = np.asarray(pc.is_in(distinct["status"], pa.array(UNSCORED)))
+        counted = self._counter.count(distinct, prompt)
+        texts = {name: counted.pop(name).take(pa.array(which, mask=unscored[which])) for name in _TEXTS}
         # A cell without a score keeps its reference's length, which says how much is missing.
         found = {
             name: part if name in ("words", "characters") else np.where(unscored, 0, part)
-            for name, part in self._counter.count(distinct, prompt).items()
+            for name, part in counted.items()
         }
         self._wordless |= bool((found["words"][~unscored] == 0).any())
         self._unspaced.update(map(hash, distinct["reference"].filter(found["unspaced"] > 0).to_pylist()))
 
         counts = {name: found[name].astype(np.int32)[which] for name in COUNTS}
         columns = {name: pa.array(values, mask=unscored[which]) for name, values in counts.items()}
+        counts |= {name: found[name].astype(np.int8)[which] for name in FLAGS}
+        columns |= texts | {name: pa.array(counts[name] > 0, mask=unscored[which]) for name in FLAGS}
         odd = found["oddities"][which]
         columns["oddities"] = _ODD_NAMES.take(odd)
         counts |= {name: (odd >> bit & 1).astype(np.int8) for bit, name in enumerate(ODDITIES)}
@@ -110,7 +120,7 @@ def _fingerprints(references: pa.ChunkedArray) -> np.ndarray:
     return np.fromiter(map(zlib.crc32, texts), np.uint32, len(texts))[np.asarray(coded.indices)]
 
 
-def _distinct(columns: Mapping[str, pa.Array]) -> tuple[pa.Table, np.ndarray]:
+def distinct_rows(columns: Mapping[str, pa.Array]) -> tuple[pa.Table, np.ndarray]:
     """The distinct rows of some columns of text, with null as "", and each row's place among them."""
     filled = pa.table({name: part.cast(pa.string()).fill_null("") for name, part in columns.items()})
     code = np.zeros(len(filled), dtype=np.int64)

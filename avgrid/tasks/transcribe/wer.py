@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from itertools import pairwise, zip_longest
+from itertools import chain, pairwise, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,22 +27,60 @@ def words(text: str) -> list[str]:
     return [token.lower() for token in tokens if not all(unicodedata.category(c)[0] == "P" for c in token)]
 
 
-def edits(said: Sequences, heard: Sequences) -> dict[str, np.ndarray]:
-    """The counts of each pair of texts, which together have at most a million distinct words."""
-    references, answers = _as_texts(said, heard)
-    errors, surplus = _distances(references, answers), said.lengths - heard.lengths
-    # A deletion and an insertion that cancel cost two, so one error beyond the surplus is a substitution.
-    substitutions = errors - np.abs(surplus)
-    for row in np.flatnonzero(substitutions > 1).tolist():
-        found = Levenshtein.editops(references[row], answers[row]).as_list()
-        substitutions[row] = [edit[0] for edit in found].count("replace")
-    return {
-        "errors": errors,
-        "words": said.lengths,
-        "substitutions": substitutions,
-        "deletions": (errors - substitutions + surplus) // 2,
-        "insertions": (errors - substitutions - surplus) // 2,
-    }
+class Edits(NamedTuple):
+    """The errors of many pairs of texts, in their order. A side that has no word is -1."""
+
+    said: Sequences
+    heard: Sequences
+    place: np.ndarray  # how many of the reference's words come before each
+
+    def counts(self) -> dict[str, np.ndarray]:
+        errors = self.said.lengths
+        insertions, deletions = (side.sums(side.values < 0) for side in (self.said, self.heard))
+        return {
+            "errors": errors,
+            "substitutions": errors - insertions - deletions,
+            "deletions": deletions,
+            "insertions": insertions,
+        }
+
+    def longest_addition(self) -> np.ndarray:
+        """The most insertions in any run of errors that no right word breaks."""
+        inserted, lengths = self.said.values < 0, self.said.lengths
+        starts = np.append(self.place != np.roll(self.place + ~inserted, 1), True)
+        starts[self.said.bounds] = True
+        runs = Sequences(inserted, np.flatnonzero(starts))
+        longest, text = np.zeros(len(lengths), dtype=int), np.repeat(np.arange(len(lengths)), lengths)
+        np.maximum.at(longest, text[runs.bounds[:-1]], runs.sums(inserted))
+        return longest
+
+    def written(self, words: pa.Array) -> pa.Array:
+        """As the column `edits`: a line for each error. No word holds a blank, so `read_edits` is exact."""
+        sides = (words.take(pa.array(s.values, mask=s.values < 0)).fill_null("") for s in self[:2])
+        lines = pc.binary_join_element_wise(*sides, " → ")
+        return pc.binary_join(pa.ListArray.from_arrays(self.said.bounds, lines), "\n")
+
+
+def read_edits(column: pa.Array) -> tuple[np.ndarray, pa.Array, pa.Array]:
+    """Each error's row, the word said and the word heard. A side that has no word is ""."""
+    rows = np.flatnonzero(np.asarray(pc.binary_length(column).fill_null(0)))
+    lines = pc.split_pattern(column.take(rows), "\n")
+    parts = pc.split_pattern(lines.values, " ")
+    return rows[np.asarray(lines.value_parent_indices())], *(pc.list_element(parts, at) for at in (0, 2))
+
+
+def edits(said: Sequences, heard: Sequences) -> Edits:
+    """Of each pair of texts, which together have at most a million distinct words."""
+    found = list(map(Levenshtein.editops, *_as_texts(said, heard)))
+    lengths = np.fromiter(map(len, found), np.int64, len(found))
+    flat = list(chain.from_iterable(chain.from_iterable(each.as_list() for each in found)))
+    kinds = np.fromiter(map(("replace", "insert", "delete").index, flat[::3]), np.int8)
+    bounds, places = np.append(0, np.cumsum(lengths)), [np.array(flat[at::3], np.int64) for at in (1, 2)]
+    sides = [
+        np.where(kinds == lacks, -1, np.append(side.values, 0)[np.repeat(side.bounds[:-1], lengths) + place])
+        for lacks, side, place in zip((1, 2), (said, heard), places, strict=True)
+    ]
+    return Edits(Sequences(sides[0], bounds), Sequences(sides[1], bounds), places[0])
 
 
 def distances(said: Sequences, heard: Sequences) -> np.ndarray:
@@ -50,7 +89,8 @@ def distances(said: Sequences, heard: Sequences) -> np.ndarray:
 
 def character_edits(references: pa.Array, answers: pa.Array) -> dict[str, np.ndarray]:
     errors = _distances(references.to_pylist(), answers.to_pylist())
-    return {"character_errors": errors, "characters": np.asarray(pc.utf8_length(references))}
+    said, heard = (np.asarray(pc.utf8_length(texts)) for texts in (references, answers))
+    return {"character_errors": errors, "characters": said, "answer_characters": heard}
 
 
 def _as_texts(*sides: Sequences) -> list[list[str]]:

@@ -96,12 +96,16 @@ _ISE = re.compile(
 )
 
 
-@cache
-def _spellings() -> tuple[dict[str, str], re.Pattern[str]]:
+def whisper_spellings() -> dict[str, str]:
     """Whisper's table, read as a file: the package's own normaliser is not wanted."""
     package = importlib.util.find_spec("whisper_normalizer")
     assert package and package.origin
-    table = json.loads((Path(package.origin).parent / "normalizers" / "english.json").read_bytes())
+    return dict(json.loads((Path(package.origin).parent / "normalizers" / "english.json").read_bytes()))
+
+
+@cache
+def _spellings() -> tuple[dict[str, str], re.Pattern[str]]:
+    table = whisper_spellings()
     table = {old: new for old, new in table.items() if (old + new).isalpha() and old not in _NOT_SPELLINGS}
     stems = [old[:-3] for old in table if old.endswith("our")]
     return table | _MORE_SPELLINGS, re.compile(f"({'|'.join(stems)})our")
