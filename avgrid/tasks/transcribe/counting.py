@@ -172,7 +172,7 @@ def _compare(chunk: _LookedUp, prompt: str | None) -> dict[str, Any]:
         **edits.counts(),
         **_character_edits(said, heard, chunk.tokens, chunk.counts["unspaced"]),
         "words": said.lengths,
-        "longest_addition": edits.longest_addition(),
+        "longest_addition": edits.longest_addition(said),
         "edits": edits.written(chunk.tokens),
         "scored_reference": said.joined(chunk.tokens),
     }

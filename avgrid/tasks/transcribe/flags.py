@@ -17,12 +17,14 @@ def of(texts: pa.Table, counts: Mapping[str, np.ndarray]) -> dict[str, np.ndarra
     """Each of FLAGS, for rows of `reference` and `answer`. A refusal is unusable and nothing else."""
     unusable, words = is_unusable(counts), counts["words"]
     heard = words - counts["deletions"] + counts["insertions"]
-    transcribed = (heard > 0) & (counts["oddities"] >> ODDITIES.index("refusal") & 1 == 0)
+    refusal, runaway = (counts["oddities"] >> ODDITIES.index(n) & 1 > 0 for n in ("refusal", "runaway"))
+    transcribed = (heard > 0) & ~refusal
     foreign = unusable & transcribed & (words > 0)
     suspects = texts.filter(foreign)
     foreign[foreign] = [*map(language.is_wrong, *(suspects[n].to_pylist() for n in ("reference", "answer")))]
 
-    added = counts["longest_addition"] >= np.where(counts["unspaced"], _ADDED_CHARACTERS, _ADDED_WORDS)
+    added = np.where(runaway, counts["insertions"], counts["longest_addition"])
+    long = added >= np.where(counts["unspaced"], _ADDED_CHARACTERS, _ADDED_WORDS)
     said_length, heard_length = counts["characters"], counts["answer_characters"]
     unrelated = (
         unusable
@@ -30,5 +32,5 @@ def of(texts: pa.Table, counts: Mapping[str, np.ndarray]) -> dict[str, np.ndarra
         & (2 * heard_length >= said_length)  # a shorter answer differs that much by what it leaves out
         & (counts["character_errors"] >= _UNRELATED * np.maximum(said_length, heard_length))
     )
-    invented = transcribed & ~foreign & (added | unrelated | (words == 0))
+    invented = transcribed & ~foreign & (long | unrelated | (words == 0))
     return {"unusable": unusable, "invented": invented, "wrong_language": foreign}

@@ -50,6 +50,8 @@ class Normaliser(NamedTuple):
 
 def multilingual(text: str) -> list[str]:
     """Vowel signs and accents stay with their words. Scripts without spaces give one token a character."""
+    if ordinary := ORDINARY_WORD.fullmatch(text):
+        return [ordinary[1].lower()]
     folded = unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i")  # Turkish İ
     return _TOKEN.findall(_LOOSE_APOSTROPHE.sub(" ", "".join(map(_letter, folded))))
 
@@ -90,9 +92,10 @@ def _english() -> Normaliser:
     )
     normalise = module.EnglishTextNormalizer(spellings)
     joining = _JOINING | _HESITATIONS | normalise.standardize_numbers.words
-    ruled = {*joining, *spellings, *re.findall("[a-z]+", " ".join(normalise.replacers).replace(r"\b", " "))}
+    ruled = {"half", *joining, *spellings}
+    ruled |= {*re.findall("[a-z]+", " ".join(normalise.replacers).replace(r"\b", " "))}
 
-    @lru_cache(maxsize=1 << 17)  # `reach` asks first
+    @lru_cache(maxsize=1 << 14)  # `reach` asks first
     def split(text: str) -> list[str]:
         if (ordinary := ORDINARY_WORD.fullmatch(text)) and ordinary[1].lower() not in ruled:
             return [ordinary[1].lower()]
@@ -102,6 +105,8 @@ def _english() -> Normaliser:
             return words(text)
 
     def reach(word: str) -> Reach:
+        if (ordinary := ORDINARY_WORD.fullmatch(word)) and ordinary[1].lower() not in ruled:
+            return Reach.WORD
         lower = word.lower().replace("\u2019", "'")
         # Brackets, symbols and stray dots act at a distance, and so does a runaway number.
         if len(word) > 20 or not _PLAIN_ENGLISH.fullmatch(lower):

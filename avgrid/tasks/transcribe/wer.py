@@ -44,14 +44,19 @@ class Edits(NamedTuple):
             "insertions": insertions,
         }
 
-    def longest_addition(self) -> np.ndarray:
-        """The most insertions in any run of errors that no right word breaks."""
+    def longest_addition(self, references: Sequences) -> np.ndarray:
+        """The most insertions in a run of errors. Words of the reference do not count: speakers start again."""
         inserted, lengths = self.said.values < 0, self.said.lengths
+        text, some = np.repeat(np.arange(len(lengths)), lengths), np.flatnonzero(self.said.sums(inserted))
+        own = references.take(some)
+        new = inserted.copy()
+        new[inserted] = ~np.isin(
+            (text << 32 | self.heard.values)[inserted], np.repeat(some, own.lengths) << 32 | own.values
+        )
         starts = np.append(self.place != np.roll(self.place + ~inserted, 1), True)
         starts[self.said.bounds] = True
-        runs = Sequences(inserted, np.flatnonzero(starts))
-        longest, text = np.zeros(len(lengths), dtype=int), np.repeat(np.arange(len(lengths)), lengths)
-        np.maximum.at(longest, text[runs.bounds[:-1]], runs.sums(inserted))
+        runs, longest = Sequences(new, np.flatnonzero(starts)), np.zeros(len(lengths), dtype=int)
+        np.maximum.at(longest, text[runs.bounds[:-1]], runs.sums(new))
         return longest
 
     def written(self, words: pa.Array) -> pa.Array:
