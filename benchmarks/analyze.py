@@ -24,9 +24,12 @@ print(jiwer.process_words([said for said, _ in rows], [heard for _, heard in row
 """
 
 
-def _table(folder: Path, rows: int) -> Path:
-    """Each row has a sentence of its own. Speakers have one of eight accents and one of two genders."""
-    path, rng = folder / f"{rows}.csv", np.random.default_rng(rows)
+def _table(folder: Path, rows: int, gap: bool = False) -> Path:
+    """Each row has a sentence of its own. Speakers have one of eight accents and one of two genders.
+
+    With `gap`, the transcripts of one accent lose their first word.
+    """
+    path, rng = folder / f"{rows}{'-gap' * gap}.csv", np.random.default_rng(rows)
     if path.exists():
         return path
     with open(partial := path.with_suffix(".part"), "w", newline="", encoding="utf-8") as file:
@@ -35,10 +38,11 @@ def _table(folder: Path, rows: int) -> Path:
         for start in range(0, rows, _ROWS_AT_ONCE):
             said = speech.sentences(rng, min(_ROWS_AT_ONCE, rows - start))
             speakers = rng.integers(rows // _ROWS_A_SPEAKER, size=len(said)).tolist()
-            writer.writerows(
-                (f"s{speaker}", "abcdefgh"[speaker % 8], "fm"[speaker // 8 % 2], *texts)
-                for speaker, *texts in zip(speakers, said, speech.transcripts(rng, said), strict=True)
-            )
+            for speaker, meant, heard in zip(speakers, said, speech.transcripts(rng, said), strict=True):
+                labels = f"s{speaker}", "abcdefgh"[speaker % 8], "fm"[speaker // 8 % 2]
+                writer.writerow(
+                    [*labels, meant, heard.partition(" ")[2] if gap and labels[1] == "a" else heard]
+                )
     return partial.rename(path)
 
 
@@ -48,9 +52,9 @@ def run(bench: Bench) -> Iterator[Figure]:
     if normaliser:
         options.append(f"--normaliser={normaliser}")
 
-    def analyze(rows: int) -> process.Finished:
+    def analyze(rows: int, gap: bool = False) -> process.Finished:
         shutil.rmtree(out, ignore_errors=True)
-        table = _table(bench.folder, rows)
+        table = _table(bench.folder, rows, gap)
         return process.run(sys.executable, "-m", "avgrid", "analyze", table, *options, weigh=True)
 
     rows, many = bench.size("rows", 300_000, 4000), bench.size("many_rows", 3_000_000, 8000)
@@ -65,6 +69,17 @@ def run(bench: Bench) -> Iterator[Figure]:
         at_most=1,
         note=f"{ours.peak_gib:.2f} GiB",
     )
+    if bench.size("gap", 1, 0):
+        found = analyze(rows, gap=True)
+        yield Figure(
+            f"{rows:,} rows with a gap, which is tested again under four more normalisers",
+            found.seconds,
+            "s",
+            beside="no gap",
+            baseline=ours.seconds,
+            at_most=2,
+            note=f"{found.peak_gib:.2f} GiB",
+        )
     if many:
         large = analyze(many)
         yield Figure(

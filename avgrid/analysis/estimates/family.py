@@ -1,5 +1,7 @@
 """One metric in one row under one kind of shuffle: its groups' values, and which pairs are tested."""
 
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +16,7 @@ from avgrid.analysis.scores import scale_of
 from avgrid.stats import intervals
 from avgrid.stats.rates import Rates
 from avgrid.study.analysis import Analysis
-from avgrid.tasks.metrics import Metric
+from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.scoring import UNSCORED
 
 FEW_UNITS = 20
@@ -38,6 +40,13 @@ class Family:
             self.paper[group] = intervals.cell_margin(
                 *(part[cells] for part in (*counts, frame.scores.shares))
             )
+
+    def rescored(self, counts: Counts) -> "Family":
+        """With other counts for the scored cells."""
+        frame, whole = copy(self.frame), Counts(*np.zeros((2, len(self.frame.scores.state))))
+        whole.totals[frame.scores.scored], whole.weights[frame.scores.scored] = counts
+        frame.scores = replace(frame.scores, metrics={self.metric: whole})
+        return Family(frame, self.metric, self.analysis, self.primary, self._missing)
 
     @cached_property
     def tested(self) -> np.ndarray:

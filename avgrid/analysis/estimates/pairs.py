@@ -122,7 +122,7 @@ def tests(family: Family, families: int, draws: int, seed: int) -> tuple[np.ndar
     fit, tested, families = family.fit, family.tested, max(1, families)
     shuffled = np.full(len(tested), np.nan)
     if tested.any():
-        shuffled[tested] = _shuffle(family, fit.by_unit(), draws, seed)[0]
+        shuffled[tested] = _shuffle(family, fit.by_unit(), draws, seed, within_clips=False)[0]
     wider, clips = fit.new_clips
     main = _claim(family, fit.gaps, shuffled, families)
     if clips.different.any():
@@ -173,7 +173,9 @@ def _claim(family: Family, gaps: Gaps, shuffled: np.ndarray, families: int) -> _
     )
 
 
-def _shuffle(family: Family, by_unit: Counts, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray | float]:
+def _shuffle(
+    family: Family, by_unit: Counts, draws: int, seed: int, within_clips: bool = True
+) -> tuple[np.ndarray, np.ndarray | float]:
     """The tested pairs' p-values from shuffles of whole units, and from shuffles within each clip."""
     frame, fit, rng = family.frame, family.fit, np.random.default_rng(seed)
     pairs = frame.pairs[family.tested]
@@ -186,7 +188,7 @@ def _shuffle(family: Family, by_unit: Counts, draws: int, seed: int) -> tuple[np
         groups = welch.from_sums(welch.moments(*by_unit).sum(axis=1), fit.values.units)
         observed = welch.gaps(groups, pairs).p()
     p_values = between.whole_unit_p(totals, weights, members, pairs, draws, rng, observed)
-    if not frame.layout.crossed:
+    if not (frame.layout.crossed and within_clips):
         return p_values, np.nan
     shape = (frame.count, int(frame.items[0].max()) + 1)
     place = np.ravel_multi_index((frame.unit, frame.items[0]), shape)

@@ -1,15 +1,12 @@
 """Gaps tested again under the other normalisers: the lines of normalisers.csv."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
 
 from avgrid.analysis.estimates import pairs
 from avgrid.analysis.estimates.family import Family
-from avgrid.analysis.estimates.frame import Frame
-from avgrid.analysis.estimates.missing import Missing
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
 from avgrid.analysis.scores import Scores
@@ -67,7 +64,7 @@ def _key(results: Results, line: Line) -> _Key:
 def _tested_again(
     results: Results, by_row: list[list[Family]], path: str, seed: int
 ) -> Iterator[tuple[str, dict[_Key, Line | None]]]:
-    """A family's tests under a normaliser. They are None where it scores every cell as the report does."""
+    """Each family's tests under each normaliser: None where it scores every cell as the report does."""
     report, metric, rows = results.report, by_row[0][0].metric, [some[0].frame.scores for some in by_row]
     own = results.analysis.normaliser_name()
     suited = [[name for name in names if name != own] for names in _suited(path, rows)]
@@ -79,7 +76,7 @@ def _tested_again(
                 for name, new in zip(names, counts, strict=True):
                     same = [tests for old, tests in known if all(map(np.array_equal, old, new))]
                     if not same:
-                        known.append((new, _tests(_with(family, new), family, report.families, seed)))
+                        known.append((new, _tests(family.rescored(new), family, report.families, seed)))
                     yield name, dict(_keyed(results, family, same[0] if same else known[-1][1]))
 
 
@@ -115,15 +112,6 @@ def _scored(
             own.append(counts[..., which[start:end]])
     while parts:
         yield [Counts(*each) for each in np.concatenate(parts.pop(0), axis=2)]
-
-
-def _with(family: Family, counts: Counts) -> Family:
-    scores, layout = family.frame.scores, family.frame.layout
-    whole = Counts(*np.zeros((2, len(scores.state))))
-    whole.totals[scores.scored], whole.weights[scores.scored] = counts
-    scores = replace(scores, metrics={family.metric: whole})
-    frame = Frame(scores, layout, family.frame.labels)
-    return Family(frame, family.metric, family.analysis, True, Missing(scores, [layout]))
 
 
 def _tests(family: Family, before: Family, families: int, seed: int) -> np.ndarray:

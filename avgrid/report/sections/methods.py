@@ -86,6 +86,8 @@ def section(results: Results, scoring: Scoring) -> Section:
     facts += [("version, report", n, metadata.version(n)) for n in ("avgrid", "numpy", "scipy", "sacrebleu")]
     if "wer" in results.metrics and results.analysis.normaliser == "words":
         facts += [("version, report", name, metadata.version(name)) for name in _TABLES_OF_WORDS]
+    if "wer" in results.metrics:
+        facts.append(("version, report", "py3langid", metadata.version("py3langid")))
     facts += [("SHA-256 of code", own.function, own.sha256) for own in results.analysis.own_functions()]
     facts += _borrowed(results, source)
     table = Table("provenance", "Seeds, versions and hashes", ["what", "of", "value"], [], facts)

@@ -140,7 +140,13 @@ class TranscriptCounter:
         starts = np.append(~(joins & np.roll(joins, 1)), True)
         starts[texts.bounds] = True
         phrases = Sequences(texts.values, np.flatnonzero(starts))
-        numbers = self._phrases.number(phrases.joined(self._words.words))
+        # Most phrases are one word, and each distinct one of those is looked up once.
+        first, longer = texts.values[phrases.bounds[:-1]], np.flatnonzero(phrases.lengths > 1)
+        alone = np.bincount(first[phrases.lengths == 1], minlength=len(self._words.words)) > 0
+        distinct = [self._words.words.filter(alone), phrases.take(longer).joined(self._words.words)]
+        found = self._phrases.number(pa.concat_arrays(distinct))
+        numbers = found[(np.cumsum(alone) - 1)[first]]
+        numbers[longer] = found[len(distinct[0]) :]
         of_texts = Sequences(numbers, np.searchsorted(phrases.bounds, texts.bounds))
         return of_texts.replaced(self._phrases.split(split, self._tokens))
 

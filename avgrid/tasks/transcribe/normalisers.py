@@ -26,7 +26,6 @@ BY_CHARACTER = ("words", "multilingual")  # in scripts without spaces
 SPELLINGS_FROM = "openai/whisper-tiny"
 SPELLINGS_COMMIT = "169d4a4341b33bc18d8881c4b69c2e104e1cc0af"  # another would change scores
 _SPELLINGS_DIGEST = "6663eaedbb574d1307515797dc5b3973"  # of that commit's list
-_NEGLIGIBLE = 0.02  # a share of references
 _PLAIN_ENGLISH = re.compile(r'"?(?:[a-z0-9]+(?:[-,.:][a-z0-9]+|\'[a-z]+)*[,.!?;:]?"?)?')
 _HESITATIONS = {"hmm", "mm", "mhm", "mmm", "uh", "um"}
 # Whisper's rules that span two words, besides those for numbers: "1 st", and "he'd been".
@@ -131,14 +130,14 @@ def named(name: str) -> Normaliser:
 def suited_to(references: Sequence[str]) -> list[str]:
     """The normalisers that are meant for such texts, and that need no network."""
 
-    def hardly_any(test: Callable[[str], bool]) -> bool:
-        return sum(map(test, references)) <= _NEGLIGIBLE * len(references)
+    def hardly_any(test: Callable[[str], bool], share: float = 0.02) -> bool:
+        return sum(map(test, references)) <= share * len(references)
 
     spaced = hardly_any(lambda text: 2 * count_unspaced(text) > len(text))
     latin = hardly_any(lambda text: 2 * len(text.encode("ascii", "ignore")) < len(text))
     in_english = (
         latin
-        and hardly_any(lambda text: english.is_ruled_out(ascii_plain(text)))
+        and hardly_any(lambda text: english.is_ruled_out(ascii_plain(text)), 0.1)  # names mislead it
         and not hardly_any(lambda text: english.shows(ascii_plain(text)))
     )
     suits = {"paper": spaced, "english": in_english and _installed_spellings(), "ascii": latin}

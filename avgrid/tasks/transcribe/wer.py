@@ -45,7 +45,7 @@ class Edits(NamedTuple):
         }
 
     def longest_addition(self, references: Sequences) -> np.ndarray:
-        """The most insertions in a run of errors. Words of the reference do not count: speakers start again."""
+        """The most insertions in a run of errors. The reference's words do not count: people start again."""
         inserted, lengths = self.said.values < 0, self.said.lengths
         text, some = np.repeat(np.arange(len(lengths)), lengths), np.flatnonzero(self.said.sums(inserted))
         own = references.take(some)

@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
-from avgrid.tasks.transcribe import counting, normalisers, oddities
+from avgrid.tasks.transcribe import counting, normalisers, oddities, wer
 from avgrid.tasks.transcribe.counting import TranscriptCounter
 from avgrid.tasks.transcribe.fillers import Fillers
 from avgrid.tasks.writing_systems import count_unspaced
@@ -103,6 +103,19 @@ def test_many_pairs_are_counted_as_each_is_alone(name, fillers, size, monkeypatc
         assert {kind: counts[kind][place] for kind in expected} == expected, row
     for bit in range(len(oddities.ODDITIES)):
         assert (counts["oddities"] >> bit & 1).any()
+
+
+def test_the_column_of_edits_reads_back_exactly():
+    rng = random.Random(0)
+    rows = [{"reference": text(rng), "answer": text(rng), "status": "ok"} for _ in range(400)]
+    edits = TranscriptCounter("words", ["uh"]).count(pa.Table.from_pylist(rows), None)["edits"]
+    places, said, heard = wer.read_edits(edits)
+    assert list(zip(places, said.to_pylist(), heard.to_pylist(), strict=True)) == [
+        (place, *pair)
+        for place, row in enumerate(rows)
+        for pair in wer.align(*normalisers.compared("words", row["reference"], row["answer"]))
+        if pair[0] != pair[1]
+    ]
 
 
 def test_more_distinct_words_than_there_are_surrogates():
