@@ -75,9 +75,8 @@ def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> list[S
     report, baselines = results.report, {s.name: s.upstream for s in source.stages if s.upstream}
     report.contrasts.extend(paired_differences(results, baselines))
     sections = _sections(results, scoring, baselines)
-    report.findings.extend(
-        [*findings.findings(results), *(text for each in sections for text in each.findings)]
-    )
+    report.findings.extend(findings.findings(results, [each.remarks for each in sections]))
+    report.findings.extend(text for each in sections for text in each.findings)
     warnings = [*(text for each in sections for text in each.warnings), *findings.warnings(results)]
     report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 

@@ -1,6 +1,6 @@
 """The findings, in plain sentences: a gap was found, gaps are ruled out, or the study cannot tell."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from avgrid.analysis import power
 from avgrid.analysis.estimates import confounding, pairs
@@ -40,7 +40,7 @@ def headline(results: Results) -> str:
     return f"Gaps that would matter are ruled out in {ruled_out} of {among}.{rest}"
 
 
-def findings(results: Results) -> list[str]:
+def findings(results: Results, remarks: Sequence[Mapping[tuple[object, ...], str]] = ()) -> list[str]:
     """Gaps that were found come first, the widest at the top."""
     report = results.report
     names, families = varying(report.overall, results.row_names), _families(results)
@@ -54,7 +54,9 @@ def findings(results: Results) -> list[str]:
             if gaps := [line for line in tested if line["outcome"] in pairs.FOUND]:
                 widest = max(gaps, key=lambda line: (line["outcome"] == "gap", line["gap"]))
                 sentences = _gap(widest, family, comparison, len(gaps) - 1, report.families)
-                found.append((widest["gap"], f"{where}: {' '.join(sentences)}"))
+                pair = results.place(widest), widest["compare"], widest["highest"], widest["lowest"]
+                more = [some[pair] for some in remarks if pair in some]
+                found.append((widest["gap"], f"{where}: {' '.join([*sentences, *more])}"))
             elif not tested:
                 untested.append(lines)
             elif all(line["outcome"] == "ruled_out" for line in tested):

@@ -1,6 +1,6 @@
 """The parts of a report, in a form that the terminal, the page and the files are all made from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -55,6 +55,8 @@ class Section:
     data: Sequence[Data] = ()
     warnings: Sequence[str] = ()
     findings: Sequence[str] = ()  # sentences for the top of the page
+    # Sentences that end the finding of a gap, by its row, comparison, and highest and lowest group.
+    remarks: Mapping[tuple[object, ...], str] = field(default_factory=dict)
     html: str = field(default="", repr=False)  # goes into the page as it is, so its maker escapes all text
 
 

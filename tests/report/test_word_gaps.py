@@ -1,4 +1,4 @@
-"""What makes a gap: words.csv against jiwer and the report's own estimator, the flags, and normalisers.csv."""
+"""What makes a gap: words.csv against jiwer and the report's estimator, the flags, and normalisers.csv."""
 
 import csv
 import random
@@ -114,6 +114,7 @@ def test_the_words_contributions_add_up_to_the_gap(tmp_path, monkeypatch, words_
             assert sum(float(x["contribution"]) for x in some) == pytest.approx(pair["gap"], abs=1e-5), key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", DESIGNS)
 def test_a_word_and_a_kind_contribute_the_gap_in_their_own_errors(tmp_path, words_alone, design):
     def errors_in_one_word(reference, answer):
@@ -310,8 +311,10 @@ def test_each_normaliser_gives_what_its_own_report_would(tmp_path, monkeypatch, 
 
 def spelled(said):
     """The two groups are heard equally well, and one's references are written in another way."""
-    rows = speakers({"a": 0.03, "b": 0.03}, size=10, clips=2, words=6)
+    rng, rows = random.Random(0), speakers({"a": 0, "b": 0}, size=10, clips=2)
     for row in rows:
+        meant = rng.choices(PLAIN, k=6)
+        row |= {"reference": " ".join(meant), "hypothesis": " ".join(misheard(rng, meant, 0.05, PLAIN))}
         row["reference"] += " the " + (said if row["accent"] == "a" else "color don't")
         row["hypothesis"] += " the color don't"
     return rows
@@ -321,7 +324,7 @@ def test_a_finding_says_whether_it_depends_on_the_normaliser(tmp_path, monkeypat
     normalisers._english.cache_clear()
     monkeypatch.setattr(hub, "find", lambda *_: pytest.fail("a plain report needs no network"))
     shown, lost = (
-        analyzed(tmp_path, spelled("colour don’t"), normaliser="paper").findings[-1].split("and not")
+        analyzed(tmp_path, spelled("colour don’t"), normaliser="paper").findings[-1].split("is not shown")
     )
     assert "depends on the normaliser" in shown and "`words`" in lost and "`ascii`" not in lost
     hidden = analyzed(tmp_path, spelled("colour don’t")).findings[-1]
@@ -330,7 +333,7 @@ def test_a_finding_says_whether_it_depends_on_the_normaliser(tmp_path, monkeypat
         analyzed(tmp_path, spelled("collar dent"))
         .findings[-1]
         .endswith(
-            "survives every other normaliser that suits its text (paper, english, multilingual, ascii)."
+            "survives every other normaliser that suits the text (paper, english, multilingual, ascii)."
         )
     )
 

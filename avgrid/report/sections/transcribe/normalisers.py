@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from avgrid.analysis.cells import Scoring
-from avgrid.analysis.estimates.pairs import FOUND
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
 from avgrid.analysis.transcripts import normalisers
@@ -45,47 +44,39 @@ def section(results: Results, scoring: Scoring) -> Section:
         f"With over {normalisers.FEW_CELLS:,} cells, that is done only in rows that have a significant gap. "
         "The findings rest on the first normaliser, and no correction spans the others."
     )
-    findings = list(_findings(results, by_pair, names))
-    return Section("Other normalisers", [text], tables=[table], data=data, findings=findings)
+    return Section(
+        "Other normalisers",
+        [text],
+        tables=[table],
+        data=data,
+        findings=list(_found_only_by_others(results, by_pair, names)),
+        remarks={_key(results, own): _survival(others) for own, *others in by_pair if own["significant"]},
+    )
 
 
 def _key(results: Results, line: Line) -> tuple[object, ...]:
     return results.place(line), *(line[name] for name in _PAIR)
 
 
-def _findings(results: Results, by_pair: list[list[Line]], names: Sequence[str]) -> Iterator[str]:
-    """Of each comparison, the pair that its finding names; or one that only another normaliser finds."""
-    outcomes = {_key(results, line): line["outcome"] for line in results.main(results.report.pairs)}
-    survivors, fallen = [], 0
-    for pairs in grouped(by_pair, lambda some: _key(results, some[0])[:2]):
-        if found := [some for some in pairs if outcomes[_key(results, some[0])] in FOUND]:
-            own, *others = max(found, key=lambda x: (outcomes[_key(results, x[0])] == "gap", x[0]["gap"]))
-            if not (lost := [line for line in others if not (line["significant"] and line["gap"] > 0)]):
-                survivors.append([line["normaliser"] for line in others])
-                continue
-            fallen += 1
-            yield (
-                f"{_about(own, names)} depends on the normaliser. It is shown under {_under([own])}, "
-                f"and not under {_under(lost)}."
-            )
-        elif not any(some[0]["significant"] for some in pairs) and (
-            hidden := [some for some in pairs if any(line["significant"] for line in some)]
-        ):
-            own, *others = max(hidden, key=lambda some: sum(line["significant"] for line in some))
-            yield (
-                f"{_about(own, names)} depends on the normaliser. It is not shown under {_under([own])}, "
-                f"and is significant under {_under([line for line in others if line['significant']])}."
-            )
-    if survivors:
-        which = "Each other gap" if fallen else "Each gap" if len(survivors) > 1 else "The gap"
-        tried = listed(name for some in survivors for name in some)
-        yield f"{which} that the findings name survives every other normaliser that suits its text ({tried})."
-
-
-def _about(line: Line, names: Sequence[str]) -> str:
+def _survival(others: Sequence[Line]) -> str:
+    if lost := [line for line in others if not (line["significant"] and line["gap"] > 0)]:
+        return f"But it depends on the normaliser, and is not shown under {_under(lost)}."
     return (
-        f"{row_name(line, names)}: by {line['compare']}, the gap of {line['highest']} over {line['lowest']}"
+        f"It survives every other normaliser that suits the text ({listed(x['normaliser'] for x in others)})."
     )
+
+
+def _found_only_by_others(results: Results, by_pair: list[list[Line]], names: Sequence[str]) -> Iterator[str]:
+    """One pair of each comparison in which the report's own normaliser shows no gap."""
+    for pairs in grouped(by_pair, lambda some: _key(results, some[0])[:2]):
+        own, *others = max(pairs, key=lambda some: sum(line["significant"] for line in some))
+        shown = [line for line in others if line["significant"]]
+        if shown and not any(some[0]["significant"] for some in pairs):
+            yield (
+                f"{row_name(own, names)}: by {own['compare']}, the gap of {own['highest']} over "
+                f"{own['lowest']} depends on the normaliser. It is not shown under {_under([own])}, and is "
+                f"significant under {_under(shown)}."
+            )
 
 
 def _under(lines: Sequence[Line]) -> str:

@@ -18,15 +18,13 @@ _PAIR = ("compare", "highest", "lowest")
 
 def section(results: Results, scoring: Scoring) -> Section:
     report = results.report
-    leading = {id(line) for line in leading_pairs(results)}
+    leading = {_key(results, line) for line in (*leading_pairs(results), *report.gaps)}
     with_words = {results.place(line) for line in report.overall if line["metric"] == "wer"}
     pairs = [x for x in report.pairs if x["gap"] is not None and results.place(x) in with_words]
     primary = {id(line) for line in results.main(pairs)}
-    # `gaps` may hold copies, so a comparison's widest pair is known by its names.
-    widest = {_key(results, line) for line in report.gaps}
 
     def shown(line: Line) -> bool:
-        return id(line) in leading or _key(results, line) in widest
+        return _key(results, line) in leading
 
     def priority(line: Line) -> tuple[bool, bool, bool, bool, float]:
         untested = line["p_value"] is None
@@ -44,7 +42,8 @@ def section(results: Results, scoring: Scoring) -> Section:
         text.append(f"Gaps in {listed(others)} are no sums over word errors, so they are not split.{remedy}")
     if len(splittable) > len(splits):
         text.append(f"Of {len(splittable):,} gaps, words.csv has the {len(splits):,} that matter most.")
-    featured = [split for split in splits if shown(split.pair) and split.pair["p_value"] is not None]
+    featured = [split for split in splits if shown(split.pair)]
+    featured = [split for split in featured if split.pair["p_value"] is not None] or featured
     featured = [x for x in featured if x.pair["metric"] == featured[0].pair["metric"]][:_MOST_GAPS]
     tables = []
     if featured:
