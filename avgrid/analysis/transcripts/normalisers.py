@@ -72,7 +72,8 @@ def _tested_again(
         names = suited[places[0]]
         for at, counts in zip(places, _scored(path, [rows[at] for at in places], names, metric), strict=True):
             for family in by_row[at]:
-                known = [(Counts(*(part[rows[at].scored] for part in rows[at].metrics[metric])), None)]
+                first = Counts(*(part[rows[at].scored] for part in rows[at].metrics[metric]))
+                known: list[tuple[Counts, np.ndarray | None]] = [(first, None)]
                 for name, new in zip(names, counts, strict=True):
                     same = [tests for old, tests in known if all(map(np.array_equal, old, new))]
                     if not same:
