@@ -213,6 +213,12 @@ def test_the_file_is_bounded_and_its_pairs_still_add_up(tmp_path, monkeypatch, w
     assert "Of 15 gaps, words.csv has the 10" in (tmp_path / "out/report.html").read_text()
 
 
+def test_an_attribute_named_like_a_column_keeps_its_values(tmp_path, words_alone):
+    analyzed(tmp_path, speakers({"a": 0.3, "b": 0.1}, size=5, kind="read"), within=["kind"])
+    lines = written(tmp_path, "words")
+    assert {line["clip.kind"] for line in lines} == {"read"} and {x["kind"] for x in lines} == set(KINDS)
+
+
 def test_a_gap_in_characters_is_not_split_and_the_page_says_so(tmp_path, words_alone):
     report = analyzed(tmp_path, speakers({"a": 0.3, "b": 0.1}, size=5), primary_metric="cer")
     assert not len(report.to_arrow("words"))

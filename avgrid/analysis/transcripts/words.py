@@ -1,6 +1,6 @@
 """Each gap split exactly among kinds of error, words and confusions: the lines of words.csv."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -59,8 +59,10 @@ class Split:
     kinds: list[Line]  # each kind's `contribution`, and its errors in both groups
     words: list[Word] | None = None  # those that widen the gap most come first
 
-    def lines(self, row_names: Sequence[str]) -> Iterator[Line]:
-        head = dict.fromkeys(COLUMNS) | {name: self.pair[name] for name in (*row_names, *_PAIR)}
+    def lines(self, row_columns: Mapping[str, str]) -> Iterator[Line]:
+        """`row_columns` has the name here of each column that names the pair's row."""
+        head = dict.fromkeys(COLUMNS) | {name: self.pair[name] for name in _PAIR}
+        head |= {column: self.pair[name] for name, column in row_columns.items()}
         for word in self.words or ():
             own = _both("word_people", word.people) | _both("said", word.said or [None, None])
             yield from (head | own | line | {"note": word.note(self.pair)} for line in word.lines)

@@ -10,6 +10,7 @@ from avgrid.analysis.transcripts.words import OTHERS, Split, Word, shortened
 from avgrid.analysis.wording import BLANK, listed, number, varying
 from avgrid.report.parts import Data, Linked, Section, Table
 from avgrid.report.sections.headlines import gap_cell, leading_pairs
+from avgrid.study.attributes import full_name
 from avgrid.tasks.transcribe.metrics import KINDS, OF_WORD_ERRORS
 
 _MOST_GAPS, _MOST_IN_TERMINAL, _MOST_WORDS, _IN_BRIEF = 40, 12, 8, 3
@@ -34,7 +35,10 @@ def section(results: Results, scoring: Scoring) -> Section:
     splits = words.splits(results, scoring.path, splittable)
     by_pair = {id(split.pair): split for split in splits}
     in_order = [by_pair[id(line)] for line in pairs if id(line) in by_pair]
-    lines = [line for split in in_order for line in split.lines(results.row_names)]
+    # A study may be split `within` an attribute such as `word` or `kind`.
+    known = results.labels.attributes
+    columns = {name: full_name(name, known) if name in words.COLUMNS else name for name in results.row_names}
+    lines = [line for split in in_order for line in split.lines(columns)]
 
     text = []
     if others := [x["metric"] for x in results.main(pairs) if x["metric"] not in OF_WORD_ERRORS]:
@@ -53,7 +57,7 @@ def section(results: Results, scoring: Scoring) -> Section:
         )
         names = varying(report.overall, results.row_names)
         tables = [_kinds(results, featured, names), _words(featured, names)]
-    data = Data("words", [*results.row_names, *words.COLUMNS], lines)
+    data = Data("words", [*columns.values(), *words.COLUMNS], lines)
     return Section("What makes the gaps", text, tables=tables, data=[data])
 
 
