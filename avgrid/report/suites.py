@@ -1,6 +1,6 @@
 """Keeps the report of many conditions readable. Its files, and the page's tables, still hold every row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from avgrid.analysis.estimates.pairs import FOUND
@@ -48,9 +48,9 @@ class Suite:
     def _comparison(self, line: Line) -> tuple[str, ...]:
         return *self._results.place(line), line["compare"]
 
-    def findings(self) -> list[str]:
+    def findings(self, remarks: Sequence[Mapping[tuple[object, ...], str]]) -> list[str]:
         """Those of changes come after a few of single rows, so that the terminal shows both kinds."""
-        results, of_rows = self._results, [*findings(self.brief), *self._summaries()]
+        results, of_rows = self._results, [*findings(self.brief, remarks), *self._summaries()]
         found = (x for x in results.main(self.brief.report.pairs) if x["outcome"] in FOUND)
         gaps = min(_LEADING, len(grouped(found, self._comparison)))
         return [
