@@ -85,6 +85,8 @@ class Analysis(Settings):
     """Attributes whose groups are compared. A list within the list is an intersection."""
     within: list[Name] = []
     """Attributes whose values each get a row of their own."""
+    search: list[Name] = []
+    """Attributes whose combinations, up to three deep, are searched for subgroups that are served worse."""
     bins: dict[Name, Annotated[list[float], Field(min_length=1)]] = {}
     """Where to cut a numeric attribute into groups. A value at a cut goes to the group above it."""
     alpha: float = Field(0.05, ge=0.0001, le=0.5)
@@ -101,6 +103,11 @@ class Analysis(Settings):
     fillers: list[Name] = Field(["uh", "um"], min_length=1)
     remedies: dict[Name, Annotated[FillerFilter | Fallback, Field(discriminator="type")]] = {}
     """Changes to a model's stored transcripts, each reported as one more model."""
+
+    @field_validator("search", mode="before")
+    @classmethod
+    def _one_name_is_a_list(cls, search: Any) -> Any:
+        return [search] if isinstance(search, str) else search
 
     @field_validator("bins")
     @classmethod

@@ -44,6 +44,7 @@ def _borrows_speaker(known: Collection[str]) -> bool:
 def check_speaker(analysis: Analysis, known: Collection[str], problems: Problems, place: str) -> None:
     """For clips with a `speaker` of their own, which `known` does not show if `speaker_id` is there too."""
     names = [*analysis.bins, *analysis.within, *(name for names in analysis.comparisons() for name in names)]
+    names += analysis.search
     if (
         {"face.speaker", "clip.speaker"} <= {*known}
         and _borrows_speaker(known)
@@ -71,6 +72,9 @@ def table_of(names: Sequence[str], known: Collection[str]) -> str:
 def check(analysis: Analysis, known: Collection[str], problems: Problems, place: str) -> None:
     for name in analysis.bins:
         with problems.at(f"{place}: analysis.bins"):
+            full_name(name, known)
+    for name in analysis.search:
+        with problems.at(f"{place}: analysis.search"):
             full_name(name, known)
     within = set()
     for name in analysis.within:

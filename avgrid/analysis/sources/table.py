@@ -35,6 +35,7 @@ class TableAnswers(AnswerSource):
     ) -> None:
         self._columns = columns
         self._compared = [[*map(column_name, names)] for names in analysis.comparisons()]
+        self._compared += [[column_name(name)] for name in analysis.search]
         named = [*(name for names in self._compared for name in names), *map(column_name, analysis.bins)]
         # A condition under `within` already has rows of its own.
         within = [n for n in analysis.within if n not in CONDITIONS or n in named]
