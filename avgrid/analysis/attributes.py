@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +10,11 @@ import pyarrow as pa
 from avgrid.analysis.wording import first_few
 from avgrid.errors import InputError
 from avgrid.study.attributes import full_name
-from avgrid.study.groups import bin_of
-from avgrid.tables.columns import Column
+from avgrid.study.groups import bin_of, number_of, thirds
+from avgrid.tables.columns import Column, combined, firsts
 
 _PERSON = {"clip": "speaker", "sample": "subject"}
+_MOST_LEVELS = 10  # a searched column with no more numbers than this holds labels, such as skin tones
 _NUMBER = re.compile(r"(<?)(-?\d+(?:\.\d+)?)")
 
 
@@ -33,12 +34,14 @@ class Labels:
             for name in table.column_names
             if name.startswith(f"{kind}.")
         }
+        self.cuts: dict[str, list[float]] = {}  # those that avgrid chose
+        self._coded: dict[str, tuple[list[str], np.ndarray]] = {}
+        self._searched: dict[str, tuple[list[str], np.ndarray]] = {}
         for name, cuts in bins.items():
             try:
                 self._bin(full_name(name, self.attributes), cuts)
             except InputError as error:
                 raise InputError(f"analysis.bins: {error}") from None
-        self._coded: dict[str, tuple[list[str], np.ndarray]] = {}
 
     @property
     def has_faces(self) -> bool:
@@ -46,22 +49,47 @@ class Labels:
         return self.unit_noun in (None, "faces")
 
     def _bin(self, name: str, cuts: Sequence[float]) -> None:
-        values = self.attributes[name]
+        self.attributes[name] = self._binned(name, self.attributes[name], cuts)
+
+    def _binned(self, name: str, values: Collection[str], cuts: Sequence[float]) -> np.ndarray:
         binned = {text: bin_of(text, cuts) for text in set(values)}
-        self.attributes[name] = np.array([binned[text] for text in values], dtype=object)
         if words := sorted(text for text, label in binned.items() if text and not label):
             self.warnings.append(
                 f"{name} is cut into bins, so its values that are not numbers count as blank: "
                 f"{first_few(words, 5)}."
             )
+        return np.array([binned[text] for text in values], dtype=object)
 
     def coded(self, name: str) -> tuple[list[str], np.ndarray]:
         """An attribute's values in order, and each table row's place among them."""
         if name not in self._coded:
-            values = sorted(set(self.attributes[name]), key=_natural)
-            places = {value: place for place, value in enumerate(values)}
-            self._coded[name] = values, np.fromiter(map(places.get, self.attributes[name]), np.int32)
+            self._coded[name] = _coded(self.attributes[name])
         return self._coded[name]
+
+    def searched(self, name: str) -> tuple[list[str], np.ndarray]:
+        """As `coded`, but numbers that have no bins are cut into thirds."""
+        if name not in self._searched:
+            values, codes = self._searched[name] = self.coded(name)
+            numbers = np.isfinite([number_of(value) for value in values if value])
+            is_id = name.partition(".")[2] in ("speaker", "subject", "item")
+            if numbers.sum() > _MOST_LEVELS and numbers.mean() >= 0.8 and not is_id:
+                self.cuts[name] = self._thirds(name)
+                bins, of_value = _coded(self._binned(name, values, self.cuts[name]))
+                self._searched[name] = bins, of_value[codes]
+        return self._searched[name]
+
+    def as_numbers(self, name: str) -> np.ndarray:
+        """An attribute in each row of its table, before any binning. NaN where it is no number."""
+        column = Column.of(self.tables[name.partition(".")[0]][name].fill_null(""))
+        return np.array([number_of(text) for text in column.values])[column.codes]
+
+    def _thirds(self, name: str) -> list[float]:
+        """A person's value counts once, however many clips have it."""
+        numbers, table = self.as_numbers(name), name.partition(".")[0]
+        if table in _PERSON:
+            people = self.named_or_alone(self.person(table))
+            numbers = numbers[firsts(combined(people, np.unique(numbers, return_inverse=True)[1]))]
+        return thirds(numbers)
 
     def named_or_alone(self, name: str) -> np.ndarray:
         """A code for each row of an attribute's table. Each blank gets one of its own."""
@@ -79,6 +107,12 @@ class Labels:
         """The person of a table's row, or else its id."""
         people = self.attributes.get(self.person(table)) if table in _PERSON else None
         return str((people is not None and people[row]) or self.tables[table][f"{table}_id"][row].as_py())
+
+
+def _coded(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
+    values = sorted(set(texts), key=_natural)
+    places = {value: place for place, value in enumerate(values)}
+    return values, np.fromiter(map(places.get, texts), np.int32)
 
 
 def _natural(label: str) -> tuple[float, bool, str]:

@@ -126,12 +126,17 @@ def _comparison(names: Sequence[str], table: str, index: np.ndarray, labels: Lab
     return Comparison(JOIN.join(names), [JOIN.join(p) for p in parts if all(p)], group[of_cell], notes)
 
 
+def belongs_to_clips(varying: int, labelled: int) -> bool:
+    """Of an attribute, from how many people have several of its labels, and how many have any."""
+    return 0 < labelled <= 2 * varying
+
+
 def _by_person(scores: Scores, layout: Layout, comparison: Comparison) -> tuple[Layout, Comparison]:
     unit, group, count = layout.unit, comparison.group, max(1, len(comparison.groups))
     memberships = np.unique((unit.astype(np.int64) * count + group)[group >= 0])
     groups_of_unit = np.bincount(memberships // count, minlength=unit.max() + 1)
     varying = int((groups_of_unit > 1).sum())
-    if varying and 2 * varying >= (groups_of_unit > 0).sum():
+    if belongs_to_clips(varying, int((groups_of_unit > 0).sum())):
         layout.shuffled = compact(scores.index[layout.table])[1]
     elif varying:  # a few people who changed their label do not make it an attribute of the clip
         note = Note("design", f"{counted(varying, layout.noun[:-1])} with more than one label left out")

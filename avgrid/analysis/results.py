@@ -17,6 +17,7 @@ from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.estimates.robustness import runaway_notes
 from avgrid.analysis.lines import Line, Note, Notes, Pair
 from avgrid.analysis.scores import ROW, STATES, Scores
+from avgrid.analysis.search import whole as whole_search
 from avgrid.analysis.wording import first_few
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
@@ -49,6 +50,7 @@ class Report:
     families: int  # that Bonferroni's correction spans
     draws: int
     contrasts: list[Line] = field(default_factory=list)
+    subgroups: list[Line] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -78,6 +80,7 @@ class Results:
     families: list[Family]  # of the primary metrics
     metrics: dict[str, Metric]
     primary: dict[tuple[str, str], str]  # the metric of each stage and field
+    search: whole_search.Search | None = None
 
     @property
     def row_names(self) -> list[str]:
@@ -139,7 +142,13 @@ def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -
     count = sum(family.primary and bool(family.tested.any()) for family in families)
     draws = draws_for(count, analysis.alpha)
     by_family = [pairs.lines(family, count, draws, seed) for family in families]
+    search = None
+    if analysis.search:
+        search = whole_search.run(
+            [(x, primary_of(x.metrics, analysis)) for x in rows], labels, analysis, seed
+        )
     report = Report(
+        subgroups=search.lines if search else [],
         overall=overall,
         groups=groups,
         pairs=[line for lines in by_family for line in lines],
@@ -152,6 +161,7 @@ def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -
         report=report,
         analysis=analysis,
         labels=labels,
+        search=search,
         rows=rows,
         families=[family for family in families if family.primary],
         metrics={metric.name: metric for row in rows for metric in row.metrics},

@@ -25,6 +25,7 @@ from avgrid.report.sections import (
     methods,
     repeats,
     respond,
+    subgroups,
     transcribe,
 )
 from avgrid.report.written import WrittenReport
@@ -52,7 +53,7 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Writte
         if destination.copies:
             terminal.say(console, f"The files that this report replaced are kept in {destination.copies}")
         terminal.say(console, f"The report is {files.join(destination.path, 'report.html')}")
-    for line in (*report.overall, *report.groups, *report.pairs, *report.gaps):
+    for line in (*report.overall, *report.groups, *report.pairs, *report.gaps, *report.subgroups):
         line["note"] = str(line["note"])  # callers get plain data
     shown_as = f"{_folder_name(source, destination.path)}{'/report' if source.folder else ''}"
     return WrittenReport(
@@ -130,6 +131,7 @@ def _sections(results: Results, scoring: Scoring, baselines: Mapping[str, str]) 
                 *headlines.exploratory_table(results),
             ],
         ),
+        subgroups.section(results),
         contrasts.section(results),
         *_task_sections(results, scoring),
         repeats.section(results),

@@ -22,6 +22,15 @@ def _p(value: float) -> str:
 
 
 def headline(results: Results) -> str:
+    searched = [line for line in results.report.subgroups if line["p_value"] is not None]
+    if not searched:
+        return _of_comparisons(results)
+    found = sum(line["outcome"] == "found" for line in searched)
+    search = f"Of {len(searched):,} subgroups searched, {found or 'none'} stood out as served worse."
+    return f"{_of_comparisons(results)} {search}" if results.analysis.compare else search
+
+
+def _of_comparisons(results: Results) -> str:
     """Of all comparisons in all rows. Not finding a gap is never given as there being none."""
     outcomes = [
         {line["outcome"] for line in lines if line["p_value"] is not None}
@@ -69,7 +78,7 @@ def findings(results: Results) -> list[str]:
         rest.append(
             f"There is only one group, and so no gap, in: {listed(row_name(x, names) for x in alone)}."
         )
-    if not report.pairs:
+    if not report.pairs and (results.analysis.compare or not results.search):
         rest.append("No comparison has two groups, so there are no gaps." + _why_none(results))
     return [sentence for _, sentence in sorted(found, key=lambda both: -both[0])] + rest
 

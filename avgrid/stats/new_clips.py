@@ -11,7 +11,7 @@ from avgrid.stats.units import compact
 
 _LEAST_CLIPS = 4.5  # effective ones. Fewer say too little of other clips
 _LEAST_READERS = 1.5  # of the average clip. With fewer, new people already mean new clips
-_MOST_IMBALANCE = 2  # between two groups' clips, as a multiple of what dealing clips at random gives
+MOST_IMBALANCE = 2  # between two groups' clips, as a multiple of what dealing clips at random gives
 
 
 class NewClips(NamedTuple):
@@ -66,7 +66,7 @@ def estimate(
 
     share, (first, second) = weight / total[of_place], pairs.T
     overlap, at_random = products(share), both(np.bincount(of_meeting, weights**2, count) / total**2)
-    different = (of_pairs(overlap)[first, second] > _MOST_IMBALANCE * at_random) & (not adjusted)
+    different = (of_pairs(overlap)[first, second] > MOST_IMBALANCE * at_random) & (not adjusted)
     with np.errstate(divide="ignore", invalid="ignore"):
         own = 1 / np.diag(overlap)
         together = 4 / (both(np.diag(overlap)) + 2 * overlap[first, second])

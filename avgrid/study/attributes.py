@@ -81,7 +81,7 @@ def check(analysis: Analysis, known: Collection[str], problems: Problems, place:
         with problems.at(f"{place}: analysis.within"):
             if (full := full_name(name, known)) in within:
                 raise InputError(f"'{name}' is given twice. Remove one.")
-            if name in _TAKEN:
+            if name in _TAKEN or (analysis.search and name in ("subgroup", "against", "outcome")):
                 raise InputError(f"the report has a column '{name}' of its own. Write {full}.")
             within.add(full)
     for names in analysis.comparisons():

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from avgrid.errors import InputError, Problems
 from avgrid.study.analysis import Analysis
 from avgrid.study.attributes import JOIN, full_name
@@ -13,12 +15,33 @@ from avgrid.study.materials import Materials
 MOST_GROUPS = 300  # every pair is tested, so time and memory grow with the square
 
 
-def bin_of(text: str, cuts: Sequence[float]) -> str:
-    """Blank for what is not a number."""
+def number_of(text: str) -> float:
+    """NaN for what is not a finite number."""
     try:
         number = float(text.replace(",", ".") if re.fullmatch(r"-?\d+,\d\d?", text) else text)
     except ValueError:
-        return ""
+        return math.nan
+    return number if math.isfinite(number) else math.nan
+
+
+def thirds(numbers: np.ndarray) -> list[float]:
+    """Round cuts that give about equal groups, none of them empty. There may be fewer than two."""
+    numbers, cuts = np.sort(numbers[np.isfinite(numbers)]), set()
+    distinct, below = (part[1:] for part in np.unique(numbers, return_index=True))
+    for share in (1 / 3, 2 / 3) if len(distinct) else ():
+        best = np.abs(below - share * len(numbers)).argmin()
+        for digits in range(1, 7):
+            cut = float(f"{distinct[best]:.{digits}g}")
+            place = np.searchsorted(numbers, cut)
+            if abs(place - below[best]) <= 0.02 * len(numbers) and 0 < place < len(numbers):
+                break
+        cuts.add(cut)
+    return sorted(cuts)
+
+
+def bin_of(text: str, cuts: Sequence[float]) -> str:
+    """Blank for what is not a number."""
+    number = number_of(text)
     names = [f"<{cuts[0]:g}", *(f"{low:g} to <{high:g}" for low, high in pairwise(cuts)), f"{cuts[-1]:g}+"]
     return names[sum(number >= cut for cut in cuts)] if math.isfinite(number) else ""
 

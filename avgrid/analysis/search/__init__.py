@@ -1,0 +1,1 @@
+"""The search for subgroups that are served worse than everyone else."""

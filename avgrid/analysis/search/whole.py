@@ -1,0 +1,160 @@
+"""The search over all rows of a report: one correction for all of it, and the subgroups that stand out."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from avgrid.analysis.attributes import Labels
+from avgrid.analysis.lines import Line, Note, Notes
+from avgrid.analysis.scores import Scores
+from avgrid.analysis.search.row import Row, Subgroup
+from avgrid.analysis.search.subgroups import Between, Within
+from avgrid.stats import search, shuffles, unseen
+from avgrid.stats.intervals import Interval
+from avgrid.stats.units import compact
+from avgrid.study.analysis import Analysis
+from avgrid.study.attributes import JOIN
+from avgrid.tasks.metrics import Metric
+
+COLUMNS = (
+    *("metric", "subgroup", "against", "units", "cells", "value", "rest_units", "rest_value"),
+    *("gap", "low", "high", "p_value", "p_adjusted", "outcome", "explained_by", "note"),
+)
+EVERYONE = "everyone else"
+_PRICE_OF_DEPTH = 2  # in a squared z, as Akaike's criterion charges for a parameter
+_UNEVEN_LOSS = 2  # as a ratio of two missing shares
+
+
+@dataclass(frozen=True)
+class Search:
+    lines: list[Line]  # of subgroups.csv
+    left_out: Counter[str]
+    notes: list[str]
+    draws: int
+
+
+def run(
+    rows: Sequence[tuple[Scores, Metric]], labels: Labels, analysis: Analysis, seed: int, draws: int = 0
+) -> Search:
+    """Each row comes with its primary metric."""
+    draws = draws or max(2000, math.ceil(20 / analysis.alpha))
+    searched = [Row(scores, metric, labels, analysis) for scores, metric in rows if scores.compare is None]
+    notes = [note for row in searched for note in row.listed.notes]
+    if len(searched) < len(rows):
+        notes.append(
+            "Not searched: a judge's rankings, which hold only between the groups that met, and text "
+            "controls, whose answers all voices share."
+        )
+    least = _least_p(searched, labels, draws, np.random.default_rng(seed))
+    return Search(
+        [line for row in searched for line in _lines(row, least, analysis.alpha)],
+        sum((row.listed.left_out for row in searched), Counter()),
+        list(dict.fromkeys(notes)),
+        draws,
+    )
+
+
+def _least_p(rows: Sequence[Row], labels: Labels, draws: int, rng: np.random.Generator) -> np.ndarray:
+    """Of each draw. Rows that have the same people shuffle them alike, so like models cost little power."""
+    samples: dict[tuple[object, ...], list[tuple[np.ndarray, search.Sample]]] = defaultdict(list)
+    differences: dict[tuple[object, ...], list[np.ndarray]] = defaultdict(list)
+
+    def people(row: Row, table: str) -> tuple[str, bytes]:
+        present = compact(row.scores.index[table])[0]
+        if table != "face":
+            present = np.unique(labels.named_or_alone(labels.person(table))[present])
+        return table, present.tobytes()
+
+    for row in rows:
+        known = {table: people(row, table) for table in row.scores.index}
+        for kind in row.listed.between:
+            samples[known[kind.design.table], kind.profile.tobytes()].append((kind.profile, row.sample(kind)))
+        for clips in row.listed.within:
+            differences[known[clips.design.table]].append(row.differences(clips))
+    found = [np.ones(draws)]
+    found += [
+        search.least_of_shuffles([x for _, x in each], each[0][0], draws, rng) for each in samples.values()
+    ]
+    found += [search.least_of_swaps(*np.stack(each, axis=-1), draws, rng) for each in differences.values()]
+    return np.asarray(np.min(found, axis=0))
+
+
+def _lines(row: Row, least: np.ndarray, alpha: float) -> Iterator[Line]:
+    metric, subgroups = row.metric, sorted(row.subgroups, key=lambda each: np.nan_to_num(each.p, nan=2))
+    adjusted = shuffles.p_values(-np.array([each.p for each in subgroups]), -least, exact=False)
+    level = max(np.sort(least)[max(0, int(alpha * (len(least) + 1)) - 1)], 1e-12)  # that a subgroup must pass
+    passed = [each for each, p in zip(subgroups, adjusted, strict=True) if p <= alpha and each.p < 0.5]
+    ends = metric.ends(row.scores.counts(metric))
+    doubtful = {each.name for each in passed if _could_be_missing(each, row.sign, ends)}
+    explained = _explain(row, [each for each in passed if each.name not in doubtful], level)
+    intervals: dict[int, Interval] = {}
+    for subgroup, p in zip(subgroups, adjusted.tolist(), strict=True):
+        (gaps, at, _, notes), name, tested = subgroup.measured, subgroup.name, not math.isnan(subgroup.p)
+        if id(gaps) not in intervals:
+            intervals[id(gaps)] = gaps.interval(min(2 * level, alpha))
+        low, high = sorted(row.sign * end[at] if tested else np.nan for end in intervals[id(gaps)])
+        if name in doubtful:
+            notes = [*notes, Note("missing", "missing answers could account for it")]
+        outcome = "not_found" if name not in explained else "overlaps" if explained[name] else "found"
+        yield row.scores.row | {
+            "metric": metric.name,
+            "subgroup": JOIN.join(name),
+            "against": _against(subgroup.kind),
+            "units": int(gaps.first.units[at]),
+            "cells": subgroup.cells,
+            "value": metric.shown(gaps.first.value[at]),
+            "rest_units": int(gaps.second.units[at]),
+            "rest_value": metric.shown(gaps.second.value[at]),
+            "gap": metric.shown(row.sign * gaps.value[at]),
+            "low": metric.shown(low if p <= alpha else min(low, 0)),
+            "high": metric.shown(high),
+            "p_value": subgroup.p if tested else None,
+            "p_adjusted": (p if subgroup.p < 0.5 else 1.0) if tested else None,
+            "outcome": "undecided" if name in doubtful or not tested else outcome,
+            "explained_by": JOIN.join(explained.get(name, ())) or None,
+            "note": Notes.joining(notes),
+            "noun": subgroup.kind.design.noun,
+        }
+
+
+def _against(kind: Between | Within) -> str:
+    if isinstance(kind, Within):
+        return f"the same {kind.design.noun} otherwise"
+    return f"other {kind.design.noun} on such clips" if kind.of_some_clips else EVERYONE
+
+
+def _could_be_missing(subgroup: Subgroup, sign: int, ends: tuple[float, float]) -> bool:
+    """Whether one side lost twice the other's share of answers, and those could make the whole gap."""
+    gaps, at, *_ = subgroup.measured
+    values = np.array([gaps.first.value[at], gaps.second.value[at]])
+    below, above = unseen.missing(values, np.array(subgroup.missing), *ends)
+    reach = below[0] + above[1] if sign > 0 else above[0] + below[1]
+    return bool(
+        max(subgroup.missing) > _UNEVEN_LOSS * min(subgroup.missing) and sign * gaps.value[at] <= reach
+    )
+
+
+def _explain(row: Row, passed: list[Subgroup], level: float) -> dict[tuple[str, ...], tuple[str, ...]]:
+    """For each, the subgroup without whose cells it no longer stands out; or nothing, if it is one itself."""
+    found: dict[tuple[str, ...], tuple[str, ...]] = {}
+    kept, last = np.ones(len(row.scores.state), dtype=bool), None
+    while passed:
+        kinds = {id(each.kind): each.kind for each in passed}
+        own = {key: row.statistics(kind, kept) for key, kind in kinds.items()}
+        p = {key: search.one_sided(each.p(), each.value) for key, each in own.items()}
+        if last:
+            gone = last.inside()
+            for each in passed:
+                if p[id(each.kind)][each.at] > level and (each.inside() & gone).any():
+                    found[each.name] = last.name
+        if not (passed := [each for each in passed if each.name not in found]):
+            break
+        # About the squared z that has the same p-value, which would itself round to 0.
+        squared = {key: x.freedom * np.log1p(x.t() ** 2 / x.freedom) for key, x in own.items()}
+        last = max(passed, key=lambda x: squared[id(x.kind)][x.at] - _PRICE_OF_DEPTH * len(x.name))
+        found[last.name], kept = (), kept & ~last.inside()
+        passed = [each for each in passed if each is not last]
+    return found
