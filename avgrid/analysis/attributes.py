@@ -26,6 +26,8 @@ class Labels:
         self.tables = tables
         self.unit_noun = unit_noun  # what an outside table's units are called, in the plural
         self.warnings: list[str] = []
+        # Controls from an outside table, with an entry for each row of cells.parquet.
+        self.of_cells: dict[str, Column] = {}
         # Each attribute's text in each row of its table, after binning. A blank is "".
         self.attributes = {
             name: Column.of(table[name].fill_null("")).array()

@@ -73,7 +73,7 @@ class Estimate(TypedDict):
 
 
 class Pair(TypedDict):
-    """The columns of pairs.csv and gaps.csv, in their order."""
+    """The first columns of pairs.csv and gaps.csv, in their order."""
 
     compare: str
     metric: str
@@ -101,3 +101,28 @@ class Pair(TypedDict):
     gap_at_least: float | None
     gap_at_most: float | None
     limited_by: str | None
+
+
+class Ratio(TypedDict):
+    ratio: float | None
+    ratio_low: float | None
+    ratio_high: float | None
+    ratio_note: str
+
+
+# Blank unless the study has controls.
+CONTROLLED: Line = dict.fromkeys(
+    (
+        "controlled_gap",
+        "controlled_low",
+        "controlled_high",
+        "controlled_p",
+        "controlled_se",
+        "uncontrolled_gap",
+    )
+) | {"controlled_note": ""}
+PAIR = (*Pair.__annotations__, *Ratio.__annotations__, *CONTROLLED)
+BALANCE = (
+    *("compare", "highest", "lowest", "control", "label", "highest_mean", "lowest_mean"),
+    *("standardised_difference", "overlap"),
+)

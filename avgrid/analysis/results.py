@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from avgrid import files
-from avgrid.analysis import layout
+from avgrid.analysis import controls, layout
 from avgrid.analysis.attributes import Labels
-from avgrid.analysis.estimates import bounds, missing, pairs
+from avgrid.analysis.controls import Control
+from avgrid.analysis.estimates import bounds, controlled, missing, pairs
 from avgrid.analysis.estimates.family import Family, missing_notes, shown, value_lines
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.estimates.robustness import runaway_notes
-from avgrid.analysis.lines import Line, Note, Notes, Pair
+from avgrid.analysis.lines import PAIR, Line, Note, Notes
 from avgrid.analysis.scores import ROW, STATES, Scores
 from avgrid.analysis.wording import first_few
 from avgrid.models.base import grouped
@@ -32,8 +33,8 @@ _VALUE = (
 COLUMNS = {
     "overall": _VALUE,
     "groups": ("compare", "group", *_VALUE, "units_listed"),
-    "pairs": tuple(Pair.__annotations__),
-    "gaps": tuple(Pair.__annotations__),
+    "pairs": PAIR,
+    "gaps": PAIR,
 }
 
 
@@ -49,6 +50,7 @@ class Report:
     families: int  # that Bonferroni's correction spans
     draws: int
     contrasts: list[Line] = field(default_factory=list)
+    balance: list[Line] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -76,6 +78,7 @@ class Results:
     labels: Labels
     rows: list[Scores]  # split by `within`
     families: list[Family]  # of the primary metrics
+    controls: Sequence[Control] = ()
     metrics: dict[str, Metric]
     primary: dict[tuple[str, str], str]  # the metric of each stage and field
 
@@ -139,11 +142,16 @@ def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -
     count = sum(family.primary and bool(family.tested.any()) for family in families)
     draws = draws_for(count, analysis.alpha)
     by_family = [pairs.lines(family, count, draws, seed) for family in families]
+    held = controls.read(analysis, labels, max((frame.count for own in frames for frame in own), default=0))
+    balance = [
+        controlled.add_to(own, each, held, count) for own, each in zip(by_family, families, strict=True)
+    ]
     report = Report(
         overall=overall,
         groups=groups,
         pairs=[line for lines in by_family for line in lines],
         gaps=[_widest(some) for lines in by_family for some in grouped(lines, lambda line: line["compare"])],
+        balance=[line for lines in balance for line in lines],
         alpha=analysis.alpha,
         families=count,
         draws=draws,
@@ -154,6 +162,7 @@ def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -
         labels=labels,
         rows=rows,
         families=[family for family in families if family.primary],
+        controls=held,
         metrics={metric.name: metric for row in rows for metric in row.metrics},
         primary={
             (row.row["stage"], row.row["field"]): primary_of(row.metrics, analysis).name for row in rows

@@ -40,6 +40,7 @@ def analyze(
     item: str | None = None,
     compare: Sequence[str | Sequence[str]] = (),
     within: Sequence[str] = (),
+    control_for: str | Sequence[str] = (),
     reference: str = "reference",
     hypothesis: str | Sequence[str] = "hypothesis",
     score: str | Sequence[str] = (),
@@ -74,7 +75,7 @@ def analyze(
         scores=_names("score", () if score is None else score),
         weight=_name("weight", weight) or _name("per", per) or None,
     )
-    analysis = _analysis({"compare": compare, "within": within, **settings})
+    analysis = _analysis({"compare": compare, "within": within, "control_for": control_for, **settings})
     meaning = Meaning(lower_is_better=lower_is_better, are_counts=bool(per), scale=scale)
     _check_scores(named, meaning, analysis, weighted_twice=bool(weight and per))
     source = TableAnswers(given or files.absolute(table), named, meaning, analysis, int(seed))

@@ -50,6 +50,9 @@ def analyze(
         Many, typer.Option(metavar="COL", help="Groups to compare. A,B is an intersection.")
     ] = None,
     within: Annotated[Many, typer.Option(metavar="COL", help="Report each of its values apart.")] = None,
+    control_for: Annotated[
+        Many, typer.Option(metavar="COL", help="Also give each gap among people who are alike in this.")
+    ] = None,
     reference: Annotated[str, typer.Option(metavar="COL", help="What was said.")] = "reference",
     hypothesis: Annotated[
         Many,
@@ -116,6 +119,7 @@ def analyze(
         item=item,
         compare=[[name.strip() for name in names.split(",")] for names in compare or ()],
         within=[name.strip() for names in within or () for name in names.split(",")],
+        control_for=[name.strip() for names in control_for or () for name in names.split(",")],
         reference=reference,
         hypothesis=hypothesis or "hypothesis",
         score=score or (),

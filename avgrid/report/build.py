@@ -19,6 +19,7 @@ from avgrid.report.render.terminal import print_report
 from avgrid.report.sections import (
     classify,
     contrasts,
+    controls,
     figures,
     headlines,
     health,
@@ -130,6 +131,7 @@ def _sections(results: Results, scoring: Scoring, baselines: Mapping[str, str]) 
                 *headlines.exploratory_table(results),
             ],
         ),
+        controls.section(results),
         contrasts.section(results),
         *_task_sections(results, scoring),
         repeats.section(results),

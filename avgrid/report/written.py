@@ -14,7 +14,7 @@ from avgrid.errors import InputError, printable, suggestion
 from avgrid.report.parts import Data
 
 # A column that is blank throughout has the type that it would have had.
-_OF_TEXT = {"compare", "group", "other_group", "note", "limited_by", "influential_unit"}
+_OF_TEXT = {"compare", "group", "other_group", "note", "limited_by", "influential_unit", "label"}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

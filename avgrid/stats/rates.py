@@ -47,13 +47,11 @@ def estimate(totals: np.ndarray, weights: np.ndarray, group: np.ndarray, count: 
         value = summed(totals) / np.where(weight > 0, weight, np.nan)
         moved = (totals - value[group] * weights) / (weight[group] - weights)  # when the unit is left out
         moved = np.where((units[group] > 1) & (np.abs(moved) > ROUNDING), moved, 0)
-        effective = np.nan_to_num(weight * weight / summed(weights * weights))
-        # Satterthwaite's count is right if rates vary alike, and Kish's if heavy units' rates vary less.
-        freedom = np.sqrt(effective * summed(weights**2) ** 2 / summed(weights**4)) - 1
+        effective, freedom = counts_of_units(weight, summed(weights**2), summed(weights**4))
         freedom = np.where(units > 1, np.maximum(freedom, 1), 0)
         kept = np.maximum(units - 1, 0) / np.maximum(units, 1)
         squares = moved * moved
-        third = summed(squares * moved) * kept**3 * np.maximum(1 - _UNITS_BEFORE_SKEW / effective, 0)
+        third = summed(squares * moved) * kept**3 * trust_in_skew(effective)
     used = weights > 0
     own = totals[used] / weights[used]
     tied = np.maximum(1 - (units - _most_alike(own, group[used], count)) / _ENOUGH_DIFFERING, 0)
@@ -65,6 +63,20 @@ def estimate(totals: np.ndarray, weights: np.ndarray, group: np.ndarray, count: 
     return Rates(
         value, variance, third, units, effective, freedom, weight, tied, lower, higher, np.zeros(count)
     )
+
+
+def counts_of_units(
+    total: np.ndarray, squares: np.ndarray, fourths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Kish's number and the degrees of freedom, from the sums of the weights and of their powers."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        effective = np.nan_to_num(total * total / squares)
+        # Satterthwaite's count is right if rates vary alike, and Kish's if heavy units' rates vary less.
+        return effective, np.sqrt(effective * squares**2 / fourths) - 1
+
+
+def trust_in_skew(effective: np.ndarray) -> np.ndarray:
+    return np.asarray(np.maximum(1 - _UNITS_BEFORE_SKEW / effective, 0))
 
 
 def of_everyone(totals: np.ndarray, weights: np.ndarray, unit: np.ndarray) -> Rates:

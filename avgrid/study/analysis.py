@@ -85,6 +85,8 @@ class Analysis(Settings):
     """Attributes whose groups are compared. A list within the list is an intersection."""
     within: list[Name] = []
     """Attributes whose values each get a row of their own."""
+    control_for: list[Name] = []
+    """Attributes that each gap is also given net of. `NAME:label` and `NAME:number` say how to take one."""
     bins: dict[Name, Annotated[list[float], Field(min_length=1)]] = {}
     """Where to cut a numeric attribute into groups. A value at a cut goes to the group above it."""
     alpha: float = Field(0.05, ge=0.0001, le=0.5)
@@ -101,6 +103,11 @@ class Analysis(Settings):
     fillers: list[Name] = Field(["uh", "um"], min_length=1)
     remedies: dict[Name, Annotated[FillerFilter | Fallback, Field(discriminator="type")]] = {}
     """Changes to a model's stored transcripts, each reported as one more model."""
+
+    @field_validator("control_for", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return [name.strip() for name in given.split(",")] if isinstance(given, str) else given or []
 
     @field_validator("bins")
     @classmethod

@@ -5,12 +5,14 @@ from collections.abc import Collection, Sequence
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.models.base import STATUSES
 from avgrid.study.analysis import Analysis
+from avgrid.study.controls import Named
 from avgrid.tables.people import people_columns
 from avgrid.tables.read import column_name
 
 JOIN = " × "
 REFERENCE = "reference"
 # The report's columns, beside which those of `within` stand.
+_TAKEN_BY_BALANCE = {"control", "label", "overlap"}
 _TAKEN = {
     *("stage", "model", "noise", "video", "field", "compare", "group", "metric", "units", "cells", "value"),
     *("low", "high", "note", "highest", "lowest", "gap", "p_value", "p_adjusted", "p_within_clip"),
@@ -18,6 +20,7 @@ _TAKEN = {
     *("accuracy", "groups", "mean", "top", "truth", "prediction", "count", "share", "clips", "noun", "pairs"),
     *("changed", "baseline", "other_group", "difference", "unstable", "spread", "paired", "rough"),
     *("paper_low", "paper_high"),
+    "ratio",
 }
 
 
@@ -72,12 +75,16 @@ def check(analysis: Analysis, known: Collection[str], problems: Problems, place:
     for name in analysis.bins:
         with problems.at(f"{place}: analysis.bins"):
             full_name(name, known)
+    for control in map(Named.parse, analysis.control_for):
+        with problems.at(f"{place}: analysis.control_for"):
+            if not control.is_sentence(known):
+                full_name(control.name, known)
     within = set()
     for name in analysis.within:
         with problems.at(f"{place}: analysis.within"):
             if (full := full_name(name, known)) in within:
                 raise InputError(f"'{name}' is given twice. Remove one.")
-            if name in _TAKEN:
+            if name in _TAKEN or (analysis.control_for and name in _TAKEN_BY_BALANCE):
                 raise InputError(f"the report has a column '{name}' of its own. Write {full}.")
             within.add(full)
     for names in analysis.comparisons():

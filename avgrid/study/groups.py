@@ -11,14 +11,20 @@ from avgrid.study.attributes import JOIN, full_name
 from avgrid.study.materials import Materials
 
 MOST_GROUPS = 300  # every pair is tested, so time and memory grow with the square
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
+
+
+def number_of(text: str) -> float:
+    """NaN for what is not a number."""
+    try:
+        return float(text.replace(",", ".") if "," in text and _DECIMAL_COMMA.fullmatch(text) else text)
+    except ValueError:
+        return math.nan
 
 
 def bin_of(text: str, cuts: Sequence[float]) -> str:
     """Blank for what is not a number."""
-    try:
-        number = float(text.replace(",", ".") if re.fullmatch(r"-?\d+,\d\d?", text) else text)
-    except ValueError:
-        return ""
+    number = number_of(text)
     names = [f"<{cuts[0]:g}", *(f"{low:g} to <{high:g}" for low, high in pairwise(cuts)), f"{cuts[-1]:g}+"]
     return names[sum(number >= cut for cut in cuts)] if math.isfinite(number) else ""
 

@@ -14,6 +14,7 @@ from avgrid.analysis.layout import Comparison
 from avgrid.analysis.lines import Line
 from avgrid.stats.units import compact
 from avgrid.study.attributes import JOIN, full_name
+from avgrid.study.controls import Named
 
 _LEAST_ASSOCIATION, _LEVEL = 0.2, 0.01  # Cramér's V, and its chi-squared test
 _MOST_VALUES = 50  # an attribute with more is an id or a measurement
@@ -63,6 +64,9 @@ def _others(family: Family, comparison: Comparison) -> Iterator[tuple[str, np.nd
     labels, table = frame.labels, frame.layout.table
     typed = {full_name(n, labels.attributes): n for names in family.analysis.comparisons() for n in names}
     own = {full_name(name, labels.attributes) for name in comparison.name.split(JOIN)}
+    # The controlled gap speaks of these.
+    held = {Named.parse(each).column for each in family.analysis.control_for}
+    own |= {full for full in labels.attributes if held & {full, full.partition(".")[2]}}
     for full in labels.attributes:
         kind, _, name = full.partition(".")
         if kind != table or full in own or name in ("speaker", "subject", "item"):

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from avgrid.analysis.estimates import bounds
+from avgrid.analysis.estimates import bounds, ratios
 from avgrid.analysis.estimates.family import Family, caveats, level_for_failing
 from avgrid.analysis.estimates.robustness import Robustness
-from avgrid.analysis.lines import Line, Note, Notes, Outcome, Pair
+from avgrid.analysis.lines import CONTROLLED, Line, Note, Notes, Outcome, Pair
 from avgrid.stats import between, intervals, stratified, welch
 from avgrid.stats.intervals import Gaps, Interval
 from avgrid.tasks.metrics import Counts
@@ -58,6 +58,8 @@ def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
             low, high = -high, -low
         return metric.shown(low), metric.shown(high)
 
+    level = intervals.level_of_each(analysis.alpha, independent_tests(family))
+    as_ratios = list(ratios.columns(family, by_unit, main.together, level))
     robustness, found = Robustness(frame, metric, fit, by_unit), []
     for index, pair in enumerate(frame.pairs):
         gap, size, paper = fit.gaps.value[index], fit.pair_sizes[index], np.hypot(*family.paper[pair])
@@ -113,7 +115,7 @@ def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
             influential_unit=checked.unit,
             note=Notes.joining(notes),
         )
-        found.append({**frame.scores.row, **line})
+        found.append({**frame.scores.row, **line, **as_ratios[index], **CONTROLLED})
     return found
 
 

@@ -36,10 +36,18 @@ class Columns:
 
 
 class Rows:
-    """`attributes` are the columns that the analysis names, and `conditions` the roles under `within`."""
+    """`attributes` are the columns that the analysis names, and `conditions` the roles under `within`.
+
+    `controls` are read as labels if the table has them, and keep any other part that they play.
+    """
 
     def __init__(
-        self, source: str | MemoryTable, columns: Columns, attributes: Sequence[str], conditions: list[str]
+        self,
+        source: str | MemoryTable,
+        columns: Columns,
+        attributes: Sequence[str],
+        conditions: list[str],
+        controls: Sequence[str] = (),
     ) -> None:
         for role in set(columns.roles) - set(_ROLES):
             raise InputError(
@@ -63,6 +71,10 @@ class Rows:
         for role in list(self.roles):
             self._check_role(role, given=role in columns.roles or role in conditions)
         spelled = {name: self.labels[name].array().tolist() for name in attributes if name not in people}
+        self.controls = [name for name in controls if name in texts]
+        for name in (name for name in self.controls if name not in self.labels):
+            self.labels[name] = Column.of(texts[name])
+            spelled |= {} if name in transcripts else {name: self.labels[name].array().tolist()}
         for name, changes in respellings(table, self.numbers.tolist(), spelled).items():
             self.labels[name] = self.labels[name].respelled(changes)
         self.texts = {name: texts[name] for name in (*transcripts, *measured) if name in texts}

@@ -16,6 +16,7 @@ from avgrid.errors import InputError, Problems
 from avgrid.runs.record import StageRecord
 from avgrid.study import attributes
 from avgrid.study.analysis import Analysis
+from avgrid.study.controls import Named
 from avgrid.study.spec import NO_VIDEO
 from avgrid.tables.columns import Column, combined, firsts, turns
 from avgrid.tables.memory import MemoryTable
@@ -47,7 +48,12 @@ class TableAnswers(AnswerSource):
             file_name = os.path.basename(path.partition("?")[0])
         self._path = path
         self.study = {"name": file_name, "seed": seed, "hashes": {path: self.fingerprint}}
-        self._rows = Rows(table, columns, self._attributes, [n for n in analysis.within if n not in within])
+        # A control that is nothing else is no attribute, which would have a say in the design and in the pairing.
+        controls = {each: Named.parse(each).column for each in analysis.control_for}
+        own = [name for name in controls.values() if name not in self._attributes]
+        self._rows = Rows(
+            table, columns, self._attributes, [n for n in analysis.within if n not in within], own
+        )
         self.notes, self._labels = self._rows.notes, self._rows.labels
         self.kept = [KEPT + name for name in self._rows.others]
         self._given = GivenCounts(self._rows, columns, meaning) if columns.scores else None
@@ -58,11 +64,14 @@ class TableAnswers(AnswerSource):
         self._tables = self._crossed(owners) if owners is not None else self._by_unit()
         problems = Problems()
         known = [name for each in self._tables.values() for name in each.column_names if "." in name]
-        attributes.check(self.analysis, known, problems, path)
+        rest = [each for each, name in controls.items() if name not in self._rows.controls]
+        attributes.check(self.analysis.model_copy(update={"control_for": rest}), known, problems, path)
         problems.raise_any()
         self.labels = Labels(self._tables, self.analysis.bins, self._unit_noun())
         self._cells_of: dict[str, tuple[str, np.ndarray]] = {}  # each stage's column of answers, and rows
         self.stages = list(self._list_stages(default=os.path.splitext(file_name.removesuffix(".gz"))[0]))
+        cells = np.concatenate([places for _, places in self._cells_of.values()])
+        self.labels.of_cells = {name: self._labels[name].take(cells) for name in self._rows.controls}
 
     def _unit_noun(self) -> str:
         hints = {"face": "faces", "speaker": "speakers", "client": "speakers", "subject": "subjects"}

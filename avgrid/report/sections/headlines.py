@@ -126,6 +126,7 @@ def gap_tables(results: Results) -> Iterator[Table]:
         ]
         checks = {"capped": "gap_capped"} if metric.can_run_away else {}
         checks["one unit out"] = "gap_without_unit"
+        has_ratios = any(line["ratio"] is not None for line in lines)
         rows = [
             [
                 *(line[name] for name in names),
@@ -133,12 +134,20 @@ def gap_tables(results: Results) -> Iterator[Table]:
                 span(line),
                 *(p_value(line[name]) for name in tests),
                 *(number(line[name]) for name in checks.values()),
+                *[_ratio(line)] * has_ratios,
             ]
             for line in lines
         ]
         title = f"Table 2. Largest gaps in {in_points(metric)}"
-        heads = ["gap", f"{level(report.alpha)} interval", *tests, *checks]
+        heads = ["gap", f"{level(report.alpha)} interval", *tests, *checks, *["ratio"] * has_ratios]
         yield Table(f"table2{suffix}", title, names, heads, rows, _gap_notes(results, lines), True)
+
+
+def _ratio(line: Line) -> str:
+    if line["ratio"] is None or line["ratio_low"] is None:
+        return BLANK if line["ratio"] is None else f"{line['ratio']:.2f}"
+    high = "or more" if line["ratio_high"] is None else f"to {line['ratio_high']:.2f}"
+    return f"{line['ratio']:.2f} ({line['ratio_low']:.2f} {high})"
 
 
 def _gap_notes(results: Results, lines: list[Line]) -> list[str]:

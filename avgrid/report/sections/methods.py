@@ -60,6 +60,12 @@ def _paragraph(results: Results, source: AnswerSource) -> Iterator[str]:
             "proportions; those of gaps hold for all of a family's pairs at once. "
             "No p-value is below that of its interval."
         )
+    if results.controls:
+        yield (
+            "Controlled gaps come from a weighted least-squares regression of the cells' scores on group and on "
+            f"{listed(map(str, results.controls), 20)}, with errors from a jackknife over units (CR3), and are "
+            "corrected like the raw ones, by Tukey's range in place of shuffles."
+        )
     if any(line["p_new_clips"] is not None for line in report.pairs):
         yield "p_new_clips adds the variance between clips to that between people."
     if any(line["p_within_clip"] is not None for line in report.pairs):

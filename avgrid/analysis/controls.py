@@ -1,0 +1,101 @@
+"""The columns that gaps are controlled for, read as numbers or as labels."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from avgrid.analysis.attributes import Labels
+from avgrid.analysis.scores import Scores
+from avgrid.analysis.wording import first_few
+from avgrid.study.analysis import Analysis
+from avgrid.study.attributes import full_name
+from avgrid.study.controls import Named
+from avgrid.study.groups import number_of
+from avgrid.tables.columns import Column
+
+# Whole numbers may be amounts or codes. The last word of their column's name often tells.
+_AMOUNTS = re.compile(r"age|years?|words|syllables|count|length|duration|rate|snr|s|ms|db|dbfs|hz")
+_CODES = re.compile(
+    r"id|code|no|speaker|subject|face|item|clip|text|sentence|reference|prompt|session|site|room|device|mic"
+    r"|microphone|channel|zip|postcode|region|country|accent|language|type|group|batch"
+)
+_MOST_CODES = 10  # otherwise so few are codes, if each has
+_LEAST_SHARING = 3  # people on average
+
+
+class Control(NamedTuple):
+    name: str  # as the user wrote it
+    attribute: str  # its full name, or "" if it is no attribute
+    table: str  # whose rows `codes` are for, or "" for those of cells.parquet
+    codes: np.ndarray  # each row's place among `numbers` or `labels`, or -1 for a blank
+    numbers: np.ndarray | None  # in rising order; None for a label
+    labels: list[str]
+
+    def of_cells(self, scores: Scores) -> np.ndarray | None:
+        """Of the scored ones. None if they have no such table, as without video they have no face."""
+        rows = scores.index.get(self.table) if self.table else scores.position
+        return None if rows is None else self.codes[rows[scores.scored]]
+
+    def __str__(self) -> str:
+        count = len(self.labels)
+        kind = "a number" if self.numbers is not None else f"a label with {count:,} value{'s' * (count != 1)}"
+        return f"{self.name} as {kind}"
+
+
+def read(analysis: Analysis, labels: Labels, people: int) -> list[Control]:
+    """`people` is the number of units. Warnings go to `labels`."""
+    found = {}
+    for named, attribute, table, column in _columns(analysis, labels):
+        numbers = np.array([number_of(text) for text in column.values])
+        given = np.array([text != "" for text in column.values])
+        codes = np.full(len(given), -1, dtype=np.int32)
+        if named.kind == "number" or (not named.kind and _is_amount(named, column, numbers, given, people)):
+            known = np.isfinite(numbers)
+            distinct, codes[known] = np.unique(numbers[known], return_inverse=True)
+            control = Control(named.name, attribute, table, codes[column.codes], distinct, [])
+            if words := sorted(column.values[at] for at in np.flatnonzero(given & ~known)):
+                labels.warnings.append(
+                    f"{named.name} is controlled for as a number, so its other values count as blank: "
+                    f"{first_few(words, 5)}. Correct them, or write {named.name}:label."
+                )
+        else:
+            codes[given] = np.arange(given.sum())
+            names = [text for text in column.values if text]
+            control = Control(named.name, attribute, table, codes[column.codes], None, names)
+        found[attribute or named.column] = control
+    return list(found.values())
+
+
+def _columns(analysis: Analysis, labels: Labels) -> Iterator[tuple[Named, str, str, Column]]:
+    for named in map(Named.parse, analysis.control_for):
+        if named.column in labels.of_cells:
+            yield named, "", "", labels.of_cells[named.column]
+        elif named.is_sentence(labels.attributes):
+            table = "sample" if "sample" in labels.tables else "clip"
+            yield (
+                named._replace(kind="label"),
+                "",
+                table,
+                Column.of(labels.tables[table]["reference"].fill_null("")),
+            )
+        else:
+            full = full_name(named.name, labels.attributes)
+            yield named, full, full.partition(".")[0], Column(*labels.coded(full))
+
+
+def _is_amount(named: Named, column: Column, numbers: np.ndarray, given: np.ndarray, people: int) -> bool:
+    known = np.isfinite(numbers)
+    if 2 * known[column.codes].sum() <= given[column.codes].sum():
+        return False
+    last_word = re.split(r"[._]", named.column)[-1]
+    if (numbers[known] % 1).any() or _AMOUNTS.fullmatch(last_word):
+        return True
+    few = known.sum() <= min(_MOST_CODES, math.ceil(people / _LEAST_SHARING))
+    return not (few or _CODES.fullmatch(last_word) or _is_padded(column.values))
+
+
+def _is_padded(values: Sequence[str]) -> bool:
+    return any(re.fullmatch(r"0\d+", text) for text in values)

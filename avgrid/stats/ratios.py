@@ -1,0 +1,41 @@
+"""The ratio of two rates, with an interval that leaves out 1 just where their gap's leaves out 0."""
+
+import numpy as np
+
+from avgrid.stats.intervals import Interval
+
+_MOST_CORRELATION = 0.999
+
+
+def interval(
+    top: np.ndarray,
+    bottom: np.ndarray,
+    of_top: Interval,
+    of_bottom: Interval,
+    of_gap: Interval,
+    correlation: np.ndarray,
+) -> Interval:
+    """Fieller's: the ratios r for which top − r × bottom could be 0. The upper end may be infinite.
+
+    That difference's margin joins the two rates' own, scaled so that at r = 1 it is the gap's.
+    """
+    gap, correlation = top - bottom, np.clip(correlation, -_MOST_CORRELATION, _MOST_CORRELATION)
+
+    def terms(first: np.ndarray, second: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Of a r² − 2 b r + c = 0, and the root of its discriminant."""
+        first, second = np.nan_to_num(first), np.nan_to_num(second)
+        neither = first + second <= 0
+        first, second = np.where(neither, top, first), np.where(neither, bottom, second)
+        both = correlation * first * second
+        scale = margin**2 / (first**2 + second**2 - 2 * both)
+        a, b, c = bottom**2 - scale * second**2, top * bottom - scale * both, top**2 - scale * first**2
+        return a, b, c, np.sqrt(np.maximum(b * b - a * c, 0))
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        _, b, c, root = terms(top - of_top.low, of_bottom.high - bottom, gap - of_gap.low)
+        low = np.where(c > 0, c / (b + root), 0)
+        # Where both rates could be 0, the ratios that hold can fall into two pieces.
+        low = np.select([of_gap.low > 0, of_gap.low == 0], [np.maximum(low, 1 + 1e-9), 1], np.minimum(low, 1))
+        a, b, _, root = terms(of_top.high - top, bottom - of_bottom.low, of_gap.high - gap)
+        high = np.where(a > 0, (b + root) / a, np.inf)
+    return Interval(*np.where(np.isnan(of_gap.low), np.nan, [low, high]))
