@@ -85,6 +85,8 @@ class Analysis(Settings):
     """Attributes whose groups are compared. A list within the list is an intersection."""
     within: list[Name] = []
     """Attributes whose values each get a row of their own."""
+    control_for: list[Name] = []
+    """Attributes that each gap is also given net of. `NAME:label` and `NAME:number` say how to take one."""
     search: list[Name] = []
     """Attributes whose combinations, up to three deep, are searched for subgroups that are served worse."""
     bins: dict[Name, Annotated[list[float], Field(min_length=1)]] = {}
@@ -104,10 +106,10 @@ class Analysis(Settings):
     remedies: dict[Name, Annotated[FillerFilter | Fallback, Field(discriminator="type")]] = {}
     """Changes to a model's stored transcripts, each reported as one more model."""
 
-    @field_validator("search", mode="before")
+    @field_validator("control_for", "search", mode="before")
     @classmethod
-    def _one_name_is_a_list(cls, search: Any) -> Any:
-        return [search] if isinstance(search, str) else search
+    def _one_or_several(cls, given: Any) -> Any:
+        return [name.strip() for name in given.split(",")] if isinstance(given, str) else given or []
 
     @field_validator("bins")
     @classmethod

@@ -13,15 +13,15 @@ from avgrid.study.attributes import JOIN, full_name
 from avgrid.study.materials import Materials
 
 MOST_GROUPS = 300  # every pair is tested, so time and memory grow with the square
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
 
 
 def number_of(text: str) -> float:
-    """NaN for what is not a finite number."""
+    """NaN for what is not a number."""
     try:
-        number = float(text.replace(",", ".") if re.fullmatch(r"-?\d+,\d\d?", text) else text)
+        return float(text.replace(",", ".") if "," in text and _DECIMAL_COMMA.fullmatch(text) else text)
     except ValueError:
         return math.nan
-    return number if math.isfinite(number) else math.nan
 
 
 def thirds(numbers: np.ndarray) -> list[float]:
