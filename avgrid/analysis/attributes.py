@@ -6,11 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from avgrid.analysis.wording import first_few
 from avgrid.errors import InputError
+from avgrid.study import measured
 from avgrid.study.attributes import full_name
-from avgrid.study.groups import bin_of, number_of, thirds
+from avgrid.study.groups import bin_of, number_of, numbers_of, thirds
 from avgrid.tables.columns import Column, combined, firsts
 
 _PERSON = {"clip": "speaker", "sample": "subject"}
@@ -19,11 +21,22 @@ _NUMBER = re.compile(r"(<?)(-?\d+(?:\.\d+)?)")
 
 
 class Labels:
-    """`tables` maps `face`, `clip` or `sample` to a table of ids, references and prefixed attributes."""
+    """`tables` maps `face`, `clip` or `sample` to a table of ids, references and prefixed attributes.
+
+    Those of the `grouped` attributes that are measured, and have no bins, are cut into thirds.
+    """
 
     def __init__(
-        self, tables: dict[str, pa.Table], bins: Mapping[str, Sequence[float]], unit_noun: str | None = None
+        self,
+        tables: dict[str, pa.Table],
+        bins: Mapping[str, Sequence[float]],
+        unit_noun: str | None = None,
+        grouped: Sequence[str] = (),
     ) -> None:
+        self.were_measured = any(
+            name.startswith(measured.STORED) for table in tables.values() for name in table.column_names
+        )
+        tables, self.measured = _with_measured(tables)
         self.tables = tables
         self.unit_noun = unit_noun  # what an outside table's units are called, in the plural
         self.warnings: list[str] = []
@@ -44,6 +57,11 @@ class Labels:
                 self._bin(full_name(name, self.attributes), cuts)
             except InputError as error:
                 raise InputError(f"analysis.bins: {error}") from None
+        unbinned = self.measured - {full_name(name, self.attributes) for name in bins}
+        for name in sorted(unbinned):
+            if name.partition(".")[2] in map(measured.bare, grouped) and (cuts := self._thirds(name)):
+                self.cuts[name] = cuts
+                self._bin(name, cuts)
 
     @property
     def has_faces(self) -> bool:
@@ -74,20 +92,30 @@ class Labels:
             values, codes = self._searched[name] = self.coded(name)
             numbers = np.isfinite([number_of(value) for value in values if value])
             is_id = name.partition(".")[2] in ("speaker", "subject", "item")
-            if numbers.sum() > _MOST_LEVELS and numbers.mean() >= 0.8 and not is_id:
+            most = 3 if name in self.measured else _MOST_LEVELS
+            if numbers.sum() > most and numbers.mean() >= 0.8 and not is_id:
                 self.cuts[name] = self._thirds(name)
                 bins, of_value = _coded(self._binned(name, values, self.cuts[name]))
                 self._searched[name] = bins, of_value[codes]
         return self._searched[name]
 
-    def as_numbers(self, name: str) -> np.ndarray:
-        """An attribute in each row of its table, before any binning. NaN where it is no number."""
-        column = Column.of(self.tables[name.partition(".")[0]][name].fill_null(""))
-        return np.array([number_of(text) for text in column.values])[column.codes]
+    def unbinned(self, name: str) -> Column:
+        return Column.of(self.tables[name.partition(".")[0]][name].fill_null(""))
+
+    def measurements(self) -> dict[str, tuple[str, np.ndarray]]:
+        """Each measured attribute or the user's own, in each row of its table. That of `of_cells` is ""."""
+        found = {}
+        for name in measured.NAMES:
+            own = [f"{kind}.{name}" for kind in self.tables if kind != "face" or self.unit_noun]
+            if full := next((full for full in own if full in self.attributes), None):
+                found[name] = full.partition(".")[0], numbers_of(self.unbinned(full))
+            elif name in self.of_cells:
+                found[name] = "", numbers_of(self.of_cells[name])
+        return {name: both for name, both in found.items() if np.isfinite(both[1]).any()}
 
     def _thirds(self, name: str) -> list[float]:
         """A person's value counts once, however many clips have it."""
-        numbers, table = self.as_numbers(name), name.partition(".")[0]
+        numbers, table = numbers_of(self.unbinned(name)), name.partition(".")[0]
         if table in _PERSON:
             people = self.named_or_alone(self.person(table))
             numbers = numbers[firsts(combined(people, np.unique(numbers, return_inverse=True)[1]))]
@@ -109,6 +137,25 @@ class Labels:
         """The person of a table's row, or else its id."""
         people = self.attributes.get(self.person(table)) if table in _PERSON else None
         return str((people is not None and people[row]) or self.tables[table][f"{table}_id"][row].as_py())
+
+
+def _with_measured(tables: dict[str, pa.Table]) -> tuple[dict[str, pa.Table], set[str]]:
+    """The tables with their measurements as attributes, but for blank ones and those of a name that is taken."""
+    own = [
+        name for kind, table in tables.items() for name in table.column_names if name.startswith(f"{kind}.")
+    ]
+    renamed, found = {}, set()
+    for kind, table in tables.items():
+        names = {
+            stored: f"{kind}.{name}"
+            for name in measured.NAMES
+            if (stored := measured.STORED + name) in table.column_names
+            and measured.is_measured(name, own)
+            and pc.any(pc.not_equal(table[stored], "")).as_py()
+        }
+        renamed[kind] = table.rename_columns([names.get(name, name) for name in table.column_names])
+        found |= set(names.values())
+    return renamed, found
 
 
 def _coded(texts: np.ndarray) -> tuple[list[str], np.ndarray]:

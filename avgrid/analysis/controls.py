@@ -83,7 +83,8 @@ def _columns(analysis: Analysis, labels: Labels) -> Iterator[tuple[Named, str, s
             )
         else:
             full = full_name(named.name, labels.attributes)
-            yield named, full, full.partition(".")[0], Column(*labels.coded(full))
+            column = labels.unbinned(full) if full in labels.cuts else Column(*labels.coded(full))
+            yield named, full, full.partition(".")[0], column
 
 
 def _is_amount(named: Named, column: Column, numbers: np.ndarray, given: np.ndarray, people: int) -> bool:

@@ -19,6 +19,7 @@ from avgrid.runs import lease, manifest, parquet, table_copies
 from avgrid.runs.manifest import BlockPlace
 from avgrid.runs.record import FORMAT_VERSION, JudgingRecord, Record, StageRecord, libraries_so_far
 from avgrid.runs.store import PART, Lookup, Store, Stored
+from avgrid.study import measured
 from avgrid.study.analysis import DEFAULT_NORMALISER
 from avgrid.study.cells import cells_of
 from avgrid.study.cells.base import Earlier
@@ -128,6 +129,9 @@ class RunFolder:
             {f"{kind}_id": name, "sha256": item.content, "reference": item.text, **item.attributes}
             for name, item in materials.items.items()
         ]
+        for name, values in measured.of_items(list(materials.items.values())).items():
+            for item, value in zip(items, values.to_pylist(), strict=True):
+                item[name] = value
         tables = {
             name: manifest.write_part(path, "inputs", [pa.Table.from_pylist(rows)])
             for name, rows in (("face", faces), (kind, items))

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from avgrid import files
 from avgrid.stimuli.face.detect import Detector
+from avgrid.stimuli.media.acoustics import Acoustics
 from avgrid.stimuli.media.images import Geometry
 
 
@@ -31,7 +32,7 @@ class Item:
     attributes: Mapping[str, str]
     place: str
     was_hidden: bool = False  # see `audio.Recording.hidden_from`
-    level_dbfs: float = 0  # measured for clips only
+    acoustics: Acoustics | None = None  # of its sound, before any effect
     detector: Detector | None = None  # finds the mouth in its video, if a model reads lips
 
     @property

@@ -124,6 +124,10 @@ class Analysis(Settings):
             dict.fromkeys((entry,) if isinstance(entry, str) else tuple(entry) for entry in self.compare)
         )
 
+    def grouping(self) -> list[str]:
+        """The attributes whose values make groups or rows."""
+        return [*(name for names in self.comparisons() for name in names), *self.within]
+
     @model_validator(mode="after")
     def _own_metrics_differ(self) -> Self:
         names = [metric.name for metric in self.own_metrics()]

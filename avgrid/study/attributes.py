@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.models.base import STATUSES
+from avgrid.study import measured
 from avgrid.study.analysis import Analysis
 from avgrid.study.controls import Named
 from avgrid.tables.people import people_columns
@@ -34,6 +35,14 @@ def full_name(name: str, known: Collection[str]) -> str:
         raise InputError(f"both tables have '{name}'. Write {' or '.join(matches)}.")
     if not matches:
         choices = known if "." in name else dict.fromkeys(full.partition(".")[2] for full in known)
+        if name in measured.NAMES:
+            raise InputError(
+                f"no table has a column '{name}'. avgrid measures it only for the analysis, and only of "
+                "recordings, or from their words. Add the column, or leave it out."
+            )
+        # What is measured is offered for a slip, and not listed.
+        if not suggestion(name, choices).endswith("?"):
+            choices = [each for each in choices if measured.bare(each) not in measured.NAMES]
         raise InputError(f"no table has a column '{name}'. {suggestion(name, choices)}")
     return matches[0]
 

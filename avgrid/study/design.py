@@ -22,6 +22,7 @@ from avgrid.study.inputs.pilot import Pilot
 from avgrid.study.inputs.read import Tables, read_tables
 from avgrid.study.load import StudySource, load_study, place_of
 from avgrid.study.materials import Materials
+from avgrid.study.measured import is_measured
 from avgrid.study.spec import NO_VIDEO, Study
 from avgrid.study.stages import Stage, list_stages
 
@@ -209,7 +210,7 @@ def _locate_faces(
 
 def _compared(study: Study, known: list[str]) -> list[str]:
     """The full names of the attributes that are compared."""
-    names = (name for entry in study.analysis.comparisons() for name in entry)
+    names = (name for entry in study.analysis.comparisons() for name in entry if not is_measured(name, known))
     try:
         return list(dict.fromkeys(attributes.full_name(name, known) for name in names))
     except InputError:  # already among the problems

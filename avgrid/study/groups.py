@@ -11,6 +11,7 @@ from avgrid.errors import InputError, Problems
 from avgrid.study.analysis import Analysis
 from avgrid.study.attributes import JOIN, full_name
 from avgrid.study.materials import Materials
+from avgrid.tables.columns import Column
 
 MOST_GROUPS = 300  # every pair is tested, so time and memory grow with the square
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
@@ -22,6 +23,10 @@ def number_of(text: str) -> float:
         return float(text.replace(",", ".") if "," in text and _DECIMAL_COMMA.fullmatch(text) else text)
     except ValueError:
         return math.nan
+
+
+def numbers_of(column: Column) -> np.ndarray:
+    return np.asarray(np.array([number_of(text) for text in column.values])[column.codes])
 
 
 def thirds(numbers: np.ndarray) -> list[float]:

@@ -67,6 +67,7 @@ def _others(family: Family, comparison: Comparison) -> Iterator[tuple[str, np.nd
     # The controlled gap speaks of these.
     held = {Named.parse(each).column for each in family.analysis.control_for}
     own |= {full for full in labels.attributes if held & {full, full.partition(".")[2]}}
+    own |= labels.measured  # they have a test of their own
     for full in labels.attributes:
         kind, _, name = full.partition(".")
         if kind != table or full in own or name in ("speaker", "subject", "item"):

@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from avgrid.analysis.scores import STATES
+from avgrid.analysis.sources import derived
 from avgrid.errors import InputError, suggestion
+from avgrid.study.measured import bare
 from avgrid.tables.columns import Column, combined, firsts, read_columns, turns
 from avgrid.tables.labels import respellings
 from avgrid.tables.memory import MemoryTable
@@ -63,8 +65,13 @@ class Rows:
         taken = set(required)
         required += [name for name in conditions if name not in columns.roles]
         with stream_records(source, required) as (table, names, records):
-            require(table, required)
+            lacking = [n for n in attributes if n not in table.columns and bare(n) in derived.NAMES]
+            require(table, [name for name in required if name not in lacking])
             self.numbers, texts = read_columns(names, records, table.columns)
+        self.derived = derived.of_rows(texts, columns.reference)
+        require(table, [name for name in lacking if bare(name) not in self.derived])
+        texts |= {name: pa.chunked_array([self.derived[bare(name)].arrow()]) for name in lacking}
+        self.named_derived = {bare(name) for name in lacking}
         self.name, self.notes = table.path, table.notes
         self.roles = {r: r for r in _BY_NAME if r in texts and r not in taken} | dict(columns.roles)
         self.labels = {name: Column.of(texts[name]) for name in {*people, *attributes, *self.roles.values()}}

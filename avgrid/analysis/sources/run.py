@@ -36,7 +36,9 @@ class RunAnswers(AnswerSource):
                 f"the run in {path} has an unknown task or setting of it. Upgrade avgrid."
             ) from None
         self.analysis = Analysis.model_validate(self.study["analysis"])
-        self.labels = Labels(answers.input_tables(self.folder), self.analysis.bins)
+        self.labels = Labels(
+            answers.input_tables(self.folder), self.analysis.bins, None, self.analysis.grouping()
+        )
         self.stages = [*self.folder.record.stages, *remedies.stages(self.folder, self.analysis)]
         self._results = {
             each.model_dump_json(): FunctionResults(found.path, each)

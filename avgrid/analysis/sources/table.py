@@ -14,7 +14,7 @@ from avgrid.analysis.sources.given_scores import GivenCounts, Meaning
 from avgrid.analysis.sources.rows import CONDITIONS, Columns, Rows
 from avgrid.errors import InputError, Problems
 from avgrid.runs.record import StageRecord
-from avgrid.study import attributes
+from avgrid.study import attributes, measured
 from avgrid.study.analysis import Analysis
 from avgrid.study.controls import Named
 from avgrid.study.spec import NO_VIDEO
@@ -63,16 +63,40 @@ class TableAnswers(AnswerSource):
         self._places: dict[str, np.ndarray] = {}  # each row's place among the clips, and the faces, or -1
         self._repeats: np.ndarray
         self._tables = self._crossed(owners) if owners is not None else self._by_unit()
-        problems = Problems()
-        known = [name for each in self._tables.values() for name in each.column_names if "." in name]
-        rest = [each for each, name in controls.items() if name not in self._rows.controls]
+        self._varying = self._add_derived()
+        self.kept += [f"clip.{name}" for name in self._varying]
+        self.labels = Labels(self._tables, self.analysis.bins, self._unit_noun(), self.analysis.grouping())
+        of_rows = {name: self._labels[name] for name in self._rows.controls} | self._varying
+        of_rows |= {
+            name: Column.of(texts) for name, texts in self._rows.others.items() if name in measured.NAMES
+        }
+        problems, known = Problems(), self.labels.attributes
+        rest = [each for each, name in controls.items() if name not in of_rows]
         attributes.check(self.analysis.model_copy(update={"control_for": rest}), known, problems, path)
         problems.raise_any()
-        self.labels = Labels(self._tables, self.analysis.bins, self._unit_noun())
         self._cells_of: dict[str, tuple[str, np.ndarray]] = {}  # each stage's column of answers, and rows
         self.stages = list(self._list_stages(default=os.path.splitext(file_name.removesuffix(".gz"))[0]))
         cells = np.concatenate([places for _, places in self._cells_of.values()])
-        self.labels.of_cells = {name: self._labels[name].take(cells) for name in self._rows.controls}
+        self.labels.of_cells = {name: column.take(cells) for name, column in of_rows.items()}
+
+    def _add_derived(self) -> dict[str, Column]:
+        """Mark or add what is measured in the tables. Returns those that vary within a clip, for each row."""
+        rows, clips, varying = self._rows, self._places["clip"], {}
+        for kind, table in self._tables.items():
+            named = {f"{kind}.{name}": measured.STORED + name for name in rows.named_derived}
+            self._tables[kind] = table.rename_columns([named.get(name, name) for name in table.column_names])
+        taken = [name for table in self._tables.values() for name in table.column_names]
+        for name, column in rows.derived.items():
+            if not measured.is_measured(name, taken):
+                continue
+            of_clips = column.take(firsts(clips))
+            if np.array_equal(of_clips.codes[clips], column.codes):
+                self._tables["clip"] = self._tables["clip"].append_column(
+                    measured.STORED + name, of_clips.arrow()
+                )
+            else:
+                varying[name] = column
+        return varying
 
     def _unit_noun(self) -> str:
         hints = {"face": "faces", "speaker": "speakers", "client": "speakers", "subject": "subjects"}
@@ -223,6 +247,7 @@ class TableAnswers(AnswerSource):
             cells["status"] = pc.if_else(pc.and_(usable, pc.equal(answers, "")), "empty", cells["status"])
             cells["answer"] = pc.if_else(pc.is_in(status, pa.array(UNSCORED)), None, answers)
         cells |= {KEPT + name: _take(texts, places) for name, texts in self._rows.others.items()}
+        cells |= {f"clip.{name}": column.take(places).arrow() for name, column in self._varying.items()}
         for kind, of_row in self._places.items():
             rows = pa.array(of_row[places], pa.int32(), mask=of_row[places] < 0)
             cells |= {f"{kind}_row": rows, f"{kind}_id": self._tables[kind][f"{kind}_id"].take(rows)}

@@ -21,6 +21,7 @@ from avgrid.study import attributes
 from avgrid.study.cells import cells_of
 from avgrid.study.cells.base import Cell
 from avgrid.study.materials import Materials
+from avgrid.study.measured import is_measured
 from avgrid.study.spec import Study
 from avgrid.study.stages import Judging, Stage, Trial
 from avgrid.tables.labels import label_key
@@ -72,8 +73,14 @@ def ready_judges(
     return ready
 
 
+def _comparisons(study: Study, known: Collection[str]) -> list[tuple[str, ...]]:
+    """Without those of measured attributes, which have no say in the trials."""
+    entries = study.analysis.comparisons()
+    return [entry for entry in entries if not any(is_measured(each, known) for each in entry)]
+
+
 def _grouping(study: Study, name: str, known: Collection[str]) -> tuple[dict[str, str], list[str]]:
-    judge, comparisons = study.judges[name], study.analysis.comparisons()
+    judge, comparisons = study.judges[name], _comparisons(study, known)
     if set(judge.methods) == {"pointwise"}:
         return {}, []
     if not comparisons:
@@ -83,7 +90,9 @@ def _grouping(study: Study, name: str, known: Collection[str]) -> tuple[dict[str
     names = {attributes.full_name(each, known) for each in wanted}
     if not (entry := next((entry for entry in comparisons if full[entry] == names), None)):
         raise InputError(f"{attributes.JOIN.join(wanted)} is not under `analysis.compare`. Add it there.")
-    binned = {attributes.full_name(each, known) for each in study.analysis.bins}
+    binned = {
+        attributes.full_name(each, known) for each in study.analysis.bins if not is_measured(each, known)
+    }
     if names & binned:
         raise InputError(
             "bins can change after the trials are judged. Give the groups a column of their own."
@@ -95,7 +104,7 @@ def _grouping(study: Study, name: str, known: Collection[str]) -> tuple[dict[str
     else:
         analysed = [*(each for entry in comparisons for each in entry), *study.analysis.within]
         usual = [f"{table}.{each}" for each in _USUALLY_MATCHED if f"{table}.{each}" in known]
-        named = [attributes.full_name(each, known) for each in analysed]
+        named = [attributes.full_name(each, known) for each in analysed if not is_measured(each, known)]
         matched = [
             each for each in named + usual if each.partition(".")[2] not in _UNITS and each not in binned
         ]
@@ -264,7 +273,7 @@ def lone_voices(compare: str, voices: Collection[tuple[str, str]]) -> list[str]:
 def voice_notes(study: Study, materials: Materials, known: Collection[str]) -> list[str]:
     unit = "sample.subject" if materials.has_samples else "clip.speaker"
     notes = []
-    for names in study.analysis.comparisons() if unit in known else ():
+    for names in _comparisons(study, known) if unit in known else ():
         full = [attributes.full_name(name, known) for name in names]
         if unit not in full and not full[0].startswith("face."):
             rows = ([owner.attributes[name] for name in (*full, unit)] for owner in materials.items.values())

@@ -8,7 +8,7 @@ from typing import Any
 from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.stimuli.items import Item
-from avgrid.stimuli.media import audio, containers, footage, images
+from avgrid.stimuli.media import acoustics, audio, containers, footage, images
 from avgrid.stimuli.media.header import Header, read_header
 from avgrid.study.inputs import rows
 from avgrid.study.limits import Limits
@@ -137,7 +137,7 @@ class ItemReader:
             duration_s=duration_s,
             samples=len(pcm),
             was_hidden=file.recording.was_hidden(len(pcm), span.start_s),
-            level_dbfs=audio.level_dbfs(pcm),
+            acoustics=acoustics.measure(pcm),
         )
 
     def _sample(self, row: Row, sound: bool) -> Item:
@@ -149,7 +149,7 @@ class ItemReader:
             opened[column] = self._open(path) if column in ("audio", "video") else _File(path, self._limits)
         for image in (opened[column] for column in ("image", "image2") if column in opened):
             images.decode(image.data, image.source.path, most_pixels=self._limits.pixels)
-        span, duration_s, samples, hidden = self._spans.given(row), 0.0, 0, False
+        span, duration_s, samples, hidden, heard = self._spans.given(row), 0.0, 0, False, None
         if timed := opened.get("video") or opened.get("audio"):
             stated, span = span, self._spans.of(row)
             if "audio" in opened:
@@ -158,12 +158,14 @@ class ItemReader:
                 span = self._fitted(row, span, timed, "video" in opened)
             if span != stated and timed.is_covered(span, "video" in opened):
                 span = stated
-            duration_s, samples = timed.measure(span, "video" in opened, sound)
+            duration_s, samples, heard = timed.measure(span, "video" in opened, sound)
             hidden = bool(samples) and timed.recording.was_hidden(samples, span.start_s)
         elif any(span):
             raise InputError("an image has no start or end. Leave them blank.")
         media = {column: file.source for column, file in opened.items()}
-        return self._item(row, span, media=media, duration_s=duration_s, samples=samples, was_hidden=hidden)
+        return self._item(
+            row, span, media=media, duration_s=duration_s, samples=samples, was_hidden=hidden, acoustics=heard
+        )
 
 
 class _File:
@@ -196,8 +198,10 @@ class _File:
             return abs(self._video.duration_s - span.end_s) <= 0.05
         return self.recording.part(*span, longest_s=self._limits.clip_s).to_the_end
 
-    def measure(self, span: spans.Span, is_video: bool, sound: bool) -> tuple[float, int]:
-        """The span's length in seconds, and that of its sound in samples."""
+    def measure(
+        self, span: spans.Span, is_video: bool, sound: bool
+    ) -> tuple[float, int, acoustics.Acoustics | None]:
+        """The span's length in seconds; and of its sound, the length in samples and the acoustics."""
         path, span_s = self.source.path, 0.0
         containers.check_span(path, *span)
         if is_video:
@@ -206,8 +210,8 @@ class _File:
             span_s = min(length_s, span.end_s or length_s) - (span.start_s or 0)
             containers.check_length(path, span_s, self._limits.clip_s)
             if not (sound and self._video.has_audio):
-                return span_s, 0
+                return span_s, 0, None
         if audio.is_silent(pcm := self.recording.part(*span, longest_s=self._limits.clip_s).pcm):
             remedy = ", or set `sound: false` on the video conditions" if is_video else ""
             raise InputError(f"{path} is silent. Replace it, or leave it out{remedy}.")
-        return span_s or len(pcm) / audio.RATE_HZ, len(pcm)
+        return span_s or len(pcm) / audio.RATE_HZ, len(pcm), acoustics.measure(pcm)

@@ -1,13 +1,13 @@
 """A pilot: a few people of each group. A larger pilot holds a smaller one, and the study holds all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from avgrid import files
 from avgrid.errors import InputError
 from avgrid.models.base import grouped
 from avgrid.stimuli.items import Face, Item
-from avgrid.study import attributes
+from avgrid.study import attributes, measured
 from avgrid.study.groups import bin_of
 from avgrid.study.materials import Materials
 from avgrid.study.spec import Study
@@ -35,9 +35,14 @@ class Pilot(NamedTuple):
         if self.per_group < 1:
             raise InputError("--units-per-group needs a number of at least 1.")
         analysis, sizes = study.analysis, []
-        compared = [attributes.full_name(name, known) for names in analysis.comparisons() for name in names]
-        within = [] if self.faces_only else [attributes.full_name(name, known) for name in analysis.within]
-        bins = {attributes.full_name(name, known): cuts for name, cuts in analysis.bins.items()}
+
+        def own(names: Iterable[str]) -> dict[str, str]:
+            """What is measured has no say in who is chosen."""
+            return {n: attributes.full_name(n, known) for n in names if not measured.is_measured(n, known)}
+
+        compared = [*own(name for names in analysis.comparisons() for name in names).values()]
+        within = [] if self.faces_only else [*own(analysis.within).values()]
+        bins = {full: analysis.bins[name] for name, full in own(analysis.bins).items()}
 
         def choose(
             rows: Mapping[str, Face | Item], people: Mapping[str, str], rank: Mapping[str, str]

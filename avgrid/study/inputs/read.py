@@ -7,7 +7,7 @@ from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.models.base import grouped
 from avgrid.stimuli.items import Item
-from avgrid.study import attributes, groups
+from avgrid.study import attributes, groups, measured
 from avgrid.study.inputs import naming, rows
 from avgrid.study.inputs.faces import read_faces
 from avgrid.study.inputs.ids import make_ids
@@ -61,7 +61,9 @@ def read_tables(
     if "sample" in opened:
         _samples(study, opened["sample"], found, problems)
     if opened.keys() == study.tables().keys():  # or every attribute would look unknown
-        attributes.check(study.analysis, found.known, problems, path)
+        kind, items = "sample" if study.samples else "clip", found.materials.items.values()
+        known = [*found.known, *measured.available(kind, items, found.known)]
+        attributes.check(study.analysis, known, problems, path)
         groups.check_materials(study.analysis, found.materials, problems, path)
         found.notes += study.task.check_truths(found, problems, path)
     return found
@@ -152,8 +154,9 @@ def _clips(study: Study, table: Sharded, found: Tables, problems: Problems, path
 def _passes(clip: Item, bounds: ClipFilter | None) -> bool:
     if bounds is None:
         return True
-    loud = bounds.min_dbfs is None or clip.level_dbfs >= bounds.min_dbfs
-    soft = bounds.max_dbfs is None or clip.level_dbfs <= bounds.max_dbfs
+    level_dbfs = clip.acoustics.level_dbfs if clip.acoustics else 0
+    loud = bounds.min_dbfs is None or level_dbfs >= bounds.min_dbfs
+    soft = bounds.max_dbfs is None or level_dbfs <= bounds.max_dbfs
     return loud and soft and bounds.min_s <= clip.duration_s <= (bounds.max_s or clip.duration_s)
 
 
