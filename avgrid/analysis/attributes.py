@@ -140,7 +140,7 @@ class Labels:
 
 
 def _with_measured(tables: dict[str, pa.Table]) -> tuple[dict[str, pa.Table], set[str]]:
-    """The tables with their measurements as attributes, but for blank ones and those of a name that is taken."""
+    """The tables with their measurements as attributes, unless they are blank or their name is taken."""
     own = [
         name for kind, table in tables.items() for name in table.column_names if name.startswith(f"{kind}.")
     ]

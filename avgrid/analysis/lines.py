@@ -16,6 +16,7 @@ NoteKind = Literal[
     "fragile",
     "exploratory",
     "different_clips",
+    "same_people",
     "design",  # who was left out, and how groups were matched
     "missing",
 ]

@@ -42,6 +42,7 @@ class Summary(BaseModel):
     source: str  # a hash of a run's plan and answers, or of an outside table
     basis: Basis = Basis()
     analysis: Analysis
+    cuts: dict[str, list[float]] = {}  # of the numbers that had no bins, by their full names
     metrics: dict[str, MetricFacts]
     primary: list[tuple[str, str, str]]  # stage, field and metric
     decimals: int = 2  # with which its numbers are written
@@ -94,6 +95,7 @@ def summarise(results: Results, spreads: list[Line], source: str, basis: Basis |
         source=source,
         basis=basis or Basis(),
         analysis=results.analysis,
+        cuts=results.labels.cuts,
         metrics={
             name: MetricFacts.model_validate(metric, from_attributes=True)
             for name, metric in results.metrics.items()

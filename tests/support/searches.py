@@ -1,6 +1,5 @@
 """Simulated studies for the subgroup search. Four attributes make about 200 subgroups."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,8 +41,8 @@ def search(rows, labels, names=None, seed=0, draws=199, **settings):
 
 
 def speakers(
-    rng, count=400, clips=lambda rng, own: 5, spread=lambda own: 0.4, kind="wer", gap=0.0, rare=False, models=1,
-    varying=False,
+    rng, count=400, clips=lambda rng, own: 5, spread=lambda own: 0.4, kind="wer", gap=0.0, rare=False,
+    models=1, varying=False,
 ):  # fmt: skip
     """`gap` points are added where a=0 and b=0. `clips` and `spread` may depend on people's labels."""
     own = labelled(rng, count, rare)
@@ -88,10 +87,6 @@ def grid(rng, faces=120, voices=24, gap=0.0):
     errors = rng.poisson(10 * (rate + gap / 100 * (own["a"][face] + clip % 3 == 0)))
     tables = {"face": table("face", own), "clip": table("clip", {"speaker": voice, "b": voice % 3})}
     return [row({"face": face, "clip": clip}, WER, errors, 10)], Labels(tables, {})
-
-
-def renamed(scores, model):
-    return replace(scores, row=dict.fromkeys(ROW, model))
 
 
 def _long_tail(rng, own):

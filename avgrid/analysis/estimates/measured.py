@@ -1,4 +1,4 @@
-"""Whether the groups that are compared differ in what was measured of their clips. Each person counts once."""
+"""Whether compared groups differ in what was measured of their clips. Each person counts once."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,6 +1,6 @@
 """A row's subgroups: all combinations of the searched attributes, and what each is set against."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -38,6 +38,7 @@ class Between:
     of_some_clips: bool
     names: list[Name]
     members: sparse.csr_array  # subgroups × profiles
+    twins: dict[Name, list[Name]]  # other names of the same people
 
     def inside(self, at: int) -> np.ndarray:
         """Whether each of the row's cells is in a subgroup."""
@@ -115,6 +116,7 @@ class Subgroups:
         for kind, cells in [((), np.ones_like(self._weighed)), *self._kinds(of_clips, DEPTH - 1)]:
             sizes = np.bincount(profile[compact(design.unit[cells & self._weighed])[0]], minlength=len(codes))
             kept: dict[bytes, tuple[Name, np.ndarray]] = {}
+            twins = defaultdict(list)
             for name, profiles in (each for each in everything if len(each[0]) + len(kind) <= DEPTH):
                 if not 0 < (size := sizes[profiles].sum()) < sizes.sum():
                     continue
@@ -122,6 +124,8 @@ class Subgroups:
                     self.left_out["small"] += 1
                 elif (key := profiles[sizes[profiles] > 0].tobytes()) in kept:
                     self.left_out["same"] += 1
+                    if not set(first := kept[key][0]) <= {*name, *kind}:
+                        twins[first].append((*name, *kind))
                 else:
                     kept[key] = (*name, *kind), profiles
             if kept:
@@ -130,7 +134,7 @@ class Subgroups:
                 members = sparse.csr_array(
                     (np.ones(starts[-1]), np.concatenate(lists), starts), (len(lists), len(codes))
                 )
-                self.between.append(Between(design, profile, cells, bool(kind), list(names), members))
+                self.between.append(Between(design, profile, cells, bool(kind), list(names), members, twins))
 
 
 def _attributes(scores: Scores, labels: Labels, analysis: Analysis, table: str) -> list[Attribute]:

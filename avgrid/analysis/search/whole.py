@@ -12,6 +12,7 @@ from avgrid.analysis.lines import Line, Note, Notes
 from avgrid.analysis.scores import Scores
 from avgrid.analysis.search.row import Row, Subgroup
 from avgrid.analysis.search.subgroups import Between, Within
+from avgrid.analysis.wording import listed
 from avgrid.stats import search, shuffles, unseen
 from avgrid.stats.intervals import Interval
 from avgrid.stats.units import compact
@@ -96,6 +97,8 @@ def _lines(row: Row, least: np.ndarray, alpha: float) -> Iterator[Line]:
         if id(gaps) not in intervals:
             intervals[id(gaps)] = gaps.interval(min(2 * level, alpha))
         low, high = sorted(row.sign * end[at] if tested else np.nan for end in intervals[id(gaps)])
+        if isinstance(subgroup.kind, Between) and (twins := subgroup.kind.twins.get(name)):
+            notes = [*notes, Note("same_people", f"the same people as {listed(map(JOIN.join, twins), 2)}")]
         if name in doubtful:
             notes = [*notes, Note("missing", "missing answers could account for it")]
         outcome = "not_found" if name not in explained else "overlaps" if explained[name] else "found"

@@ -56,6 +56,9 @@ class TableAnswers(AnswerSource):
             table, columns, self._attributes, [n for n in analysis.within if n not in within], own
         )
         self.notes, self._labels = self._rows.notes, self._rows.labels
+        self._compared += [
+            [n] for n in map(column_name, within) if measured.bare(n) in self._rows.named_derived
+        ]
         self.kept = [KEPT + name for name in self._rows.others]
         self._given = GivenCounts(self._rows, columns, meaning) if columns.scores else None
         self.task = GivenScores(metric=self._given.metric) if self._given else Transcribe()

@@ -18,6 +18,7 @@ from avgrid.analysis.sources.base import KEPT
 from avgrid.analysis.summary import Summary, Where, alternatives
 from avgrid.errors import InputError, printable, suggestion
 from avgrid.report.render.examples import aligned, harm
+from avgrid.study import measured
 from avgrid.study.attributes import JOIN, full_name
 from avgrid.tables.read import column_name
 from avgrid.tasks.metrics import Counts
@@ -38,6 +39,7 @@ def pick(path: str, summary: Summary, where: Where, count: int) -> list[Line]:
         conditions = dict(_conditions(where, table.schema_arrow.names))
         attributes = _attributes(table.schema_arrow.names)
         bins = {full_name(name, attributes): cuts for name, cuts in summary.analysis.bins.items()}
+        bins |= summary.cuts
         seen: dict[str, set[str]] = {name: set() for name in conditions}
         worst = None
         for batch in table.iter_batches():
@@ -123,7 +125,8 @@ def _with_alignment(cell: Line, summary: Summary) -> Line:
 
 def print_cells(console: Console, cells: list[Line]) -> None:
     for cell in cells:
-        labels = [cell[name][:_MOST_LETTERS] for name in _attributes(cell) if cell[name]]
+        own = [name for name in _attributes(cell) if name.partition(".")[2] not in measured.NAMES]
+        labels = [cell[name][:_MOST_LETTERS] for name in own if cell[name]]
         facts = [
             cell[name] for name in ("model", "noise", "video", "field", "face_id", "clip_id", "sample_id")
         ]

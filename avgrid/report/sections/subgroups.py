@@ -90,7 +90,7 @@ def _findings(results: Results, tested: Sequence[Line], names: Sequence[str]) ->
     if any(line["outcome"] == "found" for line in tested):
         yield (
             f"The search tested {scope}, and its p-values allow for that. A gap that is found by search is "
-            "overstated, since it was picked for being large: go by the interval, or measure it on new people."
+            "overstated, since it was picked for being large: go by the interval, or measure it anew."
         )
     else:
         yield (
@@ -109,5 +109,6 @@ def _found(results: Results, line: Line, of_row: Sequence[Line]) -> Iterator[str
     )
     if count := sum(other["explained_by"] == line["subgroup"] for other in of_row):
         yield f"It accounts for {counted(count, 'overlapping subgroup')} too."
+    yield from (f"They are {note.text}." for note in notes_of(line, "same_people"))
     if notes_of(line, "different_clips") and line["against"] == EVERYONE:
         yield "It has other clips than the rest, so this holds only if they were not chosen to be harder."
