@@ -57,7 +57,7 @@ def of_rates(
         margins = np.maximum(margins, _for_few_events(rates, alpha))
     worse = int(math.isinf(scale.high))  # the side without a bound, to which answers can run away
     margins[worse] = np.sqrt(margins[worse] ** 2 + special.ndtri(alpha / 2) ** 2 * rates.unmet)
-    skewed = margins + _for_skew(rates.variance, _third(rates, scale), freedom, t)
+    skewed = margins + _for_skew(rates.variance, third_moment(rates, scale), freedom, t)
     below, above = np.minimum(skewed, np.hypot(margins, _to_the_ends(rates, scale, alpha)))
     known = np.where(below + above > 0, rates.value, np.nan)
     return Interval(*np.clip([known - below, known + above], *_reach(rates, scale)))
@@ -100,7 +100,7 @@ class Gaps:
         joined = np.square([np.hypot(first[0], second[1]), np.hypot(first[1], second[0])])
         more = joined - t * t * (self.first.variance + self.second.variance)
         margins = np.sqrt(np.where(self.independent, joined, plain + np.maximum(more, 0)))
-        thirds = [_third(side, self.scale) for side in (self.first, self.second)]
+        thirds = [third_moment(side, self.scale) for side in (self.first, self.second)]
         third, rooms = (
             thirds[0] - thirds[1],
             [_to_the_ends(side, self.scale, alpha) for side in (self.first, self.second)],
@@ -201,7 +201,7 @@ def _wilson(share: np.ndarray, pull: np.ndarray) -> np.ndarray:
     return np.where([share > 0, share < 1], [share - centre + half, centre + half - share], 0)
 
 
-def _third(rates: Rates, scale: Scale) -> np.ndarray:
+def third_moment(rates: Rates, scale: Scale) -> np.ndarray:
     """The sample's third moment, or that of a gamma or beta distribution this near its bound, if larger."""
     if scale.proportion:
         return np.zeros(len(rates.value))

@@ -59,10 +59,13 @@ class Regression:
         self._basis = basis = axes[:, kept] / np.sqrt(spreads[kept]) / size[:, None]
         self._free = axes[:count, ~kept] * (size[:count].min() / size[:count, None])
 
-        centred = totals - weights * (np.bincount(level, totals) / self._of_level)[level]
+        usual = (np.bincount(level, totals) / self._of_level)[level]
+        centred = totals - weights * usual
         slopes = basis @ (basis.T @ (design.T @ centred))
-        self._residuals = centred - weights * (design @ slopes - (means @ slopes)[level])
+        fitted = design @ slopes - (means @ slopes)[level]
+        self._residuals = centred - weights * fitted
         self.values = slopes[:count]  # of the groups. Only their differences have a meaning
+        self.effects = usual + fitted - self.values[group]  # of each row's controls; likewise
 
     def separable(self, pairs: np.ndarray) -> np.ndarray:
         """Whether the controls leave any way to tell each pair's groups apart."""
@@ -101,7 +104,7 @@ class Regression:
     def _without(self, rows: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What each unit adds to the normal equations: a root of the matrix, and the right side.
 
-        A unit also moves the mean of each level that it meets, the more so the larger its share of that level.
+        A unit also moves the mean of each level that it meets, by its share of that level.
         """
         flat = rows.ravel()
         level, weights = self._level[flat], self._weights[flat]

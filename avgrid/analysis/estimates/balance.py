@@ -49,7 +49,7 @@ class Balance:
         return enough & enough.T, covered / self._sizes[:, None]
 
     def _of_numbers(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A few strays do not make an overlap, so the ranges must meet without each group's outermost people."""
+        """Strays make no overlap, so the ranges must meet without each group's outermost people."""
         count, mass = len(self._sizes), self._mass
         present = np.flatnonzero(np.diff(mass.indptr))
         own = {group: slice(*mass.indptr[group : group + 2]) for group in present}

@@ -9,7 +9,7 @@ import numpy as np
 from avgrid.analysis.controls import Control
 from avgrid.analysis.estimates import pairs
 from avgrid.analysis.estimates.balance import Balance, People
-from avgrid.analysis.estimates.family import Family, shown
+from avgrid.analysis.estimates.family import FEW_UNITS, Family, shown
 from avgrid.analysis.layout import Comparison
 from avgrid.analysis.lines import Line
 from avgrid.analysis.wording import listed
@@ -179,12 +179,15 @@ class _Model:
 
     def _caveats(self, pair: np.ndarray) -> Iterator[str]:
         if lost := self._lost[pair].sum():
-            yield f"leaves out {lost:,} of {self._cells[pair].sum():,} cells, for a blank {self._blank_in(pair)}"
+            why = (
+                f"a blank {name}" if (name := self._blank_in(pair)) else "a label whose cells have no weight"
+            )
+            yield f"leaves out {lost:,} of {self._cells[pair].sum():,} cells, for {why}"
         if thin := [each.control.name for each in self._balances if each.overlap(*pair) < _THIN_OVERLAP]:
             yield f"less than half of a group overlaps with the other in {listed(thin)}"
 
     def _estimate(self) -> tuple[Gaps, np.ndarray, np.ndarray]:
-        """The controlled gaps, the plain ones on the same cells, and which pairs have people enough to link them."""
+        """The controlled gaps, the plain ones on the same cells, and which pairs enough people link."""
         rows = (*self._counts, self._unit, self._group, self._count)
         numbers = [each.numbers[codes] for each, codes in self._coded if each.numbers is not None]
         labels = [codes for each, codes in self._coded if each.numbers is None]
@@ -197,15 +200,13 @@ class _Model:
             )
         linking = left * np.minimum(*(each.effective for each in before))
         linked = fit.separable(self._pairs) & ((linking >= _LEAST_LINKING_UNITS) | (left >= 0.5))
-        value, raw = (np.subtract(*each.values[self._pairs.T]) for each in (fit, plain))
-        variance = items.of_pairs(fit.moved.T @ fit.moved)[tuple(self._pairs.T)]
-        gaps = self._gaps(np.where(np.abs(value) > rates.ROUNDING, value, 0), variance, sides)
+        gaps = self._gaps(fit, sides)
         wider, clips = self._family.fit.new_clips
         # Between groups that have different clips, the clips count as drawn, as they do for the raw gap.
         drawn = clips.different[self._indices] & (not self._has_clips)
         more = np.where(drawn, clips.variance[self._indices] / np.clip(left, 1e-9, 1), 0)
         freedom = np.where(drawn, np.minimum(gaps.freedom, wider.freedom[self._indices]), gaps.freedom)
-        return replace(gaps, more=more, freedom=freedom), raw, linked
+        return replace(gaps, more=more, freedom=freedom), np.subtract(*plain.values[self._pairs.T]), linked
 
     def _sides(self, fit: regression.Regression, moved: np.ndarray) -> list[_Side]:
         """Of each pair's first and second group. A unit weighs by how far the gap follows its rate."""
@@ -223,24 +224,41 @@ class _Model:
         first, second = self._pairs.T
         return [_Side(*found[:, first, second]), _Side(*found[:, second, first])]
 
-    def _gaps(self, value: np.ndarray, variance: np.ndarray, sides: list[_Side]) -> Gaps:
-        """As the raw ones, whose allowances for skew, few events and tied units so apply here too."""
-        raw, count = self._family.fit.gaps, len(value)
-        places = self._family.frame.pairs[self._indices]
-        places = np.where(self._turned[:, None], places[:, ::-1], places)
-        groups = [self._family.fit.values.take(side) for side in places.T]
+    def _gaps(self, fit: regression.Regression, sides: list[_Side]) -> Gaps:
+        """Built on the raw ones, so that their allowances for few events and tied units apply here too."""
+        family, raw, count = self._family, self._family.fit.gaps, len(self._pairs)
+        value = np.subtract(*fit.values[self._pairs.T])
+        value = np.where(np.abs(value) > rates.ROUNDING, value, 0)
+        variance = items.of_pairs(fit.moved.T @ fit.moved)[tuple(self._pairs.T)]
+        places, dependent = family.frame.pairs[self._indices], np.zeros(count, dtype=bool)
+        groups = [family.fit.values.take(at) for at in np.where(self._turned, places.T[::-1], places.T)]
         if raw.within is not None:
             within = raw.within.take(self._indices)._replace(third=sides[0].third)
-            return Gaps(
-                value, variance, sides[0].freedom, groups[0], groups[1], raw.scale, np.zeros(1, bool), within
-            )
+            return Gaps(value, variance, sides[0].freedom, groups[0], groups[1], raw.scale, dependent, within)
         # Other groups' units move the slopes. Their part is shared out between the pair's two.
         scale = variance / np.maximum(sides[0].variance + sides[1].variance, 1e-300)
-        joined = Rates.joined(
+        both = Rates.joined(
             [
                 own._replace(variance=side.variance * scale, third=side.third, freedom=side.freedom)
                 for own, side in zip(groups, sides, strict=True)
             ]
         )
-        gaps = Gaps.between(joined, np.arange(2 * count).reshape(2, -1).T, raw.scale)
-        return replace(gaps, value=value, variance=variance, independent=np.zeros(count, dtype=bool))
+        both = both._replace(third=self._skew_of_few(both, fit.effects))
+        gaps = Gaps.between(both, np.arange(2 * count).reshape(2, -1).T, raw.scale)
+        return replace(gaps, value=value, variance=variance, independent=dependent)
+
+    def _skew_of_few(self, both: Rates, effects: np.ndarray) -> np.ndarray:
+        """Few people hide their skew, which is then told from how near the scale's end they lie.
+
+        The controls have moved them away from it, so they are taken back to where the least affected are.
+        """
+        scale, weights, group = self._family.fit.gaps.scale, self._counts.weights, self._pairs.T.ravel()
+        of_unit, of_group = (
+            np.bincount(owner, effects * weights) / np.maximum(np.bincount(owner, weights), 1e-300)
+            for owner in (self._unit, self._group)
+        )
+        least, most = np.quantile(of_unit, [0.05, 0.95])
+        back = np.where(both.value - scale.low < scale.high - both.value, least, most)
+        back -= np.append(of_group, np.zeros(self._count))[group]
+        few = np.clip(2 - 2 * both.effective / FEW_UNITS, 0, 1)
+        return intervals.third_moment(both._replace(value=both.value + few * back), scale)

@@ -48,7 +48,7 @@ class TableAnswers(AnswerSource):
             file_name = os.path.basename(path.partition("?")[0])
         self._path = path
         self.study = {"name": file_name, "seed": seed, "hashes": {path: self.fingerprint}}
-        # A control that is nothing else is no attribute, which would have a say in the design and in the pairing.
+        # A control is kept apart from the attributes, which have a say in the design and the pairing.
         controls = {each: Named.parse(each).column for each in analysis.control_for}
         own = [name for name in controls.values() if name not in self._attributes]
         self._rows = Rows(

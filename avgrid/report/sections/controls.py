@@ -21,8 +21,8 @@ from avgrid.report.parts import Data, Section, Table
 from avgrid.report.sections import headlines
 
 _CAUTION = (
-    "A control can remove part of a real harm. If a group speaks more slowly, or has cheaper microphones, and "
-    "the model fails on those, its people are still served worse: the raw gap is what they meet."
+    "A control can remove part of a real harm. If a group speaks more slowly, or has cheaper microphones, "
+    "and the model fails on those, its people are still served worse: the raw gap is what they meet."
 )
 _SHRUNK = 0.8  # of the raw gap
 _MOST_NOTES = 12
@@ -54,14 +54,12 @@ def _is_shown(results: Results, line: Line) -> bool:
 
 
 def _hidden_gaps(results: Results) -> list[Line]:
-    """Of each comparison, the widest gap that is significant only with the controls."""
-    lines = [
-        x for x in results.main(results.report.pairs) if _is_shown(results, x) and not results.significant(x)
-    ]
-    return [
-        max(some, key=lambda line: abs(line["controlled_gap"]))
-        for some in grouped(lines, lambda line: (results.place(line), line["compare"]))
-    ]
+    """The widest gap that the controls bring out, of each comparison that has no raw one."""
+    found = []
+    for lines in grouped(results.main(results.report.pairs), lambda x: (results.place(x), x["compare"])):
+        if not any(map(results.significant, lines)) and (some := [x for x in lines if _is_shown(results, x)]):
+            found.append(max(some, key=lambda line: abs(line["controlled_gap"])))
+    return found
 
 
 def _pair(results: Results, line: Line) -> tuple[object, ...]:
@@ -168,8 +166,8 @@ def _balance_table(results: Results, shown: list[Line]) -> Iterator[Table]:
     names = [] if agree else varying(lines, results.row_names)
     rows = [[*(x[n] for n in names), *cells(x)] for x in ([some[0] for some in alike] if agree else lines)]
     notes = [
-        "Each person counts once. The difference is in standard deviations. Overlap is the smaller share of a "
-        "group that lies within the other's range, or has a label that the other has. A label with more than "
+        "Each person counts once. The difference is in standard deviations. Overlap is the smaller share of "
+        "a group that lies within the other's range, or has a label that the other has. A label with more than "
         f"{MOST_LABELS} values has only that."
     ]
     if rows:

@@ -62,9 +62,9 @@ def _paragraph(results: Results, source: AnswerSource) -> Iterator[str]:
         )
     if results.controls:
         yield (
-            "Controlled gaps come from a weighted least-squares regression of the cells' scores on group and on "
-            f"{listed(map(str, results.controls), 20)}, with errors from a jackknife over units (CR3), and are "
-            "corrected like the raw ones, by Tukey's range in place of shuffles."
+            "Controlled gaps come from a weighted least-squares regression of the cells' scores on group and "
+            f"on {listed(map(str, results.controls), 20)}, with errors from a jackknife over units (CR3). "
+            "They are corrected like the raw ones, by Tukey's range in place of shuffles."
         )
     if any(line["p_new_clips"] is not None for line in report.pairs):
         yield "p_new_clips adds the variance between clips to that between people."
