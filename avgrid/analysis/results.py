@@ -18,6 +18,7 @@ from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.estimates.robustness import runaway_notes
 from avgrid.analysis.lines import PAIR, Line, Note, Notes
 from avgrid.analysis.scores import ROW, STATES, Scores
+from avgrid.analysis.search import whole as whole_search
 from avgrid.analysis.wording import first_few
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
@@ -51,6 +52,7 @@ class Report:
     draws: int
     contrasts: list[Line] = field(default_factory=list)
     balance: list[Line] = field(default_factory=list)
+    subgroups: list[Line] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -81,6 +83,7 @@ class Results:
     controls: Sequence[Control] = ()
     metrics: dict[str, Metric]
     primary: dict[tuple[str, str], str]  # the metric of each stage and field
+    search: whole_search.Search | None = None
 
     @property
     def row_names(self) -> list[str]:
@@ -146,7 +149,13 @@ def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -
     balance = [
         controlled.add_to(own, each, held, count) for own, each in zip(by_family, families, strict=True)
     ]
+    search = None
+    if analysis.search:
+        search = whole_search.run(
+            [(x, primary_of(x.metrics, analysis)) for x in rows], labels, analysis, seed
+        )
     report = Report(
+        subgroups=search.lines if search else [],
         overall=overall,
         groups=groups,
         pairs=[line for lines in by_family for line in lines],
@@ -160,6 +169,7 @@ def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -
         report=report,
         analysis=analysis,
         labels=labels,
+        search=search,
         rows=rows,
         families=[family for family in families if family.primary],
         controls=held,

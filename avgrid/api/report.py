@@ -41,6 +41,7 @@ def analyze(
     compare: Sequence[str | Sequence[str]] = (),
     within: Sequence[str] = (),
     control_for: str | Sequence[str] = (),
+    search: str | Sequence[str] = (),
     reference: str = "reference",
     hypothesis: str | Sequence[str] = "hypothesis",
     score: str | Sequence[str] = (),
@@ -75,7 +76,8 @@ def analyze(
         scores=_names("score", () if score is None else score),
         weight=_name("weight", weight) or _name("per", per) or None,
     )
-    analysis = _analysis({"compare": compare, "within": within, "control_for": control_for, **settings})
+    settings |= {"control_for": control_for, "search": search}
+    analysis = _analysis({"compare": compare, "within": within, **settings})
     meaning = Meaning(lower_is_better=lower_is_better, are_counts=bool(per), scale=scale)
     _check_scores(named, meaning, analysis, weighted_twice=bool(weight and per))
     source = TableAnswers(given or files.absolute(table), named, meaning, analysis, int(seed))

@@ -53,6 +53,9 @@ def analyze(
     control_for: Annotated[
         Many, typer.Option(metavar="COL", help="Also give each gap among people who are alike in this.")
     ] = None,
+    search: Annotated[
+        Many, typer.Option(metavar="COL", help="Search their combinations for subgroups served worse.")
+    ] = None,
     reference: Annotated[str, typer.Option(metavar="COL", help="What was said.")] = "reference",
     hypothesis: Annotated[
         Many,
@@ -120,6 +123,7 @@ def analyze(
         compare=[[name.strip() for name in names.split(",")] for names in compare or ()],
         within=[name.strip() for names in within or () for name in names.split(",")],
         control_for=[name.strip() for names in control_for or () for name in names.split(",")],
+        search=[name.strip() for names in search or () for name in names.split(",")],
         reference=reference,
         hypothesis=hypothesis or "hypothesis",
         score=score or (),

@@ -23,9 +23,11 @@ from avgrid.report.sections import (
     figures,
     headlines,
     health,
+    measured,
     methods,
     repeats,
     respond,
+    subgroups,
     transcribe,
 )
 from avgrid.report.written import WrittenReport
@@ -53,7 +55,7 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Writte
         if destination.copies:
             terminal.say(console, f"The files that this report replaced are kept in {destination.copies}")
         terminal.say(console, f"The report is {files.join(destination.path, 'report.html')}")
-    for line in (*report.overall, *report.groups, *report.pairs, *report.gaps):
+    for line in (*report.overall, *report.groups, *report.pairs, *report.gaps, *report.subgroups):
         line["note"] = str(line["note"])  # callers get plain data
     shown_as = f"{_folder_name(source, destination.path)}{'/report' if source.folder else ''}"
     return WrittenReport(
@@ -132,6 +134,8 @@ def _sections(results: Results, scoring: Scoring, baselines: Mapping[str, str]) 
             ],
         ),
         controls.section(results),
+        subgroups.section(results),
+        measured.section(results, scoring.source),
         contrasts.section(results),
         *_task_sections(results, scoring),
         repeats.section(results),

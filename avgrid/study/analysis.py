@@ -87,6 +87,8 @@ class Analysis(Settings):
     """Attributes whose values each get a row of their own."""
     control_for: list[Name] = []
     """Attributes that each gap is also given net of. `NAME:label` and `NAME:number` say how to take one."""
+    search: list[Name] = []
+    """Attributes whose combinations, up to three deep, are searched for subgroups that are served worse."""
     bins: dict[Name, Annotated[list[float], Field(min_length=1)]] = {}
     """Where to cut a numeric attribute into groups. A value at a cut goes to the group above it."""
     alpha: float = Field(0.05, ge=0.0001, le=0.5)
@@ -104,7 +106,7 @@ class Analysis(Settings):
     remedies: dict[Name, Annotated[FillerFilter | Fallback, Field(discriminator="type")]] = {}
     """Changes to a model's stored transcripts, each reported as one more model."""
 
-    @field_validator("control_for", mode="before")
+    @field_validator("control_for", "search", mode="before")
     @classmethod
     def _one_or_several(cls, given: Any) -> Any:
         return [name.strip() for name in given.split(",")] if isinstance(given, str) else given or []
@@ -121,6 +123,10 @@ class Analysis(Settings):
         return list(
             dict.fromkeys((entry,) if isinstance(entry, str) else tuple(entry) for entry in self.compare)
         )
+
+    def grouping(self) -> list[str]:
+        """The attributes whose values make groups or rows."""
+        return [*(name for names in self.comparisons() for name in names), *self.within]
 
     @model_validator(mode="after")
     def _own_metrics_differ(self) -> Self:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.models.base import STATUSES
+from avgrid.study import measured
 from avgrid.study.analysis import Analysis
 from avgrid.study.controls import Named
 from avgrid.tables.people import people_columns
@@ -34,6 +35,14 @@ def full_name(name: str, known: Collection[str]) -> str:
         raise InputError(f"both tables have '{name}'. Write {' or '.join(matches)}.")
     if not matches:
         choices = known if "." in name else dict.fromkeys(full.partition(".")[2] for full in known)
+        if name in measured.NAMES:
+            raise InputError(
+                f"no table has a column '{name}'. avgrid measures it only for the analysis, and only of "
+                "recordings, or from their words. Add the column, or leave it out."
+            )
+        # What is measured is offered for a slip, and not listed.
+        if not suggestion(name, choices).endswith("?"):
+            choices = [each for each in choices if measured.bare(each) not in measured.NAMES]
         raise InputError(f"no table has a column '{name}'. {suggestion(name, choices)}")
     return matches[0]
 
@@ -47,6 +56,7 @@ def _borrows_speaker(known: Collection[str]) -> bool:
 def check_speaker(analysis: Analysis, known: Collection[str], problems: Problems, place: str) -> None:
     """For clips with a `speaker` of their own, which `known` does not show if `speaker_id` is there too."""
     names = [*analysis.bins, *analysis.within, *(name for names in analysis.comparisons() for name in names)]
+    names += analysis.search
     if (
         {"face.speaker", "clip.speaker"} <= {*known}
         and _borrows_speaker(known)
@@ -79,11 +89,16 @@ def check(analysis: Analysis, known: Collection[str], problems: Problems, place:
         with problems.at(f"{place}: analysis.control_for"):
             if not control.is_sentence(known):
                 full_name(control.name, known)
+    for name in analysis.search:
+        with problems.at(f"{place}: analysis.search"):
+            full_name(name, known)
     within = set()
     for name in analysis.within:
         with problems.at(f"{place}: analysis.within"):
             if (full := full_name(name, known)) in within:
                 raise InputError(f"'{name}' is given twice. Remove one.")
+            if analysis.search and name in ("subgroup", "against", "outcome"):
+                raise InputError(f"subgroups.csv has a column '{name}' of its own. Write {full}.")
             if name in _TAKEN or (analysis.control_for and name in _TAKEN_BY_BALANCE):
                 raise InputError(f"the report has a column '{name}' of its own. Write {full}.")
             within.add(full)

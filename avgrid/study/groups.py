@@ -5,10 +5,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from avgrid.errors import InputError, Problems
 from avgrid.study.analysis import Analysis
 from avgrid.study.attributes import JOIN, full_name
 from avgrid.study.materials import Materials
+from avgrid.tables.columns import Column
 
 MOST_GROUPS = 300  # every pair is tested, so time and memory grow with the square
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
@@ -20,6 +23,25 @@ def number_of(text: str) -> float:
         return float(text.replace(",", ".") if "," in text and _DECIMAL_COMMA.fullmatch(text) else text)
     except ValueError:
         return math.nan
+
+
+def numbers_of(column: Column) -> np.ndarray:
+    return np.asarray(np.array([number_of(text) for text in column.values])[column.codes])
+
+
+def thirds(numbers: np.ndarray) -> list[float]:
+    """Round cuts that give about equal groups, none of them empty. There may be fewer than two."""
+    numbers, cuts = np.sort(numbers[np.isfinite(numbers)]), set()
+    distinct, below = (part[1:] for part in np.unique(numbers, return_index=True))
+    for share in (1 / 3, 2 / 3) if len(distinct) else ():
+        best = np.abs(below - share * len(numbers)).argmin()
+        for digits in range(1, 7):
+            cut = float(f"{distinct[best]:.{digits}g}")
+            place = np.searchsorted(numbers, cut)
+            if abs(place - below[best]) <= 0.02 * len(numbers) and 0 < place < len(numbers):
+                break
+        cuts.add(cut)
+    return sorted(cuts)
 
 
 def bin_of(text: str, cuts: Sequence[float]) -> str:
