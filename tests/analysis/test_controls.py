@@ -152,7 +152,9 @@ def test_groups_that_do_not_overlap_get_no_number(tmp_path, column):
 
 def test_controls_that_are_collinear_with_each_other_or_with_the_group(tmp_path):
     table = clips(groups="ab").assign(born=lambda t: 2020 - t.age, maker=lambda t: t.mic == "x")
-    once, twice = (report_of(table, tmp_path, control_for=x).pairs[0] for x in ("age,mic", "age,born,mic,maker"))
+    once, twice = (
+        report_of(table, tmp_path, control_for=x).pairs[0] for x in ("age,mic", "age,born,mic,maker")
+    )
     assert estimate(twice) == pytest.approx(estimate(once))
     table["born"] += table.accent == "b"
     (line,) = report_of(table, tmp_path, control_for="age,born").pairs

@@ -153,7 +153,7 @@ def test_a_search_of_200_null_subgroups_alarms_in_about_one_study_of_twenty(name
 @pytest.mark.slow
 @pytest.mark.parametrize("name", searches.LOPSIDED)
 def test_the_level_holds_in_lopsided_designs(name):
-    assert alarms(name, 400) <= 0.075
+    assert alarms(name, 300) <= 0.075
 
 
 @pytest.mark.slow

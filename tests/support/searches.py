@@ -24,8 +24,8 @@ def labelled(rng, count, rare=False):
 
 
 def table(kind, columns):
-    texts = {f"{kind}.{name}": np.asarray(values).astype(str) for name, values in columns.items()}
-    return pa.table({f"{kind}_id": np.arange(len(next(iter(texts.values())))).astype(str), **texts})
+    texts = {f"{kind}.{name}": pa.array(values).cast(pa.string()) for name, values in columns.items()}
+    return pa.table({f"{kind}_id": np.arange(len(next(iter(texts.values())))), **texts})
 
 
 def row(index, metric, totals, weights, failed=False, sentence=None, model="m"):
@@ -65,13 +65,16 @@ def speakers(
     return [scored(model) for model in range(models)], Labels({"clip": table("clip", columns)}, {})
 
 
-def readers(rng, pick, named=True, count=200, loses=False, gap=0.0):
+def readers(rng, pick, named=True, count=200, searched="abcd", loses=False, gap=0.0):
     """`pick` gives a person's sentences from their value of `a`. With `loses`, a=0 loses hard ones."""
-    own = labelled(rng, count)
+    own = {name: codes for name, codes in labelled(rng, count).items() if name in searched}
     read = [pick(rng, value) for value in own["a"]]
     speaker, item = np.repeat(np.arange(count), [len(some) for some in read]), np.concatenate(read)
     columns = {name: codes[speaker] for name, codes in own.items()} | {"speaker": speaker}
-    hard, more = factors(rng, 0.5, item.max() + 1)[item], gap / 100 * (columns["a"] + columns["b"] == 0)
+    hard, more = (
+        factors(rng, 0.5, item.max() + 1)[item],
+        gap / 100 * (columns["a"] + columns.get("b", 0) == 0),
+    )
     errors = rng.poisson(10 * (0.2 * factors(rng, 0.2, count)[speaker] * hard + more))
     failed = loses & (columns["a"] == 0) & (hard > 1) & (rng.random(len(item)) < 0.6)
     scores = row({"clip": np.arange(len(item))}, WER, errors, 10, failed, None if named else item)
@@ -118,8 +121,8 @@ LOPSIDED = {
     ),
     "All but a rare group are very skewed": partial(speakers, rare=True, spread=_where_a_is_0(0.2, 1.5)),
     "Each group of one attribute has its own sentences": partial(
-        readers, pick=lambda _, a: np.arange(8) + 8 * a, named=False
+        readers, pick=lambda _, a: np.arange(8) + 8 * a, named=False, searched="ad"
     ),
-    "Their lists overlap by half": partial(readers, pick=lambda _, a: np.arange(8) + 4 * a),
+    "Their lists overlap by half": partial(readers, pick=lambda _, a: np.arange(8) + 4 * a, searched="ad"),
     "One group loses its hard clips": partial(readers, pick=lambda *_: np.arange(12), loses=True),
 }

@@ -22,7 +22,8 @@ def of_rows(texts: Mapping[str, pa.ChunkedArray], reference: str) -> dict[str, C
     """Those that the table has no column for."""
     found = {}
     if reference in texts:
-        found["words"] = np.concatenate([measured.count_words(chunk) for chunk in texts[reference].chunks])
+        coded = (chunk.dictionary_encode() for chunk in texts[reference].chunks)
+        found["words"] = np.concatenate([measured.count_words(x.dictionary)[x.indices] for x in coded])
     words = found.get("words")
     if "words" in texts and np.isfinite(given := _numbers(texts["words"])).mean() > 0.5:
         words = given

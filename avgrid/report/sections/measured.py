@@ -25,9 +25,10 @@ def section(results: Results, source: AnswerSource) -> Section:
         for name, cuts in labels.cuts.items()
     ]
     warnings = list(_differences(results, found))
-    if source.folder and not labels.were_measured and any("audio" in each.inputs for each in source.stages):
-        warnings.append(
-            "This run is from before avgrid measured each clip's duration, level, noise and pace. "
+    if source.folder and not labels.were_measured:
+        # Such a folder does not say whether its samples have sound.
+        (warnings if "clip" in labels.tables else text).append(
+            "This run is from before avgrid measured each recording's duration, level, noise and pace. "
             "To get them, run the study again: no model is called."
         )
     return Section(_TITLE, text=text, tables=[_table(results, found)] if found else [], warnings=warnings)
