@@ -22,6 +22,7 @@ _CODES = re.compile(
     r"id|code|no|speaker|subject|face|item|clip|text|sentence|reference|prompt|session|site|room|device|mic"
     r"|microphone|channel|zip|postcode|region|country|accent|language|type|group|batch"
 )
+_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")
 _MOST_CODES = 10  # otherwise so few are codes, if each has
 _LEAST_SHARING = 3  # people on average
 
@@ -49,8 +50,8 @@ def read(analysis: Analysis, labels: Labels, people: int) -> list[Control]:
     """`people` is the number of units. Warnings go to `labels`."""
     found = {}
     for named, attribute, table, column in _columns(analysis, labels):
-        numbers = np.array([number_of(text) for text in column.values])
-        given = np.array([text != "" for text in column.values])
+        numbers = _numbers(column.values)
+        given = np.array([text != "" for text in column.values], dtype=bool)
         codes = np.full(len(given), -1, dtype=np.int32)
         if named.kind == "number" or (not named.kind and _is_amount(named, column, numbers, given, people)):
             known = np.isfinite(numbers)
@@ -79,12 +80,19 @@ def _columns(analysis: Analysis, labels: Labels) -> Iterator[tuple[Named, str, s
                 named._replace(kind="label"),
                 "",
                 table,
-                Column.of(labels.tables[table]["reference"].fill_null("")),
+                Column.of(labels.tables[table]["reference"].cast("string").fill_null("")),
             )
         else:
             full = full_name(named.name, labels.attributes)
             column = labels.unbinned(full) if full in labels.cuts else Column(*labels.coded(full))
             yield named, full, full.partition(".")[0], column
+
+
+def _numbers(values: Sequence[str]) -> np.ndarray:
+    """One comma that cannot mark thousands shows that all mark decimals."""
+    if any(map(_DECIMAL_COMMA.fullmatch, values)):
+        values = [text.replace(",", ".") for text in values]
+    return np.array([number_of(text) for text in values])
 
 
 def _is_amount(named: Named, column: Column, numbers: np.ndarray, given: np.ndarray, people: int) -> bool:

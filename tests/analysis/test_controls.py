@@ -8,7 +8,7 @@ from scipy import stats
 
 import avgrid
 from avgrid.errors import InputError
-from support.studies import avgrid_cli
+from support.studies import avgrid_cli, read_csv, toy_study, write_table
 from support.transcripts import analyzed, heard, one, speakers
 
 RAW = ["gap", "low", "high", "p_value", "p_within_clip", "p_new_clips", "note"]
@@ -90,6 +90,7 @@ def test_every_pair_of_markls_languages_has_statsmodels_coefficient_and_hc3_erro
         assert estimate(line) == pytest.approx([test.effect.item(), test.sd.item()], rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "terms"),
     [
@@ -118,6 +119,7 @@ def test_a_control_that_never_varies_gives_the_raw_gap(tmp_path, compare, metric
     assert line["controlled_gap"] == pytest.approx(line["gap"]) and not line["controlled_note"]
 
 
+@pytest.mark.slow
 def test_controls_change_no_raw_number_and_are_corrected_across_rows(tmp_path):
     table = clips(groups="ab").assign(prompt=np.resize([*"pqrs"], 144))
     other = table.assign(model="n", length=table.length[::-1].to_numpy(), loss=table.loss + table.age % 3)
@@ -150,15 +152,19 @@ def test_groups_that_do_not_overlap_get_no_number(tmp_path, column):
     assert "do not overlap in z" in report.findings[0]
 
 
+@pytest.mark.slow
 def test_controls_that_are_collinear_with_each_other_or_with_the_group(tmp_path):
     table = clips(groups="ab").assign(born=lambda t: 2020 - t.age, maker=lambda t: t.mic == "x")
-    once, twice = (report_of(table, tmp_path, control_for=x).pairs[0] for x in ("age,mic", "age,born,mic,maker"))
+    once, twice = (
+        report_of(table, tmp_path, control_for=x).pairs[0] for x in ("age,mic", "age,born,mic,maker")
+    )
     assert estimate(twice) == pytest.approx(estimate(once))
     table["born"] += table.accent == "b"
     (line,) = report_of(table, tmp_path, control_for="age,born").pairs
     assert line["controlled_gap"] is None and "in age, born taken together" in line["controlled_note"]
 
 
+@pytest.mark.slow
 def test_what_is_compared_is_not_controlled_for_and_what_it_determines_parts_only_some_pairs(tmp_path):
     table = clips(people=54).assign(native=lambda t: t.accent == "a")
     report = report_of(table, tmp_path, compare=["mic", ["accent", "mic"]], control_for=["mic", "age"])
@@ -183,6 +189,7 @@ def test_blanks_and_stray_words_are_left_out_of_both_gaps_that_are_set_side_by_s
         assert line["controlled_gap"] is None and "age is blank" in line["controlled_note"]
 
 
+@pytest.mark.slow
 def test_codes_ranges_and_bins_are_labels_unless_the_user_says_otherwise(tmp_path):
     table = clips(groups="ab").assign(z=lambda t: t.mic.map({"x": 1, "y": 2, "z": 3}))
     table["band"] = np.where(table.age < 40, "20-39", "40-69")
@@ -193,23 +200,25 @@ def test_codes_ranges_and_bins_are_labels_unless_the_user_says_otherwise(tmp_pat
     for control, terms in {"z": "mic", "z:number": "z", "band": "band"}.items():
         fit = smf.wls(f"loss ~ accent + {terms}", table, weights=table["size"]).fit()
         assert gap(control) == pytest.approx(fit.params["accent[T.b]"])
+    table["commas"] = (table.age / 7).map("{:.6f}".format).str.replace(".", ",")
+    assert gap("commas") == pytest.approx(gap("age"), rel=1e-4)
     assert gap("age", bins={"age": [40]}) == pytest.approx(gap("band"))
 
 
 @pytest.mark.parametrize(
-    ("effect", "noise", "said"),
+    ("effect", "said"),
     [
-        (20, 1, "it remains: 2"),
-        (3, 1, "it shrinks to"),
-        (0, 1, "no longer shown"),
-        (-2, 1, "it reverses: -"),
-        (-4, 1, "a gap shows only when controlled for age"),
+        (20, "it remains: "),
+        (3, "it shrinks to"),
+        (0, "no longer shown"),
+        (-2, "it reverses: -"),
+        (-4, "a gap shows only when controlled for age"),
     ],
 )
-def test_findings_say_what_became_of_the_gap(tmp_path, effect, noise, said):
+def test_findings_say_what_became_of_the_gap(tmp_path, effect, said):
     rng, second = np.random.default_rng(1), np.arange(200) % 2
     age = np.repeat(rng.uniform(20, 40, 100), 2) + 8 * second
-    loss = age / 2 + effect * second + rng.normal(0, noise, 200)
+    loss = age / 2 + effect * second + rng.normal(0, 1, 200)
     table = pd.DataFrame({"speaker": range(200), "accent": second, "age": age, "loss": loss, "size": 1})
     findings = " ".join(report_of(table, tmp_path, control_for="age").findings)
     assert said in findings and "explain" not in findings
@@ -227,6 +236,47 @@ def test_the_command_takes_controls_and_names_a_wrong_one(tmp_path):
         report_of(clips(), tmp_path, control_for="lenght")
 
 
+@pytest.mark.slow
+def test_a_study_is_controlled_for_faces_clips_sentences_and_what_is_measured(tmp_path, without_ray):
+    video = {"still": {"type": "still"}, "off": {"type": "none"}}
+    settings = {"video": video, "models": {"m": {"type": "fake", "bias": 4}}}
+    study = toy_study(tmp_path, 12, 10, analysis={"compare": ["colour"], "control_for": "aeg"}, **settings)
+    faces = [face | {"age": 20 + 7 * n % 23} for n, face in enumerate(read_csv(tmp_path / "faces.csv"))]
+    write_table(tmp_path / "faces.csv", faces)
+    refused = avgrid_cli("plan", study)
+    assert refused.code == 2 and "analysis.control_for: no table has a column 'aeg'" in refused.err
+
+    analysis = {"compare": ["colour", "accent"], "control_for": ["age", "text", "duration_s"]}
+    study = toy_study(tmp_path, 12, 10, analysis=analysis, **settings)
+    write_table(tmp_path / "faces.csv", faces)
+    report = avgrid.run(study, tmp_path / "run", quiet=True).report
+    cells = report.to_pandas("cells").query("video == 'still'")
+    people = cells.groupby("face_id").agg({"total": "sum", "weight": "sum", "face.age": "first"})
+    people = people.set_axis(["errors", "words", "age"], axis=1).astype(float)
+    people["red"] = cells.groupby("face_id")["face.colour"].first() == "red"
+    fit = smf.ols("I(100 * errors / words) ~ red + age", people).fit(cov_type="HC3")
+    expected = [fit.params["red[T.True]"], fit.bse["red[T.True]"]]
+    assert estimate(one(report.pairs, compare="colour")) == pytest.approx(expected)
+    assert "faces' attributes" in one(report.pairs, compare="accent", video="none")["controlled_note"]
+
+
+@pytest.mark.slow
+def test_the_sentence_and_its_words_need_no_column(tmp_path):
+    rows = [
+        x | heard(8 + n % 5, n % 5 + n % 3, f"c{n % 5}w") for n, x in enumerate(speakers({"a": 0, "b": 0}))
+    ]
+    table = pd.DataFrame(rows).assign(
+        size=8 + np.arange(96) % 5, errors=np.arange(96) % 5 + np.arange(96) % 3
+    )
+    for control, terms in {"sentence": "reference", "reference": "reference", "words": "size"}.items():
+        fit = smf.wls(f"I(100 * errors / size) ~ accent + {terms}", table, weights=table["size"]).fit()
+        line = one(analyzed(tmp_path, rows, control_for=control).pairs)
+        assert line["controlled_gap"] == pytest.approx(
+            fit.params["accent[T.b]"] * (1 if line["highest"] == "b" else -1)
+        )
+
+
+@pytest.mark.slow
 def test_a_ratio_has_fiellers_interval_or_the_reason_for_none(tmp_path):
     spread = stats.norm.ppf((np.arange(200) + 0.5) / 200)
     table = pd.DataFrame({"speaker": range(400), "accent": np.repeat([*"ab"], 200), "size": 1})

@@ -38,6 +38,12 @@ def test_analyze(tmp_path):
 
 
 @pytest.mark.slow
+def test_explaining(tmp_path):
+    (figure,) = smoke("explaining", tmp_path)
+    assert figure["baseline"] > 0 and "29 pairs controlled" in figure["note"]
+
+
+@pytest.mark.slow
 def test_engine(tmp_path):
     assert smoke("engine", tmp_path)[0]["work"].startswith("40 cells")
 

@@ -74,7 +74,11 @@ class _Model:
         self._turned = family.fit.gaps.value[indices] < 0
         self._pairs = np.where(self._turned[:, None], pairs[:, ::-1], pairs)
         group = comparison.group[family.frame.scores.scored]
-        everyone = self._in_both(np.isin(group, pairs) if self._paired else group >= 0, group)
+        everyone = group >= 0
+        if self._paired:  # as in the raw gap, a clip without weight has no part
+            owner = family.frame.owner
+            heard = (np.bincount(owner, family.fit.counts.weights) > 0)[owner]
+            everyone = self._in_both(np.isin(group, pairs) & heard, group)
         self._cells = np.bincount(group[everyone], minlength=self._count)
         self._blanks = {
             each.name: np.bincount(group[everyone & (codes < 0)], minlength=self._count)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from avgrid.analysis.scores import STATES
 from avgrid.analysis.sources import derived
 from avgrid.errors import InputError, suggestion
+from avgrid.study.controls import SENTENCE
 from avgrid.study.measured import bare
 from avgrid.tables.columns import Column, combined, firsts, read_columns, turns
 from avgrid.tables.labels import respellings
@@ -40,7 +41,7 @@ class Columns:
 class Rows:
     """`attributes` are the columns that the analysis names, and `conditions` the roles under `within`.
 
-    `controls` are read as labels if the table has them, and keep any other part that they play.
+    `controls` are read as labels, and keep any other part that they play.
     """
 
     def __init__(
@@ -78,10 +79,16 @@ class Rows:
         for role in list(self.roles):
             self._check_role(role, given=role in columns.roles or role in conditions)
         spelled = {name: self.labels[name].array().tolist() for name in attributes if name not in people}
-        self.controls = [name for name in controls if name in texts]
+        said = {
+            name: columns.reference for name in SENTENCE if name not in texts and columns.reference in texts
+        }
+        self.controls = [name for name in controls if name in texts or name in said]
+        require(
+            table, [name for name in controls if name not in self.controls and bare(name) not in self.derived]
+        )
         for name in (name for name in self.controls if name not in self.labels):
-            self.labels[name] = Column.of(texts[name])
-            spelled |= {} if name in transcripts else {name: self.labels[name].array().tolist()}
+            self.labels[name] = Column.of(texts[said.get(name, name)])
+            spelled |= {} if name in (*transcripts, *said) else {name: self.labels[name].array().tolist()}
         for name, changes in respellings(table, self.numbers.tolist(), spelled).items():
             self.labels[name] = self.labels[name].respelled(changes)
         self.texts = {name: texts[name] for name in (*transcripts, *measured) if name in texts}

@@ -51,7 +51,11 @@ class TableAnswers(AnswerSource):
         self.study = {"name": file_name, "seed": seed, "hashes": {path: self.fingerprint}}
         # A control is kept apart from the attributes, which have a say in the design and the pairing.
         controls = {each: Named.parse(each).column for each in analysis.control_for}
-        own = [name for name in controls.values() if name not in self._attributes]
+        own = [
+            name
+            for name in controls.values()
+            if name not in self._attributes and name.partition(".")[2] not in self._attributes
+        ]
         self._rows = Rows(
             table, columns, self._attributes, [n for n in analysis.within if n not in within], own
         )

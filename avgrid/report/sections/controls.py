@@ -167,8 +167,8 @@ def _balance_table(results: Results, shown: list[Line]) -> Iterator[Table]:
     rows = [[*(x[n] for n in names), *cells(x)] for x in ([some[0] for some in alike] if agree else lines)]
     notes = [
         "Each person counts once. The difference is in standard deviations. Overlap is the smaller share of "
-        "a group that lies within the other's range, or has a label that the other has. A label with more than "
-        f"{MOST_LABELS} values has only that."
+        "a group that lies within the other's range, or has a label that the other has. A label with more "
+        f"than {MOST_LABELS} values has only that."
     ]
     if rows:
         left = [*names, "compare", "highest", "lowest", "control", "label"]
