@@ -98,8 +98,8 @@ class Subgroups:
 
     def _add_within(self, kind: Within) -> None:
         unit = kind.design.unit
-        both = np.intersect1d(*(compact(unit[self._weighed & side])[0] for side in (kind.cells, ~kind.cells)))
-        if len(both) >= self._least:
+        inside, outside = (compact(unit[self._weighed & side])[0] for side in (kind.cells, ~kind.cells))
+        if len(np.intersect1d(inside, outside)) >= self._least:
             self.within.append(kind)
         else:
             self.left_out["small"] += 1

@@ -26,6 +26,7 @@ COLUMNS = (
 )
 EVERYONE = "everyone else"
 _PRICE_OF_DEPTH = 2  # in a squared z, as Akaike's criterion charges for a parameter
+_LEAST_INDEPENDENT = 0.1  # the share of a row's subgroups that always count as tests of their own
 _UNEVEN_LOSS = 2  # as a ratio of two missing shares
 
 
@@ -79,8 +80,13 @@ def _least_p(rows: Sequence[Row], labels: Labels, draws: int, rng: np.random.Gen
     found += [
         search.least_of_shuffles([x for _, x in each], each[0][0], draws, rng) for each in samples.values()
     ]
-    found += [search.least_of_swaps(*np.stack(each, axis=-1), draws, rng) for each in differences.values()]
-    return np.asarray(np.min(found, axis=0))
+    for each in differences.values():
+        totals, weights = np.stack(each, axis=-1)
+        found.append(search.least_of_swaps(totals, weights, draws, rng))
+    # Among very skewed people hardly any shuffle stands out, yet a subgroup that is less skewed would.
+    tests = max([1, *(len(row.subgroups) * _LEAST_INDEPENDENT for row in rows)])
+    least = np.sort(np.min(found, axis=0))
+    return np.minimum(least, np.arange(1, draws + 1) / draws / tests) if tests > 1 else least
 
 
 def _lines(row: Row, least: np.ndarray, alpha: float) -> Iterator[Line]:
