@@ -8,15 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from avgrid import files
-from avgrid.analysis import layout
+from avgrid.analysis import controls, layout
 from avgrid.analysis.attributes import Labels
-from avgrid.analysis.estimates import bounds, missing, pairs
+from avgrid.analysis.controls import Control
+from avgrid.analysis.estimates import bounds, controlled, missing, pairs
 from avgrid.analysis.estimates.family import Family, missing_notes, shown, value_lines
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.estimates.robustness import runaway_notes
-from avgrid.analysis.lines import Line, Note, Notes, Pair
+from avgrid.analysis.lines import PAIR, Line, Note, Notes
 from avgrid.analysis.scores import STATES, Scores, row_names
+from avgrid.analysis.search import whole as whole_search
 from avgrid.analysis.wording import first_few
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
@@ -32,8 +34,8 @@ _VALUE = (
 COLUMNS = {
     "overall": _VALUE,
     "groups": ("compare", "group", *_VALUE, "units_listed"),
-    "pairs": tuple(Pair.__annotations__),
-    "gaps": tuple(Pair.__annotations__),
+    "pairs": PAIR,
+    "gaps": PAIR,
 }
 
 
@@ -50,6 +52,8 @@ class Report:
     draws: int
     contrasts: list[Line] = field(default_factory=list)
     widening: list[Line] = field(default_factory=list)
+    balance: list[Line] = field(default_factory=list)
+    subgroups: list[Line] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -77,8 +81,10 @@ class Results:
     labels: Labels
     rows: list[Scores]  # split by `within`
     families: list[Family]  # of the primary metrics
+    controls: Sequence[Control] = ()
     metrics: dict[str, Metric]
     primary: dict[tuple[str, str], str]  # the metric of each stage and field
+    search: whole_search.Search | None = None
 
     @property
     def row_names(self) -> list[str]:
@@ -140,11 +146,22 @@ def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -
     count = sum(family.primary and bool(family.tested.any()) for family in families)
     draws = draws_for(count, analysis.alpha)
     by_family = [pairs.lines(family, count, draws, seed) for family in families]
+    held = controls.read(analysis, labels, max((frame.count for own in frames for frame in own), default=0))
+    balance = [
+        controlled.add_to(own, each, held, count) for own, each in zip(by_family, families, strict=True)
+    ]
+    search = None
+    if analysis.search:
+        search = whole_search.run(
+            [(x, primary_of(x.metrics, analysis)) for x in rows], labels, analysis, seed
+        )
     report = Report(
+        subgroups=search.lines if search else [],
         overall=overall,
         groups=groups,
         pairs=[line for lines in by_family for line in lines],
         gaps=[_widest(some) for lines in by_family for some in grouped(lines, lambda line: line["compare"])],
+        balance=[line for lines in balance for line in lines],
         alpha=analysis.alpha,
         families=count,
         draws=draws,
@@ -153,8 +170,10 @@ def analyse(rows: list[Scores], labels: Labels, analysis: Analysis, seed: int) -
         report=report,
         analysis=analysis,
         labels=labels,
+        search=search,
         rows=rows,
         families=[family for family in families if family.primary],
+        controls=held,
         metrics={metric.name: metric for row in rows for metric in row.metrics},
         primary={
             (row.row["stage"], row.row["field"]): primary_of(row.metrics, analysis).name for row in rows

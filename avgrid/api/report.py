@@ -40,6 +40,8 @@ def analyze(
     item: str | None = None,
     compare: Sequence[str | Sequence[str]] = (),
     within: Sequence[str] = (),
+    control_for: str | Sequence[str] = (),
+    search: str | Sequence[str] = (),
     reference: str = "reference",
     hypothesis: str | Sequence[str] = "hypothesis",
     score: str | Sequence[str] = (),
@@ -74,6 +76,7 @@ def analyze(
         scores=_names("score", () if score is None else score),
         weight=_name("weight", weight) or _name("per", per) or None,
     )
+    settings |= {"control_for": control_for, "search": search}
     analysis = _analysis({"compare": compare, "within": within, **settings})
     meaning = Meaning(lower_is_better=lower_is_better, are_counts=bool(per), scale=scale)
     _check_scores(named, meaning, analysis, weighted_twice=bool(weight and per))

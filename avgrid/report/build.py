@@ -20,12 +20,15 @@ from avgrid.report.render.terminal import print_report
 from avgrid.report.sections import (
     classify,
     contrasts,
+    controls,
     figures,
     headlines,
     health,
+    measured,
     methods,
     repeats,
     respond,
+    subgroups,
     transcribe,
     widening,
 )
@@ -56,7 +59,14 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Writte
         if destination.copies:
             terminal.say(console, f"The files that this report replaced are kept in {destination.copies}")
         terminal.say(console, f"The report is {files.join(destination.path, 'report.html')}")
-    for line in (*report.overall, *report.groups, *report.pairs, *report.gaps, *report.widening):
+    for line in (
+        *report.overall,
+        *report.groups,
+        *report.pairs,
+        *report.gaps,
+        *report.widening,
+        *report.subgroups,
+    ):
         line["note"] = str(line["note"])  # callers get plain data
     shown_as = f"{_folder_name(source, destination.path)}{'/report' if source.folder else ''}"
     return WrittenReport(
@@ -137,6 +147,9 @@ def _sections(
                 *headlines.exploratory_table(results),
             ],
         ),
+        controls.section(results),
+        subgroups.section(results),
+        measured.section(results, scoring.source),
         contrasts.section(results),
         *_task_sections(results, scoring),
         repeats.section(results),

@@ -1,6 +1,7 @@
 """The findings, in plain sentences: a gap was found, gaps are ruled out, or the study cannot tell."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from avgrid.analysis import power
 from avgrid.analysis.estimates import confounding, pairs
@@ -10,6 +11,7 @@ from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.results import Results
 from avgrid.analysis.wording import first_few, level, listed, number, row_name, span, varying
 from avgrid.models.base import grouped
+from avgrid.report.sections import controls
 from avgrid.tasks.metrics import Metric
 
 
@@ -22,6 +24,15 @@ def _p(value: float) -> str:
 
 
 def headline(results: Results) -> str:
+    searched = [line for line in results.report.subgroups if line["p_value"] is not None]
+    if not searched:
+        return _of_comparisons(results)
+    found = sum(line["outcome"] == "found" for line in searched)
+    search = f"Of {len(searched):,} subgroups searched, {found or 'none'} stood out as served worse."
+    return f"{_of_comparisons(results)} {search}" if results.analysis.compare else search
+
+
+def _of_comparisons(results: Results) -> str:
     """Of all comparisons in all rows. Not finding a gap is never given as there being none."""
     outcomes = [
         {line["outcome"] for line in lines if line["p_value"] is not None}
@@ -54,6 +65,7 @@ def findings(results: Results, remarks: Sequence[Mapping[tuple[object, ...], str
             if gaps := [line for line in tested if line["outcome"] in pairs.FOUND]:
                 widest = max(gaps, key=lambda line: (line["outcome"] == "gap", line["gap"]))
                 sentences = _gap(widest, family, comparison, len(gaps) - 1, report.families)
+                sentences = chain(sentences, controls.verdict(results, widest))
                 pair = results.place(widest), widest["compare"], widest["highest"], widest["lowest"]
                 more = [some[pair] for some in remarks if pair in some]
                 found.append((widest["gap"], f"{where}: {' '.join([*sentences, *more])}"))
@@ -71,7 +83,7 @@ def findings(results: Results, remarks: Sequence[Mapping[tuple[object, ...], str
         rest.append(
             f"There is only one group, and so no gap, in: {listed(row_name(x, names) for x in alone)}."
         )
-    if not report.pairs:
+    if not report.pairs and (results.analysis.compare or not results.search):
         rest.append("No comparison has two groups, so there are no gaps." + _why_none(results))
     return [sentence for _, sentence in sorted(found, key=lambda both: -both[0])] + rest
 

@@ -24,6 +24,8 @@ _OF_TEXT = {
     "influential_unit",
     "word",
     "heard",
+    "label",
+    "explained_by",
 }
 
 

@@ -4,13 +4,16 @@ from collections.abc import Collection, Sequence
 
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.models.base import STATUSES
+from avgrid.study import measured
 from avgrid.study.analysis import Analysis
+from avgrid.study.controls import Named
 from avgrid.tables.people import people_columns
 from avgrid.tables.read import column_name
 
 JOIN = " × "
 REFERENCE = "reference"
 # The report's columns, beside which those of `within` stand.
+_TAKEN_BY_BALANCE = {"control", "label", "overlap"}
 _TAKEN = {
     *("stage", "model", "noise", "video", "field", "compare", "group", "metric", "units", "cells", "value"),
     *("low", "high", "note", "highest", "lowest", "gap", "p_value", "p_adjusted", "p_within_clip"),
@@ -19,6 +22,7 @@ _TAKEN = {
     *("normaliser", "significant"),
     *("changed", "baseline", "other_group", "difference", "unstable", "spread", "paired", "rough"),
     *("paper_low", "paper_high"),
+    "ratio",
 }
 
 
@@ -32,6 +36,14 @@ def full_name(name: str, known: Collection[str]) -> str:
         raise InputError(f"both tables have '{name}'. Write {' or '.join(matches)}.")
     if not matches:
         choices = known if "." in name else dict.fromkeys(full.partition(".")[2] for full in known)
+        if name in measured.NAMES:
+            raise InputError(
+                f"no table has a column '{name}'. avgrid measures it only for the analysis, and only of "
+                "recordings, or from their words. Add the column, or leave it out."
+            )
+        # What is measured is offered for a slip, and not listed.
+        if not suggestion(name, choices).endswith("?"):
+            choices = [each for each in choices if measured.bare(each) not in measured.NAMES]
         raise InputError(f"no table has a column '{name}'. {suggestion(name, choices)}")
     return matches[0]
 
@@ -45,6 +57,7 @@ def _borrows_speaker(known: Collection[str]) -> bool:
 def check_speaker(analysis: Analysis, known: Collection[str], problems: Problems, place: str) -> None:
     """For clips with a `speaker` of their own, which `known` does not show if `speaker_id` is there too."""
     names = [*analysis.bins, *analysis.within, *(name for names in analysis.comparisons() for name in names)]
+    names += analysis.search
     if (
         {"face.speaker", "clip.speaker"} <= {*known}
         and _borrows_speaker(known)
@@ -75,12 +88,25 @@ def check(
     for name in analysis.bins:
         with problems.at(f"{place}: analysis.bins"):
             full_name(name, known)
+    for control in map(Named.parse, analysis.control_for):
+        with problems.at(f"{place}: analysis.control_for"):
+            if not control.is_sentence(known):
+                full_name(control.name, known)
+    for name in analysis.search:
+        with problems.at(f"{place}: analysis.search"):
+            full_name(name, known)
     within = set()
     for name in analysis.within:
         with problems.at(f"{place}: analysis.within"):
             if (full := full_name(name, known)) in within:
                 raise InputError(f"'{name}' is given twice. Remove one.")
-            if name in _TAKEN or (worded and name == "prompt"):
+            if analysis.search and name in ("subgroup", "against", "outcome"):
+                raise InputError(f"subgroups.csv has a column '{name}' of its own. Write {full}.")
+            if (
+                name in _TAKEN
+                or (analysis.control_for and name in _TAKEN_BY_BALANCE)
+                or (worded and name == "prompt")
+            ):
                 raise InputError(f"the report has a column '{name}' of its own. Write {full}.")
             within.add(full)
     for names in analysis.comparisons():

@@ -8,7 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from avgrid.analysis.scores import PROMPT, STATES
+from avgrid.analysis.sources import derived
 from avgrid.errors import InputError, suggestion
+from avgrid.study.controls import SENTENCE
+from avgrid.study.measured import bare
 from avgrid.tables.columns import Column, combined, firsts, read_columns, turns
 from avgrid.tables.labels import respellings
 from avgrid.tables.memory import MemoryTable
@@ -36,10 +39,18 @@ class Columns:
 
 
 class Rows:
-    """`attributes` are the columns that the analysis names, and `conditions` the roles under `within`."""
+    """`attributes` are the columns that the analysis names, and `conditions` the roles under `within`.
+
+    `controls` are read as labels, and keep any other part that they play.
+    """
 
     def __init__(
-        self, source: str | MemoryTable, columns: Columns, attributes: Sequence[str], conditions: list[str]
+        self,
+        source: str | MemoryTable,
+        columns: Columns,
+        attributes: Sequence[str],
+        conditions: list[str],
+        controls: Sequence[str] = (),
     ) -> None:
         for role in set(columns.roles) - set(_ROLES):
             raise InputError(
@@ -55,14 +66,29 @@ class Rows:
         taken = set(required)
         required += [name for name in conditions if name not in columns.roles]
         with stream_records(source, required) as (table, names, records):
-            require(table, required)
+            lacking = [n for n in attributes if n not in table.columns and bare(n) in derived.NAMES]
+            require(table, [name for name in required if name not in lacking])
             self.numbers, texts = read_columns(names, records, table.columns)
+        self.derived = derived.of_rows(texts, columns.reference)
+        require(table, [name for name in lacking if bare(name) not in self.derived])
+        texts |= {name: pa.chunked_array([self.derived[bare(name)].arrow()]) for name in lacking}
+        self.named_derived = {bare(name) for name in lacking}
         self.name, self.notes = table.path, table.notes
         self.roles = {r: r for r in _BY_NAME if r in texts and r not in taken} | dict(columns.roles)
         self.labels = {name: Column.of(texts[name]) for name in {*people, *attributes, *self.roles.values()}}
         for role in list(self.roles):
             self._check_role(role, given=role in columns.roles or role in conditions)
         spelled = {name: self.labels[name].array().tolist() for name in attributes if name not in people}
+        said = {
+            name: columns.reference for name in SENTENCE if name not in texts and columns.reference in texts
+        }
+        self.controls = [name for name in controls if name in texts or name in said]
+        require(
+            table, [name for name in controls if name not in self.controls and bare(name) not in self.derived]
+        )
+        for name in (name for name in self.controls if name not in self.labels):
+            self.labels[name] = Column.of(texts[said.get(name, name)])
+            spelled |= {} if name in (*transcripts, *said) else {name: self.labels[name].array().tolist()}
         for name, changes in respellings(table, self.numbers.tolist(), spelled).items():
             self.labels[name] = self.labels[name].respelled(changes)
         self.texts = {name: texts[name] for name in (*transcripts, *measured) if name in texts}

@@ -66,6 +66,12 @@ def _paragraph(results: Results, source: AnswerSource) -> Iterator[str]:
             "Each gap's change from the clean condition was tested likewise, on units' paired differences, "
             "with tests and intervals corrected over all pairs, conditions and models."
         )
+    if results.controls:
+        yield (
+            "Controlled gaps come from a weighted least-squares regression of the cells' scores on group and "
+            f"on {listed(map(str, results.controls), 20)}, with errors from a jackknife over units (CR3). "
+            "They are corrected like the raw ones, by Tukey's range in place of shuffles."
+        )
     if any(line["p_new_clips"] is not None for line in report.pairs):
         yield "p_new_clips adds the variance between clips to that between people."
     if any(line["p_within_clip"] is not None for line in report.pairs):
