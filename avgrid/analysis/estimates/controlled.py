@@ -177,7 +177,7 @@ class _Model:
     def _hindrance(self, pair: np.ndarray) -> str:
         least, noun = self._family.analysis.min_units, self._family.frame.layout.noun
         if self._sizes[pair].min() < least:
-            return f"{self._blank_in(pair)} is blank for all but {self._sizes[pair].min()} {noun} of a group"
+            return f"{self._blank_in(pair) or 'the weight'} is blank for too many of a group's {noun}"
         apart = [each.control.name for each in self._balances if not each.overlaps[tuple(pair)]]
         return f"the groups do not overlap in {listed(apart)}" if apart else ""
 
