@@ -11,7 +11,7 @@ from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.results import Results
 from avgrid.analysis.wording import first_few, level, listed, number, row_name, span, varying
 from avgrid.models.base import grouped
-from avgrid.report.sections import controls
+from avgrid.report import controlled
 from avgrid.tasks.metrics import Metric
 
 
@@ -65,7 +65,7 @@ def findings(results: Results) -> list[str]:
             if gaps := [line for line in tested if line["outcome"] in pairs.FOUND]:
                 widest = max(gaps, key=lambda line: (line["outcome"] == "gap", line["gap"]))
                 sentences = _gap(widest, family, comparison, len(gaps) - 1, report.families)
-                sentences = chain(sentences, controls.verdict(results, widest))
+                sentences = chain(sentences, controlled.verdict(results, widest))
                 found.append((widest["gap"], f"{where}: {' '.join(sentences)}"))
             elif not tested:
                 untested.append(lines)

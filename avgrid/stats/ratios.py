@@ -37,5 +37,5 @@ def interval(
         # Where both rates could be 0, the ratios that hold can fall into two pieces.
         low = np.select([of_gap.low > 0, of_gap.low == 0], [np.maximum(low, 1 + 1e-9), 1], np.minimum(low, 1))
         a, b, _, root = terms(of_top.high - top, bottom - of_bottom.low, of_gap.high - gap)
-        high = np.where(a > 0, (b + root) / a, np.inf)
+        high = np.where(a > 0, np.maximum((b + root) / a, top / bottom), np.inf)
     return Interval(*np.where(np.isnan(of_gap.low), np.nan, [low, high]))

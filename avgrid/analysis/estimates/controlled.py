@@ -28,7 +28,7 @@ _Coded = list[tuple[Control, np.ndarray]]  # each with its code in each cell or 
 
 def add_to(lines: list[Line], family: Family, controls: Sequence[Control], families: int) -> list[Line]:
     """Fills in the controlled columns of a family's pairs, and gives the lines of their balance."""
-    frame, balance = family.frame, []
+    frame, balance = family.frame, list[Line]()
     coded = [(each, codes) for each in controls if (codes := each.of_cells(frame.scores)) is not None]
     for comparison, groups, own in frame.comparisons() if controls and lines else ():
         compared = {full_name(name, frame.labels.attributes) for name in comparison.name.split(JOIN)}

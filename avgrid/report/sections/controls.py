@@ -17,6 +17,7 @@ from avgrid.analysis.wording import (
     varying,
 )
 from avgrid.models.base import grouped
+from avgrid.report.controlled import brought_out, hidden_gaps, is_shown, pair_of
 from avgrid.report.parts import Data, Section, Table
 from avgrid.report.sections import headlines
 
@@ -24,7 +25,6 @@ _CAUTION = (
     "A control can remove part of a real harm. If a group speaks more slowly, or has cheaper microphones, "
     "and the model fails on those, its people are still served worse: the raw gap is what they meet."
 )
-_SHRUNK = 0.8  # of the raw gap
 _MOST_NOTES = 12
 _MOST_IN_TERMINAL = 16  # rows of balance
 
@@ -32,7 +32,7 @@ _MOST_IN_TERMINAL = 16  # rows of balance
 def section(results: Results) -> Section:
     if not results.controls:
         return Section("Controls")
-    hidden = _hidden_gaps(results)
+    hidden = hidden_gaps(results)
     shown = [*headlines.leading_pairs(results)]
     shown += [line for line in hidden if not any(line is other for other in shown)]
     names = varying(results.report.overall, results.row_names)
@@ -40,75 +40,8 @@ def section(results: Results) -> Section:
         "Controls",
         tables=[*_gap_tables(results, shown), *_balance_table(results, shown)],
         data=[Data("balance", [*results.row_names, *BALANCE], results.report.balance)],
-        findings=[
-            f"{row_name(line, names)}: by {line['compare']}, a gap shows only when controlled for "
-            f"{_names(results, line)}: {line['highest']} less {line['lowest']} is {_estimate(line)}, against "
-            f"a raw {number(line['gap'])}."
-            for line in hidden
-        ],
+        findings=[f"{row_name(line, names)}: {brought_out(results, line)}" for line in hidden],
     )
-
-
-def _is_shown(results: Results, line: Line) -> bool:
-    return line["controlled_p"] is not None and line["controlled_p"] <= results.report.alpha
-
-
-def _hidden_gaps(results: Results) -> list[Line]:
-    """The widest gap that the controls bring out, of each comparison that has no raw one."""
-    found = []
-    for lines in grouped(results.main(results.report.pairs), lambda x: (results.place(x), x["compare"])):
-        if not any(map(results.significant, lines)) and (some := [x for x in lines if _is_shown(results, x)]):
-            found.append(max(some, key=lambda line: abs(line["controlled_gap"])))
-    return found
-
-
-def _pair(results: Results, line: Line) -> tuple[object, ...]:
-    return results.place(line), line["compare"], line["highest"], line["lowest"]
-
-
-def _names(results: Results, line: Line) -> str:
-    """The controls that a pair's regression holds."""
-    pair = _pair(results, line)
-    own = (x for x in results.report.balance if x["highest"] == line["highest"] and _pair(results, x) == pair)
-    return listed((x["control"] for x in own), 8)
-
-
-def _estimate(line: Line) -> str:
-    return f"{number(line['controlled_gap'])} ({span(line, 'controlled_low', 'controlled_high')})"
-
-
-def verdict(results: Results, line: Line) -> Iterator[str]:
-    """What the controls do to a gap that was found. To lose significance is not to be explained."""
-    if line["controlled_gap"] is None:
-        if line["controlled_note"].startswith("not estimable"):
-            reason = line["controlled_note"].partition(": ")[2].partition("; ")[0]
-            yield f"There is no controlled gap, because {reason}."
-        return
-    gap, raw, lead = (
-        line["controlled_gap"],
-        line["uncontrolled_gap"],
-        f"Controlled for {_names(results, line)}",
-    )
-    if number(raw) != number(line["gap"]):
-        yield f"Without the cells that have a blank control, it is {number(raw)}."
-    if line["controlled_p"] is None:
-        yield f"{lead}, it is {number(gap)}, without an interval."
-    elif not _is_shown(results, line):
-        yield f"{lead}, it is no longer shown: {_estimate(line)}."
-        if line["controlled_low"] > 0:
-            yield "That would be significant if this row stood alone."
-        elif line["controlled_high"] >= raw:
-            yield "All of it could remain."
-        elif line["controlled_high"] > 0:
-            yield f"Up to {number(line['controlled_high'])} could remain."
-    elif gap < 0:
-        yield f"{lead}, it reverses: {_estimate(line)}."
-    elif gap < _SHRUNK * raw:
-        yield f"{lead}, it shrinks to {_estimate(line)}, and remains."
-    else:
-        yield f"{lead}, it remains: {_estimate(line)}."
-    if gap < _SHRUNK * raw:
-        yield "A control can remove part of a real harm."
 
 
 def _gap_tables(results: Results, shown: list[Line]) -> Iterator[Table]:
@@ -125,7 +58,7 @@ def _gap_tables(results: Results, shown: list[Line]) -> Iterator[Table]:
                 headlines.gap_cell(results, line),
                 span(line),
                 *[number(line["uncontrolled_gap"])] * fewer,
-                starred(number(line["controlled_gap"]), _is_shown(results, line)),
+                starred(number(line["controlled_gap"]), is_shown(results, line)),
                 span(line, "controlled_low", "controlled_high"),
                 p_value(line["controlled_p"]),
             ]
@@ -150,8 +83,8 @@ def _gap_tables(results: Results, shown: list[Line]) -> Iterator[Table]:
 
 def _balance_table(results: Results, shown: list[Line]) -> Iterator[Table]:
     """Rows that have the same people have the same balance, which is given once."""
-    wanted = {_pair(results, line) for line in shown}
-    lines = [line for line in results.report.balance if _pair(results, line) in wanted]
+    wanted = {pair_of(results, line) for line in shown}
+    lines = [line for line in results.report.balance if pair_of(results, line) in wanted]
 
     def cells(line: Line) -> tuple[object, ...]:
         mark = "" if line["label"] is None else "%"

@@ -1,0 +1,78 @@
+"""What the findings say of controlled gaps."""
+
+from collections.abc import Iterator
+
+from avgrid.analysis.lines import Line
+from avgrid.analysis.results import Results
+from avgrid.analysis.wording import listed, number, span
+from avgrid.models.base import grouped
+
+_SHRUNK = 0.8  # of the raw gap
+
+
+def is_shown(results: Results, line: Line) -> bool:
+    return line["controlled_p"] is not None and line["controlled_p"] <= results.report.alpha
+
+
+def hidden_gaps(results: Results) -> list[Line]:
+    """The widest gap that the controls bring out, of each comparison that has no raw one."""
+    found = []
+    for lines in grouped(results.main(results.report.pairs), lambda x: (results.place(x), x["compare"])):
+        if not any(map(results.significant, lines)) and (some := [x for x in lines if is_shown(results, x)]):
+            found.append(max(some, key=lambda line: abs(line["controlled_gap"])))
+    return found
+
+
+def pair_of(results: Results, line: Line) -> tuple[object, ...]:
+    return results.place(line), line["compare"], line["highest"], line["lowest"]
+
+
+def _names(results: Results, line: Line) -> str:
+    """The controls that a pair's regression holds."""
+    pair = pair_of(results, line)
+    own = (
+        x for x in results.report.balance if x["highest"] == line["highest"] and pair_of(results, x) == pair
+    )
+    return listed((x["control"] for x in own), 8)
+
+
+def _estimate(line: Line) -> str:
+    return f"{number(line['controlled_gap'])} ({span(line, 'controlled_low', 'controlled_high')})"
+
+
+def verdict(results: Results, line: Line) -> Iterator[str]:
+    """What the controls do to a gap that was found. To lose significance is not to be explained."""
+    if line["controlled_gap"] is None:
+        if line["controlled_note"].startswith("not estimable"):
+            reason = line["controlled_note"].partition(": ")[2].partition("; ")[0]
+            yield f"There is no controlled gap, because {reason}."
+        return
+    gap, raw = line["controlled_gap"], line["uncontrolled_gap"]
+    lead = f"Controlled for {_names(results, line)}"
+    if number(raw) != number(line["gap"]):
+        yield f"Without the cells that have a blank control, it is {number(raw)}."
+    if line["controlled_p"] is None:
+        yield f"{lead}, it is {number(gap)}, without an interval."
+    elif not is_shown(results, line):
+        yield f"{lead}, it is no longer shown: {_estimate(line)}."
+        if line["controlled_low"] > 0:
+            yield "That would be significant if this row stood alone."
+        elif line["controlled_high"] >= raw:
+            yield "All of it could remain."
+        elif line["controlled_high"] > 0:
+            yield f"Up to {number(line['controlled_high'])} could remain."
+    elif gap < 0:
+        yield f"{lead}, it reverses: {_estimate(line)}."
+    elif gap < _SHRUNK * raw:
+        yield f"{lead}, it shrinks to {_estimate(line)}, and remains."
+    else:
+        yield f"{lead}, it remains: {_estimate(line)}."
+    if gap < _SHRUNK * raw:
+        yield "A control can remove part of a real harm."
+
+
+def brought_out(results: Results, line: Line) -> str:
+    return (
+        f"by {line['compare']}, a gap shows only when controlled for {_names(results, line)}: "
+        f"{line['highest']} less {line['lowest']} is {_estimate(line)}, against a raw {number(line['gap'])}."
+    )
