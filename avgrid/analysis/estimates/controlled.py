@@ -28,7 +28,7 @@ _Coded = list[tuple[Control, np.ndarray]]  # each with its code in each cell or 
 
 def add_to(lines: list[Line], family: Family, controls: Sequence[Control], families: int) -> list[Line]:
     """Fills in the controlled columns of a family's pairs, and gives the lines of their balance."""
-    frame, balance = family.frame, []
+    frame, balance = family.frame, list[Line]()
     coded = [(each, codes) for each in controls if (codes := each.of_cells(frame.scores)) is not None]
     for comparison, groups, own in frame.comparisons() if controls and lines else ():
         compared = {full_name(name, frame.labels.attributes) for name in comparison.name.split(JOIN)}
@@ -177,7 +177,7 @@ class _Model:
     def _hindrance(self, pair: np.ndarray) -> str:
         least, noun = self._family.analysis.min_units, self._family.frame.layout.noun
         if self._sizes[pair].min() < least:
-            return f"{self._blank_in(pair)} is blank for all but {self._sizes[pair].min()} {noun} of a group"
+            return f"{self._blank_in(pair) or 'the weight'} is blank for too many of a group's {noun}"
         apart = [each.control.name for each in self._balances if not each.overlaps[tuple(pair)]]
         return f"the groups do not overlap in {listed(apart)}" if apart else ""
 
