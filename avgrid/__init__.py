@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from avgrid.api.check import check as check
+    from avgrid.api.comparing import compare as compare
     from avgrid.api.datasets import import_dataset as import_dataset
     from avgrid.api.datasets import make_babble as make_babble
     from avgrid.api.plan import plan as plan
@@ -42,6 +43,7 @@ _HOMES = {
     "status": "api.run",
     "make_report": "api.report",
     "analyze": "api.report",
+    "compare": "api.comparing",
     "gate": "api.results",
     "power": "api.results",
     "show": "api.results",

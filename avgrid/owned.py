@@ -212,6 +212,18 @@ def write(path: str, data: bytes, inputs: Iterable[str] = ()) -> None:
     folder.write(name, data)
 
 
+def append(path: str, data: bytes) -> None:
+    """Add to a file's end, after an empty line. What it holds stays, so it needs no record."""
+    if files.is_uri(path):
+        return files.write(path, files.read(path) + b"\n\n" + data if files.exists(path) else data)
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab") as file:
+            file.write(b"\n\n" + data if os.path.isfile(path) and os.path.getsize(path) else data)
+    except OSError as error:
+        raise InputError(f"{path} cannot be added to ({error.strerror}). Give another file.") from None
+
+
 def write_once(path: str, data: bytes) -> None:
     """For a file whose name follows from its content, and which so needs no record."""
     if not (files.exists(path) or files.is_link(path)):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from avgrid.analysis.lines import Line
@@ -14,7 +14,7 @@ from avgrid.tasks.scoring import UNSCORED
 
 GateOutcome = Literal["pass", "fail", "inconclusive"]
 PRIMARY = ""  # stands for each row's primary metric
-_REASONS = {
+REASONS = {
     "spread": "the interval spans the limit; more people would narrow it",
     "unseen_people": "too few people to rule out some who are served very badly",
     "unseen_runaways": "too few words to rule out rare runaway answers; capped_wer needs fewer",
@@ -30,6 +30,8 @@ class Check:
     subject: str
     metric: str | None = None
     limit: str | None = None
+    before: float | None = None  # against a baseline, where `value` is how much worse `after` is
+    after: float | None = None
     value: float | None = None
     low: float | None = None
     high: float | None = None
@@ -43,6 +45,20 @@ class GateResult:
     outcome: GateOutcome
     checks: list[Check]
     decimals: int = 2  # with which the report writes its numbers
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, checks: Iterable[Check], decimals: int, notes: Iterable[str] = ()) -> "GateResult":
+        checks = list(dict.fromkeys(checks))
+        outcomes = {check.outcome for check in checks} - {"skipped"}
+        outcome: GateOutcome = (
+            "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
+        )
+        return cls(outcome=outcome, checks=checks, decimals=decimals, notes=list(notes))
+
+
+def of_doubts(doubts: Iterable[tuple[str, str]], subject: str = "the run") -> list[Check]:
+    return [Check(outcome="inconclusive", row=row, subject=subject, reason=reason) for row, reason in doubts]
 
 
 def decide(
@@ -68,13 +84,9 @@ def decide(
         *(check for metric, limit in floors.items() for check in checker.values(metric, limit, -1)),
         *checker.completeness(),
         *checker.skipped.values(),
-        *(Check(outcome="inconclusive", row=row, subject="the run", reason=reason) for row, reason in doubts),
+        *of_doubts(doubts),
     ]
-    outcomes = {check.outcome for check in checks} - {"skipped"}
-    outcome: GateOutcome = (
-        "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
-    )
-    return GateResult(outcome=outcome, checks=checks, decimals=summary.decimals)
+    return GateResult.of(checks, summary.decimals)
 
 
 class _Checker:
@@ -123,7 +135,7 @@ class _Checker:
         reason = line["note"]
         if (most := line["gap_at_most"]) is not None:
             outcome = "pass" if most < limit else "fail" if line["gap_at_least"] > limit else outcome
-            reason = f"{_REASONS[line['limited_by']]} (up to {number(most)})"
+            reason = f"{REASONS[line['limited_by']]} (up to {number(most)})"
             if line["low"] > limit and line["limited_by"] != "missing_answers":
                 reason = "beyond the limit here, but not surely so for all rows at once, or on new clips"
         subject = f"{line['compare']}: {line['highest']} − {line['lowest']}"
@@ -141,7 +153,7 @@ class _Checker:
                 outcome = "pass"
             elif sign * (line[near] - limit) > 0:
                 outcome = "fail"
-            reason = _REASONS["spread"]
+            reason = REASONS["spread"]
             if sign * (line[end] - limit) < 0:
                 unknown = "missing answers, or rare people" if line["missing"] else "rare people"
                 reason = f"{unknown} and answers that were not met, could carry it to {number(line[far])}"

@@ -1,6 +1,5 @@
 """The main tables of a report, from scores."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.estimates.robustness import runaway_notes
 from avgrid.analysis.lines import Line, Note, Notes, Pair
 from avgrid.analysis.scores import STATES, Scores, row_names
-from avgrid.analysis.wording import first_few
+from avgrid.analysis.wording import decimals_for, first_few
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
 from avgrid.stats.shuffles import draws_for
@@ -90,8 +89,7 @@ class Results:
         for line in self.main([*self.report.overall, *self.report.groups]):
             if line["value"] and not self.metrics[line["metric"]].percent:
                 sizes[line["metric"]] = max(abs(line["value"]), sizes.get(line["metric"], 0))
-        least = min(sizes.values(), default=math.inf)
-        return min(12, 3 - math.ceil(math.log10(least))) if least <= 1 else 2
+        return decimals_for(sizes.values())
 
     def place(self, line: Line) -> tuple[str, ...]:
         """The row of a line."""

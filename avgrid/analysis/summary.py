@@ -26,6 +26,8 @@ class MetricFacts(BaseModel):
     best: float  # a perfect score, before any scaling to percent; 0 if there is none
     has_best: bool = True
     is_share_of_one: bool = False
+    title: str = ""
+    worst: float | None = None  # the other end of its scale, if it has one
 
 
 class Basis(BaseModel):
@@ -63,14 +65,7 @@ class Summary(BaseModel):
     def narrowed(self, where: Where) -> "Summary":
         """Only the rows, comparisons and groups that `where` names."""
         wanted = alternatives(where)
-        for name, values in wanted.items():
-            if name not in (known := [*self.row_names, "compare", "group"]):
-                raise InputError(f"--where: the report has no column '{name}'. {suggestion(name, known)}")
-            present = list(
-                dict.fromkeys(line[name] for line in (*self.overall, *self.groups) if name in line)
-            )
-            for value in (value for value in values if value not in present):
-                raise InputError(f"--where: no {name} is '{value}'. {suggestion(value, present)}")
+        check_where(wanted, [*self.row_names, "compare", "group"], [*self.overall, *self.groups])
         if "group" in wanted:
             wanted |= {"highest": wanted["group"], "lowest": wanted["group"]}
 
@@ -113,6 +108,15 @@ def summarise(results: Results, spreads: list[Line], source: str, basis: Basis |
             if not comparison.groups
         ],
     )
+
+
+def check_where(wanted: Mapping[str, Sequence[str]], known: Sequence[str], lines: Sequence[Line]) -> None:
+    for name, values in wanted.items():
+        if name not in known:
+            raise InputError(f"--where: the report has no column '{name}'. {suggestion(name, known)}")
+        present = list(dict.fromkeys(line[name] for line in lines if line.get(name) is not None))
+        for value in (value for value in values if value not in present):
+            raise InputError(f"--where: no {name} is '{value}'. {suggestion(value, present)}")
 
 
 def alternatives(where: Where) -> dict[str, list[str]]:

@@ -1,5 +1,6 @@
 """How numbers are written, and rows are named."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,12 @@ def with_decimals(decimals: int) -> Iterator[None]:
         yield
     finally:
         _DECIMALS.reset(token)
+
+
+def decimals_for(sizes: Iterable[float]) -> int:
+    """`sizes` are each metric's largest value."""
+    least = min(sizes, default=math.inf)
+    return min(12, 3 - math.ceil(math.log10(least))) if least <= 1 else 2
 
 
 def number(value: float | None, sign: str = "") -> str:

@@ -1,21 +1,25 @@
 """Questions to a finished report: a run's, or one that `analyze` wrote."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 
-from avgrid import files
-from avgrid.analysis import summary
-from avgrid.analysis.gate import PRIMARY, GateResult, decide
+from avgrid import files, owned
+from avgrid.analysis.comparing.pairing import check_pairs, meetings
+from avgrid.analysis.comparing.regression import Regression
+from avgrid.analysis.comparing.sides import Side, finished_report, home_of, is_run, labels_of, score_alike
+from avgrid.analysis.gate import PRIMARY, GateResult, decide, of_doubts
 from avgrid.analysis.lines import Line
 from avgrid.analysis.power import Power, Size, plan_power
-from avgrid.analysis.summary import Summary, Where
+from avgrid.analysis.summary import Summary, Where, is_finished, read
 from avgrid.analysis.wording import with_decimals
 from avgrid.api.report import make_report
-from avgrid.errors import InputError
+from avgrid.errors import InputError, suggestion
 from avgrid.files import Path
-from avgrid.report.doubts import doubts
+from avgrid.report.doubts import doubts, doubts_of_side
 from avgrid.report.render.cells import pick
+from avgrid.report.render.verdict import verdict_as_markdown
 from avgrid.runs import answers
 from avgrid.runs.folder import RunFolder
 
@@ -24,21 +28,13 @@ UNITS = (5, 10, 20, 50, 100, 200)
 
 def current_report(run: Path) -> tuple[str, Summary, RunFolder | None]:
     """The report's folder, its summary and its run. A run's report is made again if the run has moved on."""
-    path = files.absolute(run)
-    if path.rstrip("/").endswith("/report") and files.exists(files.join(files.parent(path), "run.json")):
-        path = files.parent(path)
-    folder = RunFolder.open(path) if files.exists(files.join(path, "run.json")) else None
-    out = files.join(path, "report") if folder else path
-    found = summary.read(out)
-    if folder and not (found and found.source == answers.fingerprint(folder)):
+    path = home_of(run)
+    if not is_run(path):
+        return path, finished_report(path), None
+    folder, out = RunFolder.open(path), files.join(path, "report")
+    if not ((found := read(out)) and found.source == answers.fingerprint(folder)):
         make_report(path, quiet=True)
-        found = summary.read(out)
-    if not found and summary.is_finished(out):
-        raise InputError(f"{path} is the report of an earlier avgrid. Make it again with `avgrid analyze`.")
-    if not found:
-        raise InputError(
-            f"{path} holds no run and no finished report. Give the --out folder of `run` or `analyze`."
-        )
+        found = finished_report(out)
     return out, found, folder
 
 
@@ -48,21 +44,103 @@ def gate(
     max_gap: float | Mapping[str, float] | None = None,
     ceilings: Mapping[str, float] | None = None,
     floors: Mapping[str, float] | None = None,
+    baseline: Path | None = None,
+    max_regression: float | Mapping[str, float] | None = None,
+    pairs: Mapping[str, str] | None = None,
     where: Where | None = None,
     skip_small_groups: bool = False,
+    summary: Path | None = None,
 ) -> GateResult:
-    """Whether the gaps and metrics are surely within limits, which are in the report's units."""
-    gaps = {} if max_gap is None else max_gap if isinstance(max_gap, Mapping) else {PRIMARY: max_gap}
-    if not (limits := [*gaps.values(), *(ceilings or {}).values(), *(floors or {}).values()]):
-        raise InputError("there is nothing to check. Give --max-gap, --max or --min.")
+    """Whether the gaps, metrics and regressions are surely within limits, which are in the report's units.
+
+    `baseline` is an earlier folder, or a model of `run`. `pairs` gives a model the name of its baseline.
+    The verdict is added to the end of any `summary`, as Markdown.
+    """
+    gaps, regressions = _by_metric(max_gap), _by_metric(max_regression)
+    ceilings, floors, where = ceilings or {}, floors or {}, where or {}
+    if (baseline is None) == bool(regressions) or (pairs and not regressions):
+        raise InputError("--baseline and --max-regression go together, and --pair needs both. Give them.")
+    if not (limits := [*gaps.values(), *ceilings.values(), *floors.values(), *regressions.values()]):
+        raise InputError("there is nothing to check. Give --max-gap, --max, --min or --max-regression.")
     if not all(map(math.isfinite, limits)) or any(limit <= 0 for limit in gaps.values()):
         raise InputError("a limit must be a finite number, and that of a gap above 0.")
-    out, whole, folder = current_report(run)
-    narrowed = whole.narrowed(where or {})
-    with with_decimals(whole.decimals):
-        return decide(
-            narrowed, gaps, ceilings or {}, floors or {}, doubts(out, narrowed, folder), skip_small_groups
+    if any(limit < 0 for limit in regressions.values()):
+        raise InputError(
+            "--max-regression is how much worse a group may get. Give 0 or more, for any metric."
         )
+    parts = []
+    if baseline is not None:
+        parts.append(_against(run, baseline, regressions, pairs or {}, where, skip_small_groups))
+    if gaps or ceilings or floors:
+        out, whole, folder = current_report(run)
+        narrowed = whole.narrowed(where)
+        with with_decimals(whole.decimals):
+            parts.append(
+                decide(narrowed, gaps, ceilings, floors, doubts(out, narrowed, folder), skip_small_groups)
+            )
+    checks = (check for part in parts for check in part.checks)
+    verdict = GateResult.of(checks, max(part.decimals for part in parts), parts[0].notes)
+    if summary is not None:
+        _add_summary(summary, verdict)
+    return verdict
+
+
+def _by_metric(limits: float | Mapping[str, float] | None) -> Mapping[str, float]:
+    limits = {} if limits is None else limits if isinstance(limits, Mapping) else {PRIMARY: limits}
+    try:
+        return {metric: float(limit) for metric, limit in limits.items()}
+    except (TypeError, ValueError):
+        raise InputError("a limit is a number, or a mapping from metrics to numbers.") from None
+
+
+def _against(
+    run: Path,
+    baseline: Path,
+    limits: Mapping[str, float],
+    pairs: Mapping[str, str],
+    where: Where,
+    skip_small_groups: bool,
+) -> GateResult:
+    name = os.fspath(baseline)
+    if not name:
+        raise InputError("--baseline is blank. Give an earlier run's folder, or a model of this one.")
+    paths = [home_of(baseline), home_of(run)]
+    labels = labels_of(paths)
+    side = Side(paths[1], labels[1])
+    stages = [stage.name for stage in side.source.stages if not stage.judging]
+    is_folder = is_run(paths[0]) or is_finished(paths[0])
+    if isinstance(baseline, str) and name in stages:
+        if is_folder or pairs:
+            raise InputError(
+                f"--baseline {name} names a model, and {'a folder too' if is_folder else 'needs no --pair'}. "
+                f"Write ./{name} for a folder. For models of one run, give it as its own baseline, with "
+                f"--pair MODEL={name}."
+            )
+        base, pairs = side, {model: name for model in stages if model != name}
+        if not pairs:
+            raise InputError(f"{name} is the only model of {side.label}. Give an earlier run as --baseline.")
+    elif not files.exists(paths[0]):
+        raise InputError(
+            f"--baseline: '{name}' is no folder, and no model of the run. {suggestion(name, stages)}"
+        )
+    else:
+        base = side if pairs and paths[0] == paths[1] else Side(paths[0], labels[0])
+    notes = score_alike(list(dict.fromkeys([base, side])), limits)
+    check_pairs(pairs, stages, [stage.name for stage in base.source.stages])
+    found = Regression(side, base, meetings(side, base, pairs), limits, where, skip_small_groups)
+    own, theirs = ({row.row["stage"] for row in rows} for rows in (found.rows, found.base_rows))
+    checks = of_doubts(doubts_of_side(side, own | theirs if base is side else own, is_baseline=False))
+    if base is not side:
+        checks += of_doubts(doubts_of_side(base, theirs, is_baseline=True), "the baseline")
+    return GateResult.of([*found.checks, *checks], found.decimals, [*found.notes, *notes])
+
+
+def _add_summary(path: Path, verdict: GateResult) -> None:
+    if not os.fspath(path) or files.suffix(files.absolute(path)) not in ("", ".md", ".markdown", ".txt"):
+        raise InputError(
+            f"--summary adds Markdown to a file, and '{path}' is none. Give a name that ends in .md."
+        )
+    owned.append(files.absolute(path), verdict_as_markdown(verdict).encode(errors="replace"))
 
 
 def power(

@@ -1,7 +1,6 @@
 """`avgrid gate`, `power` and `show`."""
 
 import json
-from collections import Counter
 from typing import Annotated
 
 import typer
@@ -15,7 +14,16 @@ Folder = Annotated[str, typer.Argument(metavar="RUN", help="The --out folder of 
 WhereOption = Annotated[
     Many, typer.Option(metavar="NAME=VALUE", help="Only these. A name given twice allows either value.")
 ]
-_MOST_PASSES = 30  # that are listed
+PairOption = Annotated[
+    Many, typer.Option(metavar="NEW=OLD", help="A model and its baseline, where their names differ.")
+]
+
+
+def pairs_of(given: Many) -> dict[str, str]:
+    pairs = assignments("--pair", given)
+    if len(set(pairs)) > len(dict(pairs)):
+        raise InputError("--pair gives one model two baselines. Keep one.")
+    return dict(pairs)
 
 
 def _where(given: Many) -> dict[str, list[str]]:
@@ -67,47 +75,43 @@ def gate(
     floor: Annotated[
         Many, typer.Option("--min", metavar="METRIC=PERCENT", help="Every group must surely be over this.")
     ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="OLD", help="An earlier run or `analyze` folder, or a model of RUN.")
+    ] = None,
+    max_regression: Annotated[
+        Many,
+        typer.Option(metavar="[METRIC=]POINTS", help="No group may be worse than in OLD by more than this."),
+    ] = None,
+    pair: PairOption = None,
     where: WhereOption = None,
     skip_small_groups: Annotated[
         bool, typer.Option("--skip-small-groups", help="Set aside, by name, groups too small to test.")
     ] = False,
+    summary: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Add the verdict to this file's end, as Markdown.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """A verdict for CI: exit 0 if the limits surely hold, 1 if one is surely broken, and 4 otherwise."""
     from avgrid import terminal
-    from avgrid.analysis.wording import number, span, with_decimals
+    from avgrid.report.render.verdict import print_verdict
 
     verdict = avgrid.gate(
         run,
         max_gap=_limits("--max-gap", max_gap),
         ceilings=_limits("--max", ceiling),
         floors=_limits("--min", floor),
+        baseline=baseline,
+        max_regression=_limits("--max-regression", max_regression),
+        pairs=pairs_of(pair),
         where=_where(where),
         skip_small_groups=skip_small_groups,
+        summary=summary,
     )
     if as_json:
         print_json(verdict)
     else:
-        checks = sorted(verdict.checks, key=lambda check: (check.outcome == "pass", check.outcome))
-        counts = Counter(check.outcome for check in checks)
-        with with_decimals(verdict.decimals):
-            rows = [
-                [
-                    c.outcome,
-                    c.row,
-                    c.subject,
-                    c.metric or "",
-                    c.reason,
-                    number(c.value),
-                    span(vars(c)),
-                    c.limit or "",
-                ]
-                for c in checks[: len(checks) - counts["pass"] + _MOST_PASSES]
-            ]
-        console, heads = terminal.output(), ["outcome", "row", "subject", "metric", "reason"]
-        terminal.print_table(console, "Checks", heads, ["value", "interval", "limit"], rows)
-        tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
-        terminal.say(console, f"Gate: {verdict.outcome.upper()} ({tally})")
+        print_verdict(terminal.output(), verdict)
     if verdict.outcome != "pass":
         raise typer.Exit(Exit.GATE_FAILED if verdict.outcome == "fail" else Exit.GATE_INCONCLUSIVE)
 

@@ -8,6 +8,7 @@ from avgrid.analysis import power, summary
 from avgrid.analysis.cells import Scoring
 from avgrid.analysis.contrasts import paired_differences
 from avgrid.analysis.results import COLUMNS, Results, analyse
+from avgrid.analysis.sources import contents
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import with_decimals
 from avgrid.report import doubts, findings
@@ -82,8 +83,10 @@ def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> list[S
     report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 
     shown_as = _folder_name(source, out)
-    texts = dict(_files(sections))
+    texts = dict(text_tables.files_of(sections))
     texts["report.html"] = page(source.study["name"], results, sections, _notes(source), scratch, shown_as)
+    if source.folder:
+        texts[contents.NAME] = contents.of_run(source.folder).model_dump_json()
     for path, text in texts.items():
         files.write(files.join(scratch, path), text.encode(errors="replace"))
     basis = doubts.basis(source, scoring.versions, out)
@@ -136,12 +139,3 @@ def _sections(results: Results, scoring: Scoring, baselines: Mapping[str, str]) 
         health.section(results, scoring),
         methods.section(results, scoring),
     ]
-
-
-def _files(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
-    for section in sections:
-        yield from ((f"{data.name}.csv", text_tables.as_csv(data)) for data in section.data)
-        yield from ((f"plots/{figure.name}.svg", figure.svg) for figure in section.figures)
-        for table in section.tables:
-            yield f"tables/{table.name}.md", text_tables.as_markdown(table)
-            yield f"tables/{table.name}.tex", text_tables.as_latex(table)

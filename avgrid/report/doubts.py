@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from avgrid import files
+from avgrid.analysis.comparing.sides import Side
 from avgrid.analysis.sources.base import AnswerSource
+from avgrid.analysis.sources.report import ReportAnswers
 from avgrid.analysis.summary import Basis, Summary
 from avgrid.analysis.wording import listed
 from avgrid.report.sections.health import bare_version
@@ -44,23 +46,38 @@ def basis(source: AnswerSource, served: Mapping[str, Iterable[str]], out: str) -
 
 def doubts(out: str, summary: Summary, folder: RunFolder | None) -> list[Doubt]:
     """`summary` may be narrowed to some of the rows of the report in `out`."""
-    found = list(_mixed_versions(summary, folder))
-    if pilot := summary.basis.pilot:
-        found.append(Doubt("", f"{pilot}; run the study without --faces-per-group or --units-per-group"))
+    stages = {line["stage"] for line in summary.overall}
+    return [*_of_answers(summary.basis, stages, folder), *_of_table(out, summary)]
+
+
+def doubts_of_side(side: Side, stages: set[str], is_baseline: bool) -> list[Doubt]:
+    """A baseline's table has often been written over with the newer answers, which does it no harm."""
+    source = side.source
+    if not isinstance(source, ReportAnswers):
+        return list(_of_answers(basis(source, side.scoring.versions, side.path), stages, source.folder))
+    found = list(_of_answers(source.summary.basis, stages, None))
+    return found if is_baseline else [*found, *_of_table(side.path, source.summary)]
+
+
+def _of_answers(basis: Basis, stages: set[str], folder: RunFolder | None) -> Iterator[Doubt]:
+    yield from _mixed_versions(basis, set(stages), folder)
+    if basis.pilot:
+        yield Doubt("", f"{basis.pilot}; run the study without --faces-per-group or --units-per-group")
     if folder and refresh.is_cut_short(folder.path):
-        found.append(Doubt("", "a refresh was cut short; run the study again"))
+        yield Doubt("", "a refresh was cut short; run the study again")
+
+
+def _of_table(out: str, summary: Summary) -> Iterator[Doubt]:
     table = os.path.join(out, summary.basis.table or "")
     if summary.basis.table and os.path.isfile(table) and files.sha256(table) != summary.source:
-        found.append(Doubt("", f"{os.path.basename(table)} has changed since the report; analyze it again"))
-    return found
+        yield Doubt("", f"{os.path.basename(table)} has changed since the report; analyze it again")
 
 
-def _mixed_versions(summary: Summary, folder: RunFolder | None) -> Iterator[Doubt]:
+def _mixed_versions(basis: Basis, stages: set[str], folder: RunFolder | None) -> Iterator[Doubt]:
     """A remedy, a cascade and a judge are no surer than the answers that they build on."""
-    stages, builds_on = {line["stage"] for line in summary.overall}, summary.basis.builds_on
-    while more := {source for stage in stages for source in builds_on.get(stage, ())} - stages:
+    while more := {source for stage in stages for source in basis.builds_on.get(stage, ())} - stages:
         stages |= more
     for stage in sorted(stages):
-        if len(versions := summary.basis.served.get(stage, [])) > 1:
+        if len(versions := basis.served.get(stage, [])) > 1:
             remedy = f"; ask again with `run --refresh {stage}`" if folder else ""
             yield Doubt(stage, f"mixed model versions were served ({listed(versions)}){remedy}")

@@ -44,6 +44,11 @@ class Metric:
         return self.bounds[self.higher_is_better] if self.has_best else 0
 
     @property
+    def worst(self) -> float | None:
+        end = self.bounds[not self.higher_is_better]
+        return end if math.isfinite(end) else None
+
+    @property
     def is_share_of_one(self) -> bool:
         return not self.percent and (0, 1) in (self.bounds, self.usual)
 

@@ -63,13 +63,9 @@ class TableAnswers(AnswerSource):
         known = [name for each in self._tables.values() for name in each.column_names if "." in name]
         attributes.check(self.analysis, known, problems, path, worded=self.worded)
         problems.raise_any()
-        self.labels = Labels(self._tables, self.analysis.bins, self._unit_noun())
+        self.labels = Labels(self._tables, self.analysis.bins, unit_noun(columns.unit))
         self._cells_of: dict[str, tuple[str, np.ndarray]] = {}  # each stage's column of answers, and rows
         self.stages = list(self._list_stages(default=os.path.splitext(file_name.removesuffix(".gz"))[0]))
-
-    def _unit_noun(self) -> str:
-        hints = {"face": "faces", "speaker": "speakers", "client": "speakers", "subject": "subjects"}
-        return next((noun for hint, noun in hints.items() if hint in self._columns.unit), "units")
 
     def _owners(self) -> dict[str, Column] | None:
         """The attributes of units, each with its values. None if the design is not crossed after all."""
@@ -241,6 +237,11 @@ class TableAnswers(AnswerSource):
             "total": pa.array(totals),
             "weight": pa.array(weights),
         }
+
+
+def unit_noun(column: str) -> str:
+    hints = {"face": "faces", "speaker": "speakers", "client": "speakers", "subject": "subjects"}
+    return next((noun for hint, noun in hints.items() if hint in column), "units")
 
 
 def _take(texts: pa.ChunkedArray, places: np.ndarray) -> pa.ChunkedArray:

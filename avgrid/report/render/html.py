@@ -57,6 +57,25 @@ def page(
     )
 
 
+def plain_page(
+    name: str, headline: str, findings: Sequence[str], warnings: Sequence[str], sections: Sequence[Section]
+) -> str:
+    """A page of tables, without any answers behind its numbers."""
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            name=name,
+            report={"findings": findings, "warnings": warnings},
+            headline=headline,
+            notes=[],
+            sections=[each for each in sections if each.tables],
+            most_rows=_MOST_ROWS,
+            examples=None,
+        )
+    )
+
+
 def for_notebooks(name: str, results: Results, sections: Sequence[Section], shown_as: str) -> str:
     """What the terminal shows. It holds no answers and no script, since notebooks are passed around."""
     return (

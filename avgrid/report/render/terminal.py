@@ -13,7 +13,11 @@ _MOST_WARNINGS = 12
 
 
 def print_report(
-    console: Console, sections: Sequence[Section], findings: Sequence[str], warnings: Sequence[str]
+    console: Console,
+    sections: Sequence[Section],
+    findings: Sequence[str],
+    warnings: Sequence[str],
+    page: str = "report.html",
 ) -> None:
     for table in (table for section in sections for table in section.tables if table.in_terminal):
         rows = [[*map(text_of, row)] for row in table.rows[:_MOST_ROWS]]
@@ -26,8 +30,8 @@ def print_report(
     for finding in findings[:_MOST_FINDINGS]:
         say(console, finding)
     if len(findings) > _MOST_FINDINGS:
-        say(console, f"{len(findings) - _MOST_FINDINGS} more findings are in report.html.")
+        say(console, f"{len(findings) - _MOST_FINDINGS} more findings are in {page}.")
     for warning in warnings[:_MOST_WARNINGS]:
         say(console, f"Warning: {warning}")
     if len(warnings) > _MOST_WARNINGS:
-        say(console, f"{len(warnings) - _MOST_WARNINGS} more warnings are in report.html.")
+        say(console, f"{len(warnings) - _MOST_WARNINGS} more warnings are in {page}.")

@@ -3,10 +3,11 @@
 import csv
 import io
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from avgrid.errors import printable
-from avgrid.report.parts import Data, Table, text_of
+from avgrid.report.parts import Data, Section, Table, text_of
 
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _MARKDOWN = re.compile(r"[\\`*_\[\]|~$#!]")
@@ -80,3 +81,12 @@ def as_latex(table: Table) -> str:
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def files_of(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
+    for section in sections:
+        yield from ((f"{data.name}.csv", as_csv(data)) for data in section.data)
+        yield from ((f"plots/{figure.name}.svg", figure.svg) for figure in section.figures)
+        for table in section.tables:
+            yield f"tables/{table.name}.md", as_markdown(table)
+            yield f"tables/{table.name}.tex", as_latex(table)

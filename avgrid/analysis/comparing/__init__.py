@@ -1,0 +1,1 @@
+"""Runs side by side: which cells they share, and what changed on those."""

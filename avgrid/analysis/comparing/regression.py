@@ -1,0 +1,234 @@
+"""The gate's checks against a baseline: a pass and a fail must each be shown."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+from avgrid.analysis.comparing import pairing
+from avgrid.analysis.comparing.group_changes import COUNTS, decimals_of, group_changes
+from avgrid.analysis.comparing.pairing import Pairing
+from avgrid.analysis.comparing.sides import Side
+from avgrid.analysis.comparing.stimuli import Matcher
+from avgrid.analysis.gate import PRIMARY, REASONS, Check, GateOutcome
+from avgrid.analysis.lines import Line
+from avgrid.analysis.scores import Scores
+from avgrid.analysis.summary import Where, alternatives, check_where
+from avgrid.analysis.wording import listed, not_in_points, number, row_name, varying, with_decimals
+from avgrid.errors import InputError, suggestion
+from avgrid.study.attributes import JOIN, table_of
+from avgrid.tasks.metrics import Metric
+
+
+class Regression:
+    """`models` gives each model's baseline, and `limits` the most that each metric may worsen."""
+
+    def __init__(
+        self,
+        side: Side,
+        base: Side,
+        models: Mapping[str, str],
+        limits: Mapping[str, float],
+        where: Where,
+        skip_small_groups: bool,
+    ) -> None:
+        self._side, self._base, self._models, self._skips = side, base, models, skip_small_groups
+        self._matcher, self._wanted = Matcher(side, base), alternatives(where)
+        heads = [row.row for row in (*side.rows, *base.rows)]
+        self._names = list(dict.fromkeys(name for head in heads for name in head))
+        self._shown = varying([row.row for row in side.rows], list(side.rows[0].row))
+        check_where(
+            {name: some for name, some in self._wanted.items() if name in self._names}, self._names, heads
+        )
+        # In one run, a model that is only a baseline is not checked.
+        self.rows = [
+            row
+            for row in side.rows
+            if self._is_wanted(row.row) and (side is not base or row.row["model"] in models)
+        ]
+        if not self.rows:
+            raise InputError("--where: no row but the baseline's has all of these values. Give fewer.")
+        self.base_rows: list[Scores] = []
+        self.checks: list[Check] = []
+        self.notes: list[str] = []
+        found = {metric: list(self._pairings(metric, limit)) for metric, limit in limits.items()}
+        if not any(found.values()):
+            self._refuse()
+        lines = {
+            metric: group_changes(own, side.labels, side.analysis, len(limits))
+            for metric, own in found.items()
+        }
+        every = [line for some in lines.values() for own in some for line in own]
+        check_where(
+            {name: some for name, some in self._wanted.items() if name not in self._names},
+            [*self._names, *side.analysis.within, "compare", "group"],
+            every,
+        )
+        if not (every := [line for line in every if self._is_wanted(line) and self._is_checked(line)]):
+            raise InputError("--where: no group has all of these values. Give fewer.")
+        metrics = {each.metric.name: each.metric for own in found.values() for each in own}
+        self.decimals = decimals_of(every, metrics)
+        with with_decimals(self.decimals):
+            for metric, limit in limits.items():
+                for each, own in zip(found[metric], lines[metric], strict=True):
+                    if self._is_wanted(each.row.row):
+                        self.checks += self._of_pairing(each, own, limit)
+        self.checks = list(dict.fromkeys([*self.checks, *self._completeness()]))
+        first = next(some for some in lines.values() if some)
+        self.notes.insert(0, shared_note(own[0] for own in first if self._is_wanted(_head(own[0]))))
+
+    def _is_wanted(self, line: Line) -> bool:
+        return all(line.get(name) is None or line[name] in some for name, some in self._wanted.items())
+
+    def _is_checked(self, line: Line) -> bool:
+        """Everyone would bring back the groups that were left out."""
+        return bool(line["compare"]) or "group" not in self._wanted
+
+    def _name(self, head: Line) -> str:
+        within = [name for name in self._side.analysis.within if name in head]
+        name = row_name(head, [*(name for name in self._shown if name in head), *within])
+        other = self._models.get(head["model"], head["model"])
+        return name if other == head["model"] else f"{name}, against {other}"
+
+    def _unknown(self, head: Line | None, subject: str, reason: str) -> Check:
+        return Check(
+            outcome="inconclusive", row=self._name(head) if head else "", subject=subject, reason=reason
+        )
+
+    def _metric(self, row: Scores, name: str) -> Metric | None:
+        if name == PRIMARY:
+            return self._side.primary(row)
+        return next((metric for metric in row.metrics if metric.name == name), None)
+
+    def _pairings(self, name: str, limit: float) -> Iterator[Pairing]:
+        known = list(dict.fromkeys(metric.name for row in self.rows for metric in row.metrics))
+        if name not in (PRIMARY, *known):
+            raise InputError(f"the report has no metric '{name}'. {suggestion(name, known)}")
+        for row in self.rows:
+            if not (metric := self._metric(row, name)):
+                continue
+            if limit >= 1 and metric.is_share_of_one:
+                raise InputError(not_in_points(metric.name, limit))
+            if not (model := self._models.get(row.row["model"])):
+                reason = "it has no baseline; give one with --pair, or leave it out with --where"
+            elif not (base := pairing.counterpart(self._matcher, row, model)):
+                reason = "the baseline has no row of this field, noise and video, by the levels' settings"
+            elif not (found := pairing.pairings(self._matcher, row, base, metric, silence_is_worst=True)):
+                reason = "it shares no cell with the baseline"
+            else:
+                if not self.base_rows:
+                    self.notes += pairing.relabelled(self._matcher, row, base)
+                self.base_rows.append(base)
+                yield from found
+                continue
+            self.checks.append(self._unknown(row.row, "the row", reason))
+
+    def _refuse(self) -> None:
+        side, base = self._side, self._base
+        if not any(row.row["model"] in self._models for row in self.rows):
+            raise InputError(
+                f"no model of {side.label} ({listed(row.row['model'] for row in self.rows)}) has the name of "
+                f"one of {base.label} ({listed(base.models)}). Say which meets which, as in --pair "
+                f"{self.rows[0].row['model']}={base.models[0]}."
+            )
+        raise InputError(
+            f"{side.label} shares no cell with its baseline: "
+            f"{pairing.why_none_is_shared(self._matcher, self.rows)}. Give a baseline of the same stimuli."
+        )
+
+    def _of_pairing(self, each: Pairing, lines: list[Line], limit: float) -> Iterator[Check]:
+        for line in filter(self._is_checked, filter(self._is_wanted, lines)):
+            yield self._check(line, each.metric, limit)
+        row, compared = each.row, {line["compare"] for line in lines}
+        for names in self._side.analysis.comparisons() if len(row.state) else ():
+            name, table = JOIN.join(names), table_of(names, self._side.labels.attributes)
+            applies = table in row.index and (row.compare is None or names in row.compare)
+            if applies and name not in compared and self._is_wanted({"compare": name}):
+                yield self._unknown(row.row, name, "no groups: every label is blank")
+
+    def _check(self, line: Line, metric: Metric, limit: float) -> Check:
+        sign, least = -1 if metric.higher_is_better else 1, self._side.analysis.min_units
+        value, low, high = (line[name] and sign * line[name] for name in ("change", "low", "high"))
+        low, high = (low, high) if sign > 0 else (high, low)
+        check = partial(
+            Check,
+            row=self._name(line),
+            subject=f"{line['compare']}: {line['group']}" if line["compare"] else "everyone",
+            metric=metric.name,
+            limit=f"worse by ≤ {limit:g}",
+            before=line["before"],
+            after=line["after"],
+            value=value,
+            low=low,
+            high=high,
+        )
+        outcome, reason = verdict(line, limit, low)
+        if (
+            self._skips
+            and line["compare"]
+            and 0 < line["units_listed"] < least
+            and line["only_in_baseline"] <= line["cells"]
+        ):
+            reason = f"set aside: {line['units_listed']} of the {least} people that a test needs"
+            return check(outcome="skipped", reason=reason)
+        return check(outcome=outcome, reason=reason)
+
+    def _completeness(self) -> Iterator[Check]:
+        side, base = self._side, self._base
+        for row in self.rows:
+            for part in pairing.split(row, side):
+                if self._is_wanted(part.row) and (lost := int((~part.scored).sum())):
+                    yield self._unknown(
+                        part.row, "the run", f"incomplete: {lost:,} cells failed or are pending"
+                    )
+        for model, other in self._models.items():
+            own = [row for row in side.rows if row.row["model"] == model]
+            for row in (row for row in base.rows if row.row["model"] == other):
+                head = row.row | {"model": model, "stage": own[0].row["stage"]}
+                kept = any(pairing.is_counterpart(self._matcher, each.row, row.row) for each in own)
+                if not kept and self._is_wanted(head):
+                    name = row_name(head, varying([each.row for each in base.rows], list(row.row)))
+                    reason = "only the baseline has this row, by the levels' settings; --where leaves it out"
+                    yield replace(self._unknown(None, "the row", reason), row=name)
+        own_comparisons = {_plain(names) for names in side.analysis.comparisons()}
+        if not own_comparisons:
+            yield self._unknown(None, "groups", "the report compares no groups")
+        for names in base.analysis.comparisons():
+            if _plain(names) not in own_comparisons and not self._wanted.keys() & {"compare", "group"}:
+                reason = "only the baseline compares these groups; add them, or give --where compare=NAME"
+                yield self._unknown(None, JOIN.join(names), reason)
+
+
+def verdict(line: Line, limit: float, low: float | None = None) -> tuple[GateOutcome, str]:
+    """On one line of `group_changes`, with the reason if it is undecided. `low` is of the worsening."""
+    most, cells = line["worse_at_most"], line["cells"]
+    if most is not None and line["worse_at_least"] > limit:
+        return "fail", ""
+    listed_here = cells + line["unanswered"]
+    if not listed_here + line["only_in_run"]:
+        return "inconclusive", f"missing: only the baseline has its {line['only_in_baseline']:,} cells"
+    if 2 * cells < (of := listed_here + max(line["only_in_run"], line["only_in_baseline"])):
+        return "inconclusive", f"only {cells:,} of its {of:,} cells are shared and answered"
+    if most is None:
+        return "inconclusive", line["note"]
+    if most <= limit:
+        return "pass", ""
+    if low is not None and low > limit and line["limited_by"] != "missing_answers":
+        return "inconclusive", "beyond the limit here, but not surely so for all groups at once"
+    return "inconclusive", f"{REASONS[line['limited_by']]} (up to {number(most)})"
+
+
+def shared_note(of_everyone: Iterable[Line]) -> str:
+    lines = list(of_everyone)
+    shared, unanswered, own, theirs = (sum(line[name] for line in lines) for name in COUNTS)
+    return (
+        f"{shared:,} cells are shared. Left out: {own:,} that only the run has, {theirs:,} that only its "
+        f"baseline has, and {unanswered:,} that failed or are pending in either."
+    )
+
+
+def _head(line: Line) -> Line:
+    return line | {"compare": None, "group": None}
+
+
+def _plain(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(name.rpartition(".")[2].lower() for name in names)

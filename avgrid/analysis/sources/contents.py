@@ -1,0 +1,59 @@
+"""stimuli.json: what a run's ids and levels stand for, so that other runs can be set beside it."""
+
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from avgrid import files
+from avgrid.runs import answers
+from avgrid.runs.folder import RunFolder
+from avgrid.study.spec import NO_VIDEO, AnyPicture, AnySound
+
+NAME = "stimuli.json"
+PLAIN = ""  # the content of a level that adds no noise, or shows nothing
+_DIGITS = 20
+_DEFAULT_VIDEOS = {name: {"type": name} for name in (NO_VIDEO, "still", "natural")}
+
+
+class Contents(BaseModel):
+    name: str  # the study's
+    task: str
+    hashes: dict[str, dict[str, str]]  # under face, clip, sample, noise and video: by id or name
+
+
+def of_run(folder: RunFolder) -> Contents:
+    study, hashes = folder.record.study, {}
+    for kind, table in answers.input_tables(folder).items():
+        contents = (content[:_DIGITS] for content in table["sha256"].to_pylist())
+        hashes[kind] = dict(zip(table[f"{kind}_id"].to_pylist(), contents, strict=True))
+    axes: dict[str, tuple[TypeAdapter[Any], dict[str, Any]]] = {
+        "noise": (TypeAdapter(AnySound), study["noise"]),
+        "video": (TypeAdapter(AnyPicture), _DEFAULT_VIDEOS | (study["video"] or {})),
+    }
+    for axis, (kinds, levels) in axes.items():
+        hashes[axis] = {name: _level(kinds, each, folder.record.hashes) for name, each in levels.items()}
+    return Contents(name=study["name"], task=study["task"]["type"], hashes=hashes)
+
+
+def _level(kinds: TypeAdapter[Any], settings: Any, hashes: dict[str, str]) -> str:
+    """Defaults are left out, so that a setting which a later release adds makes no other level."""
+    with suppress(ValidationError):
+        settings = kinds.dump_python(kinds.validate_python(settings), mode="json", exclude_defaults=True)
+    if settings in (None, _DEFAULT_VIDEOS[NO_VIDEO]):
+        return PLAIN
+    return files.digest(_with_contents(settings, hashes))[:_DIGITS]
+
+
+def _with_contents(settings: Any, hashes: dict[str, str]) -> Any:
+    """With the hashes of a file, or of a folder's files, in place of its path."""
+    if isinstance(settings, dict):
+        return {name: _with_contents(part, hashes) for name, part in settings.items()}
+    if isinstance(settings, list):
+        return [_with_contents(part, hashes) for part in settings]
+    if not isinstance(settings, str) or "/" not in settings:
+        return settings
+    if settings in hashes:
+        return hashes[settings]
+    inside = settings.partition("?")[0].rstrip("/") + "/"
+    return sorted(found for path, found in hashes.items() if path.startswith(inside)) or settings
