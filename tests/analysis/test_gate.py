@@ -175,11 +175,19 @@ def test_a_report_that_was_cut_short_is_no_pass(tmp_path, monkeypatch):
     assert gate(tmp_path, "--max-gap", 50).code == 2
 
 
-def test_the_example_workflows_gate_is_a_valid_command(tmp_path):
+def test_the_example_workflow_compares_gates_and_posts_a_summary(tmp_path, monkeypatch):
     steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["audit"]["steps"]
-    (words,) = (shlex.split(step["run"]) for step in steps if step.get("run", "").startswith("avgrid gate"))
-    analyzed(tmp_path, speakers({"a": 0.1, "b": 0.1}, size=200, model="whisper-base"))
-    assert gate(tmp_path, *words[3:]).code == 0
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary")
+    analyzed(tmp_path, speakers({"a": 0.1, "b": 0.1}, size=200, words=25, model="whisper-base"))
+    for name in ("before", "audit"):
+        shutil.copytree("out", name)
+    commands = [
+        step["run"] for step in steps if step.get("run", "").startswith(("avgrid compare", "avgrid gate"))
+    ]
+    assert [avgrid_cli(*shlex.split(os.path.expandvars(each))[1:]).code for each in commands] == [0, 0]
+    assert "PASS" in (summary := Path("summary").read_text()) and "worse by ≤ 3" in summary
+    assert Path("changes/compare.html").exists()
 
 
 def test_actionlint_accepts_the_example_workflow():

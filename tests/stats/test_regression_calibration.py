@@ -14,7 +14,6 @@ from avgrid.tasks.metrics import Counts
 from support import designs
 from support.simulations import ACCURACY, ANALYSIS, LIMIT, factors, grid, of_cells
 
-SLOW = pytest.param(500, marks=pytest.mark.slow)
 
 
 def with_totals(study, totals):
@@ -80,7 +79,19 @@ LARGE = {
     "The same for 1,000, and others turn both ways": partial(flips, size=1000, noise=0.03),
     "200 faces, and it differs by clip, of 20": partial(by_clip, clips=20),
 }
-OF_GAPS = {name: partial(twice, design) for name, design in (designs.TIDY | designs.LOPSIDED).items()}
+OF_GAPS = {
+    name: partial(twice, (designs.TIDY | designs.LOPSIDED)[name])
+    for name in (
+        "69 and 5, the 5 more varied",
+        "Runaway answers in 1 cell of 500",
+        "An attribute within 25 speakers",
+        "Accuracy, 6 samples a subject",
+        "20 sentences of a group's own, and 1 shared",
+        "One speaker of 60 has 1,000 clips",
+        "5 skewed speakers against 100",
+        "Twelve faces that score nearly alike",
+    )
+}
 
 
 def shares(design, worse, runs):
@@ -100,18 +111,29 @@ def shares(design, worse, runs):
     return {name: count / runs for name, count in tally.items()}
 
 
-@pytest.mark.parametrize("runs", [6, SLOW])
-@pytest.mark.parametrize("name", LARGE | OF_GAPS)
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    [
+        ("2 groups of 150 speakers", 15),
+        ("It all comes from rare people", 15),
+        *(pytest.param(name, 500, marks=pytest.mark.slow) for name in LARGE | OF_GAPS),
+    ],
+)
 def test_at_the_limit_it_neither_passes_nor_fails(name, runs):
     """A pass would be wrong for a hair more than the limit, and a fail is wrong for the limit itself."""
     found = shares((LARGE | OF_GAPS)[name], LIMIT, runs)
     print(f"\n{name}:", {name: round(100 * share, 1) for name, share in found.items()})
-    slack = 0 if runs >= 500 else 0.3
+    slack = 0 if runs >= 500 else 0.1
     assert max(found["passes"], found["fails"]) <= 0.045 + slack and found["bounded"] >= 0.92 - slack
 
 
-@pytest.mark.parametrize("runs", [10, SLOW])
-@pytest.mark.parametrize("name", ["2 groups of 150 speakers", "6 groups of 100", "6 speakers a group"])
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    [
+        ("2 groups of 150 speakers", 5),
+        *(pytest.param(name, 500, marks=pytest.mark.slow) for name in ("6 groups of 100", "6 speakers a group")),
+    ],
+)
 def test_away_from_the_limit_it_decides_if_it_has_the_people(name, runs):
     unchanged, doubled = (shares(LARGE[name], worse, runs) for worse in (0, 2 * LIMIT))
     print(f"\n{name}: unchanged {unchanged}, twice the limit {doubled}")

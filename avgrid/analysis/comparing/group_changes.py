@@ -168,10 +168,11 @@ class _Changes:
         by_ties = worse.tied * unmet * np.maximum(gaps.value - perfect, 0)
         least = gaps.value - np.maximum(np.nan_to_num(gaps.value - gaps.interval(level).low), by_ties)
 
-        shared, lost = self._cells[:2]
+        shared, lost, added = self._cells
         least -= lost / np.maximum(lost + shared, 1) * np.maximum(least + span, 0)
-        if self._frame.labels.unit_noun:  # a table may have dropped the rows that went wrong
-            lost = lost + [self._pairing.only_in_base[group] for group in self._groups]
+        # A table may have dropped the rows that went wrong. Those that others replace were corrected.
+        if self._frame.labels.unit_noun:
+            lost = lost + np.maximum([self._pairing.only_in_base[each] for each in self._groups] - added, 0)
         missing = lost / np.maximum(lost + shared, 1) * np.maximum(span - most, 0)
         causes = ["spread", "unseen_people", "unseen_runaways", "missing_answers"]
         limited_by = [causes[cause] for cause in np.argmax([spread, people, runaways, missing], axis=0)]

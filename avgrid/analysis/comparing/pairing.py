@@ -18,6 +18,7 @@ from avgrid.study.groups import bin_of
 from avgrid.tasks import given
 from avgrid.tasks.classify.metrics import NULL_RATE
 from avgrid.tasks.metrics import Counts, Metric
+from avgrid.tasks.transcribe.metrics import ODD_RATES
 
 Group = tuple[str, str] | None  # a comparison and one of its groups, or everyone
 _NO_ANSWER = [STATES.index(state) for state in ("empty", "refused", "invalid")]
@@ -40,6 +41,12 @@ class Pairing:
     @property
     def shared(self) -> np.ndarray:
         return np.asarray(self.row.scored & self.base.scored)
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether both answered every cell that both list, and scored the same in each."""
+        counts = (np.array(each.metrics[self.metric])[:, self.in_base] for each in (self.row, self.base))
+        return bool(self.shared[self.in_base].all()) and np.allclose(*counts)
 
 
 def check_pairs(pairs: Mapping[str, str], models: Collection[str], of_baselines: Collection[str]) -> None:
@@ -109,7 +116,7 @@ def pairings(
     if not (in_base := place >= 0).any():
         return []
     both = [(row, metric), (base, same_metric(matcher, row, base, metric))]
-    if metric.name == given.NAME or judge_of(row.row):
+    if side.has_given_scores or judge_of(row.row):
         silence_is_worst = False  # the scores are the user's, or the statuses a judge's
     every = Counts(*map(np.concatenate, zip(*(each.counts(own) for each, own in both), strict=True)))
     worst = metric.ends(every)[not metric.higher_is_better] if silence_is_worst else None
@@ -118,7 +125,7 @@ def pairings(
     if worst is not None:
         _weigh_silence(after, before, worst)
     state = np.where(in_base, base_cells.state[place], _FAILED)
-    if metric.name == given.NAME:
+    if side.has_given_scores:
         before *= _weights_ratio(matcher, after[1], before[1], cells.scored & (state == _OK))
     metric = _spanning(metric, both[1][1])
     cells = replace(cells, metrics={metric: Counts(*after[:2])}, position=np.arange(len(place)))
@@ -157,7 +164,7 @@ def same_metric(matcher: Matcher, row: Scores, base: Scores, metric: Metric) -> 
     elif (found.percent, found.higher_is_better) != (metric.percent, metric.higher_is_better):
         problem = f"{metric.name} has other units, or is better the other way"
         remedy = "Run or analyze both with the same options."
-    elif metric.name == given.NAME and not _alike_scores(metric, found):
+    elif side.has_given_scores and not _alike_scores(metric, found):
         problem = f"their scores are {_described(metric)} and {_described(found)}"
         remedy = "Give the columns one name, and analyze both with one --scale."
     else:
@@ -189,8 +196,8 @@ def _summed(row: Scores, metric: Metric, worst: float | None) -> np.ndarray:
     """For each stimulus: its total, its weight, and the share of its repeats that are silent and weigh 0."""
     stimuli, which = np.unique(row.stimulus(), return_inverse=True)
     (totals, weights), silent = row.counts(metric), np.isin(row.state, _NO_ANSWER)[row.scored]
-    if NULL_RATE in row.metrics:
-        silent |= np.equal(*row.counts(NULL_RATE))
+    for rate in row.metrics.keys() & {NULL_RATE, ODD_RATES["refusal"]}:
+        silent |= np.equal(*row.counts(rate))
     if worst is not None:
         worse = np.minimum if metric.higher_is_better else np.maximum
         totals = np.where(silent, worse(totals, worst * weights), totals)

@@ -48,6 +48,7 @@ class Regression:
         if not self.rows:
             raise InputError("--where: no row but the baseline's has all of these values. Give fewer.")
         self.base_rows: list[Scores] = []
+        self._same: list[Pairing] = []  # of one model with itself, where no one could be worse off
         self.checks: list[Check] = []
         self.notes: list[str] = []
         found = {metric: list(self._pairings(metric, limit)) for metric, limit in limits.items()}
@@ -118,6 +119,8 @@ class Regression:
                 if not self.base_rows:
                     self.notes += pairing.relabelled(self._matcher, row, base)
                 self.base_rows.append(base)
+                if all(x.is_unchanged for x in found) and self._side.is_same_model(row, self._base, base):
+                    self._same += found
                 yield from found
                 continue
             self.checks.append(self._unknown(row.row, "the row", reason))
@@ -136,6 +139,10 @@ class Regression:
         )
 
     def _of_pairing(self, each: Pairing, lines: list[Line], limit: float) -> Iterator[Check]:
+        if any(each is other for other in self._same):
+            lines = [line if line["worse_at_most"] is None else line | {"worse_at_most": 0} for line in lines]
+            note = f"{each.row.row['model']} has its baseline's weights, settings, libraries and scores."
+            self.notes = list(dict.fromkeys([*self.notes, note]))
         for line in filter(self._is_checked, filter(self._is_wanted, lines)):
             yield self._check(line, each.metric, limit)
         row, compared = each.row, {line["compare"] for line in lines}
@@ -183,7 +190,7 @@ class Regression:
         for model, other in self._models.items():
             own = [row for row in side.rows if row.row["model"] == model]
             for row in (row for row in base.rows if row.row["model"] == other):
-                head = row.row | {"model": model, "stage": own[0].row["stage"]}
+                head = row.row | {"model": model, "stage": pairing.judge_of(row.row) or model}
                 kept = any(pairing.is_counterpart(self._matcher, each.row, row.row) for each in own)
                 if not kept and self._is_wanted(head):
                     name = row_name(head, varying([each.row for each in base.rows], list(row.row)))
@@ -214,7 +221,7 @@ def verdict(line: Line, limit: float, low: float | None = None) -> tuple[GateOut
         return "pass", ""
     if low is not None and low > limit and line["limited_by"] != "missing_answers":
         return "inconclusive", "beyond the limit here, but not surely so for all groups at once"
-    return "inconclusive", f"{REASONS[line['limited_by']]} (up to {number(most)})"
+    return "inconclusive", f"{REASONS[line['limited_by']]} (up to {number(most)} worse)"
 
 
 def shared_note(of_everyone: Iterable[Line]) -> str:

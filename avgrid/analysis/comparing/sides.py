@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from avgrid import files
@@ -17,12 +18,15 @@ from avgrid.analysis.sources import contents
 from avgrid.analysis.sources.report import ReportAnswers
 from avgrid.analysis.sources.run import RunAnswers
 from avgrid.errors import InputError
+from avgrid.models.registry import BUILT_IN
 from avgrid.study.analysis import Analysis, Normaliser
 from avgrid.study.functions import OwnFunction
 from avgrid.tables.columns import Column
+from avgrid.tasks.given import GivenScores
 from avgrid.tasks.metrics import Metric
 from avgrid.tasks.transcribe.metrics import ODD_RATES, SIMILARITY
 
+_RUN_BY_AVGRID = ("avgrid.models.local.", "avgrid.models.vllm.")
 _ASKING = ("question", "confidence", "score", "truth")  # a field's settings that do not bear on its scoring
 
 
@@ -81,6 +85,10 @@ class Side:
         return of_fields or any(stage.task == "transcribe" for stage in self.source.stages)
 
     @property
+    def has_given_scores(self) -> bool:
+        return isinstance(self.source.task, GivenScores)
+
+    @property
     def models(self) -> list[str]:
         return list(dict.fromkeys(row.row["model"] for row in self.rows))
 
@@ -88,7 +96,8 @@ class Side:
         self.source.analysis = analysis
         with tempfile.TemporaryDirectory(prefix="avgrid-") as scratch:
             self.scoring = Scoring(self.source, path := files.join(scratch, "cells.parquet"))
-            self.references = Column.of(pq.read_table(path, columns=["reference"])[0].fill_null(""))
+            cells = pq.ParquetFile(path).read(["reference", "key"])
+        self.references, self._keys = Column.of(cells["reference"].fill_null("")), cells["key"]
         self.rows = self.scoring.rows
         if self.contents and not self.source.folder:  # a report lacks the prompts
             echoes = ODD_RATES["prompt_echo"]
@@ -108,6 +117,24 @@ class Side:
         if stage.judging:
             rules |= {"model": stage.identity, "rubric": stage.judging.rubric, "prompt": stage.prompt}
         return {} if rules.get("type") == "transcript" else rules
+
+    def is_same_model(self, row: Scores, base: "Side", other: Scores) -> bool:
+        """Whether avgrid itself ran the same weights, with the same settings and libraries, for both rows.
+
+        Of a service or a user's code, no key shows what changed behind its name.
+        """
+        facts = []
+        for side, each in ((self, row), (base, other)):
+            name, folder = each.row["stage"], side.source.folder
+            kind = side.source.study.get("models", {}).get(name, {}).get("type")
+            if not folder or not BUILT_IN.get(kind, "").startswith(_RUN_BY_AVGRID):
+                return False
+            key = folder.stage(name).key or ""
+            facts.append((key, (folder.record.libraries or {}).get(key[:16])))
+        if facts[0] != facts[1] or not facts[0][1]:
+            return False
+        keys = self._keys.take(row.position), base._keys.take(other.position)
+        return any(pc.all(pc.is_in(some, rest.combine_chunks())).as_py() for some, rest in (keys, keys[::-1]))
 
     def own_metric(self, name: str) -> OwnFunction | None:
         return next((each for each in self.analysis.own_metrics() if each.name == name), None)

@@ -76,16 +76,19 @@ class ReportAnswers(AnswerSource):
         return found
 
     def _tables(self) -> Iterator[tuple[str, pa.Table]]:
-        """Of faces and items, with the columns of a user's table that `analyze` kept."""
+        """Of faces and items, with those columns of a user's table that are fixed for each."""
         for kind in ("face", "clip", "sample"):
             ids = self._cells[f"{kind}_id"]
             if ids.null_count == len(ids):
                 continue
             listed = np.flatnonzero(np.asarray(pc.is_valid(ids)))
             first = listed[firsts(Column.of(ids.take(listed)).codes)]
+            self._rows[kind] = rows = pc.index_in(ids, ids.take(first).combine_chunks())
             names = [name for name in self._cells.column_names if name.startswith((f"{kind}.", KEPT))]
             table = self._cells.select([f"{kind}_id", *names]).take(first)
-            self._rows[kind] = pc.index_in(ids, table[f"{kind}_id"])
+            for name in (name for name in names if name.startswith(KEPT)):
+                if not pc.all(pc.equal(table[name].take(rows), self._cells[name])).as_py():
+                    table = table.drop_columns(name)
             yield kind, table
 
     def _unit_noun(self, tables: dict[str, pa.Table]) -> str:
