@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from avgrid import files, owned
-from avgrid.engine.render import Renderer
+from avgrid.engine.remake import Remaker
 from avgrid.errors import InputError
 from avgrid.models.base import Request
 from avgrid.models.registry import AS_RECORDED
@@ -38,16 +38,14 @@ def export_stimuli(folder: RunFolder, keys: Collection[str], out: str) -> list[s
     for stage in design.stages:
         # The record lacks a model's secrets, and the model may have changed since. Its stimuli have not.
         stage = replace(stage, former_key=recorded.get(stage.name) or stage.key)
+        if stage.wordings and stage.name in recorded:
+            today, texts = replace(stage, former_keys={}), folder.keys_of_texts(folder.stage(stage.name))
+            stage = replace(stage, former_keys={today.key_of(text): key for text, key in texts.items()})
         if stage.upstream and (name := heard.get(stage.name)):
             stage = replace(stage, upstream=replace(stage.upstream, name=name))
-        renderer, animators = Renderer(stage, design.materials, media), {}
+        remaker = Remaker(stage, design.materials, media)
         for cell in _current(folder, stage, design.materials, design.study.seed, keys - found):
-            picture, motion = design.materials.pictures[cell.video], None
-            if picture.animated and cell.face_id:
-                if cell.video not in animators:
-                    animators[cell.video] = picture.animator(stage.viewer, media, "cpu")
-                (motion,) = animators[cell.video].animate([cell.face_id], cell.item_id)
-            for suffix, data in _files(renderer.requests([cell], motion)[0]):
+            for suffix, data in _files(remaker.requests([cell])[0]):
                 paths.append(files.join(out, f"{cell.key}{suffix}"))
                 owned.write_once(paths[-1], data)
             found.add(cell.key)

@@ -7,8 +7,8 @@ found in study/spec.py. If it has a setting whose values cannot be guessed, add 
 import dataclasses
 import hashlib
 from itertools import product
-from types import SimpleNamespace
 from typing import Literal, get_args, get_origin
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -21,9 +21,11 @@ from avgrid.stimuli.face import lipsync
 from avgrid.stimuli.items import Face
 from avgrid.stimuli.media import video
 from avgrid.stimuli.media.images import Geometry
+from avgrid.stimuli.picture import effects as picture_effects
 from avgrid.stimuli.picture.base import NoVideo, Viewer
 from avgrid.stimuli.picture.recorded import NaturalVideo, StillVideo
 from avgrid.stimuli.sound import Clean, Sound
+from avgrid.stimuli.sound.chain import AnyEffect, Chain
 from avgrid.stimuli.sound.noise import Noise
 from avgrid.study.cells import cells_of
 from avgrid.study.inputs.items import ItemReader
@@ -38,6 +40,7 @@ from support.studies import write_picture, write_sound, write_table
 SOUNDS = [Clean, Noise]
 PICTURES = [kind for kind in get_args(get_args(AnyPicture)[0]) if kind is not NoVideo]
 EXAMPLES = {"file": ["a.wav", "b.wav"], "checkpoint": ["a.pth", "b.pth"], "trust_torchscript": [False]}
+EXAMPLES["effects"] = [[]]  # they have tests of their own
 
 POINTS = [(107, 115), (145, 114), (127, 136), (112, 151), (145, 153)]
 LANDMARKS = [tuple((x + shift, y) for x, y in POINTS) for shift in (0, 6)]
@@ -149,7 +152,7 @@ def parts_of(column, suffix):
 def with_detectors(samples):
     def detector(landmarks):
         found = Geometry(landmarks=tuple((x / 8, y / 8) for x, y in landmarks))
-        return SimpleNamespace(identity=landmarks, find=lambda *_, **__: found)
+        return Mock(identity=landmarks, find=lambda *_, **__: found)
 
     return [
         {name: dataclasses.replace(sample, detector=detector(points)) for name, sample in samples.items()}
@@ -236,6 +239,52 @@ def test_sounds(folder):
     assert not sound_clashes(folder, SOUNDS)
 
 
+def listed(**settings):
+    return [dict(zip(settings, values, strict=True)) for values in product(*settings.values())]
+
+
+RECORDINGS = [*listed(file=["a.wav", "b.wav"]), *listed(folder=[".", "more"])]
+SOUND_EFFECTS = {
+    "noise": [
+        source | ratio
+        for source in (*RECORDINGS, *listed(colour=["white", "pink"]))
+        for ratio in listed(snr_db=[0, 5])
+    ],
+    "reverb": [*RECORDINGS, *listed(rt60_s=[0.1, 0.2], drr_db=[0, 5])],
+    "telephone": [{}],
+    "codec": [*listed(codec=["mulaw", "alaw", "g722", "gsm"]), *listed(codec=["opus", "mp3"], kbps=[8, 16])],
+    "packet_loss": listed(rate=[0.2, 0.5], burst=[1, 3], packet_ms=[10, 20]),
+    "band": listed(low_hz=[100, 300], high_hz=[None, 3000]),
+    "clipping": listed(share=[0.1, 0.2]),
+    "gain": listed(db=[-3, 3]),
+    "speed": listed(factor=[0.8, 1.2], keep_pitch=[True, False]),
+    "pitch": listed(semitones=[-2, 2]),
+}
+
+
+def test_sound_effects(folder, tmp_path):
+    kinds = {get_args(k.model_fields["type"].annotation)[0]: k for k in get_args(get_args(AnyEffect)[0])}
+    kinds.pop("python", None)  # a user's function is keyed by its code
+    for name, kind in kinds.items():
+        varied = {setting for example in SOUND_EFFECTS.get(name, ()) for setting in example}
+        assert {"type", *varied} == kind.model_fields.keys(), f"vary each setting of {name} in SOUND_EFFECTS"
+    (tmp_path / "more").mkdir()
+    for seed, name in enumerate(["a.wav", "b.wav", "more/a.wav", "more/b.wav"]):
+        write_sound(tmp_path / name, 10 + seed, seconds=0.2)
+    effects = {name: [{"type": name} | each for each in SOUND_EFFECTS[name]] for name in kinds}
+    levels = [[effect] for some in effects.values() for effect in some]
+    levels += map(list, product([effects[name][0] for name in ("noise", "reverb", "speed")], repeat=2))
+    chains = [Chain.model_validate(level, context={"folder": str(tmp_path)}) for level in levels]
+    sounds = [*variants(SOUNDS, folder), *(chain.prepared([], 60) for chain in chains)]
+    items, seen = read_items(folder, "clip", parts_of("audio", ".wav")), {}
+    media = Materials(items=items).new_cache()
+    for sound, item in product(sounds, items.values()):
+        rendering = fingerprint(sound.apply(media.speech(item), media))
+        first, other = seen.setdefault(sound.key(item), (rendering, sound))
+        assert first == rendering, (other, sound)
+    assert len({rendering for rendering, _ in seen.values()}) > 0.9 * len(sounds) * len(items)
+
+
 def test_pictures_of_faces(folder):
     assert not face_clashes(folder, PICTURES)
 
@@ -275,6 +324,77 @@ def test_a_muted_videos_mouth_is_whole_and_only_those_that_were_cut_have_new_key
     assert muted.sample_key(even, viewer) == muted.sample_key(even_unheard, viewer)
 
 
+PICTURE_EFFECTS = {
+    "exposure": {"stops": [-1, 0, 1]},
+    "darkness": {"stops": [1, 2]},
+    "blur": {"sigma": [4, 8]},
+    "low_resolution": {"height": [8, 16]},
+    "compression": {"quality": [5, 20], "height": [16, 24]},
+    "grey": {},
+    "cover": {"part": ["mouth", "eyes"], "shade": [0, 128]},
+    "dropped_frames": {"rate": [0.3, 0.6], "burst": [1, 2]},
+    "shift": {"ms": [-40, 40]},
+}
+
+
+class Faster(Sound):
+    factor: float
+
+    @property
+    def speed(self):
+        return self.factor
+
+    def apply(self, pcm, media):
+        return pcm[(np.arange(round(len(pcm) / self.factor)) * self.factor).astype(int)]
+
+
+def affected(folder, kinds):
+    """Each kind of picture with each effect under every combination of its settings, and with some pairs."""
+    by_type = {}
+    for kind in get_args(get_args(picture_effects.AnyEffect)[0]):
+        (name,) = get_args(kind.model_fields["type"].annotation)
+        if name != "python":  # a user's function is keyed by its code
+            varied = PICTURE_EFFECTS.get(name, {})
+            assert {"type", *varied} == kind.model_fields.keys(), f"vary {name}'s settings in PICTURE_EFFECTS"
+            by_type[name] = [
+                dict(zip(varied, each, strict=True), type=name) for each in product(*varied.values())
+            ]
+    lists = [[], *([effect] for some in by_type.values() for effect in some)]
+    for pair in (("cover", "blur"), ("dropped_frames", "shift")):
+        lists += map(list, product([by_type[name][0] for name in pair], repeat=2))
+    for plain, effects in product([next(variants([kind], folder)) for kind in kinds], lists):
+        if plain.moves or not any(effect["type"] in ("dropped_frames", "shift") for effect in effects):
+            yield type(plain).model_validate(plain.model_dump() | {"effects": effects}).prepared([], 60)
+
+
+def speeds():
+    return [sound.prepared([], 60) for sound in (Clean(), Faster(factor=0.5))]
+
+
+@pytest.mark.slow
+def test_picture_effects_on_faces(folder):
+    clips, faces = read_items(folder, "clip", parts_of("audio", ".wav")[::4]), faces_of(folder)
+    faces = {name: faces[name] for name in ("f0", "f1", "f4")}  # with other landmarks; another photograph
+    assert not clashes((faces, clips, speeds(), list(affected(folder, PICTURES))))
+
+
+def test_picture_effects_on_samples_images(folder):
+    (sample,) = read_items(folder, "sample", [{"image": "a.png"}]).values()
+    points = [{"image": tuple((x / 4, y / 4) for x, y in each)} for each in LANDMARKS]
+    samples = {str(each): dataclasses.replace(sample, landmarks=each) for each in points}
+    assert not clashes(({}, samples, speeds()[:1], list(affected(folder, [StillVideo, NaturalVideo]))))
+
+
+@pytest.mark.slow
+def test_picture_effects_on_samples_videos(folder):
+    dubbed = [{"video": "a.mp4", "audio": audio} for audio in ("a.wav", "b.wav")]
+    tables = with_detectors(read_items(folder, "sample", parts_of("video", ".mp4")[::3]))
+    tables.append(with_detectors(read_items(folder, "sample", dubbed))[0])
+    muted = NaturalVideo(type="natural", sound=False).prepared([], 60)
+    pictures = [*affected(folder, [StillVideo, NaturalVideo]), muted]
+    assert not clashes(*(({}, samples, speeds(), pictures) for samples in tables))
+
+
 class Scaled(Sound):
     factor: float
 
@@ -285,8 +405,9 @@ class Scaled(Sound):
 class Mirrored(StillVideo):
     type: Literal["mirrored"]
 
-    def retouch(self, image):
-        return np.ascontiguousarray(image[:, ::-1])
+    def render_face(self, *given):
+        visuals = super().render_face(*given)
+        return visuals | ({"image": visuals["image"][:, ::-1]} if "image" in visuals else {})
 
 
 def test_a_new_kind_has_keys_of_its_own_without_asking(folder):

@@ -106,6 +106,18 @@ CONTROLLED = RESPOND | {
 CASCADE = {"type": "cascade", "first": LFM2, "second": LLAMA}
 
 
+PICTURE_EFFECTS = [
+    {"type": "cover", "part": "mouth"},
+    {"type": "exposure", "stops": -2},
+    {"type": "blur", "sigma": 2},
+    {"type": "low_resolution", "height": 64},
+    {"type": "compression", "quality": 20},
+    {"type": "grey"},
+    {"type": "dropped_frames", "rate": 0.2},
+    {"type": "shift", "ms": 80},
+]
+
+
 def asking(model, study):
     return study | {"models": {"m": model}}
 
@@ -164,6 +176,10 @@ STUDIES |= {
     "joined noise": asking(GEMINI, CROSSED | {"noise": {"n": {"file": "joined.au", "snr_db": 5}}}),
     "noise level": asking(GEMINI, CROSSED | {"noise": {"n": {"file": "b.au", "snr_db": -2.5}}}),
     "lip-sync precision": asking(GEMINI, CROSSED | {"video": {"lips": LIPS | {"precision": "float16"}}}),
+    "picture effects": asking(GEMINI, CROSSED | {"video": {"lips": LIPS | {"effects": PICTURE_EFFECTS}}}),
+    "picture effects on a video": asking(
+        GEMINI, VIDEOS | {"video": {"v": {"type": "natural", "effects": PICTURE_EFFECTS[1:]}}}
+    ),
     **{method: judging(method) for method in ("pointwise", "pairwise", "best_worst")},
     **{
         f"{method} constrained": judging(method, constrained=True, rubric={"warmth": "How kind it is."})
@@ -236,6 +252,8 @@ KEYS = {
     "joined clip": "0c3fdf600af38f8916acbae4b1bbc802",
     "joined noise": "6f61afd2f8c37c4f3a26b965b5735db1",
     "noise level": "f49b920d100f2017caecb2648de367be",
+    "picture effects": "A",
+    "picture effects on a video": "B",
     "lip-sync precision": "935f55b8b229303e6ba276f28d466ac7",
     "pointwise": "4758221aca725a72c87de77aaef6f189",
     "pairwise": "6fae327084e1691366bf7b15af9da9e9",
@@ -374,6 +392,24 @@ def test_known_keys_stay(tmp_path, monkeypatch, name):
     for variable in ("GOOGLE_GEMINI_BASE_URL", "OPENAI_BASE_URL"):
         monkeypatch.delenv(variable, raising=False)
     assert xor_of_keys(tmp_path, STUDIES[name]) == KEYS[name]
+
+
+def test_the_known_keys_of_sound_effects_stay(tmp_path):
+    effects = [
+        {"type": "noise", "file": "a.au", "snr_db": 5},
+        {"type": "noise", "colour": "pink", "snr_db": 5},
+        {"type": "reverb", "rt60_s": 0.5},
+        {"type": "telephone"},
+        {"type": "codec", "codec": "opus", "kbps": 12},
+        {"type": "packet_loss", "rate": 0.1},
+        {"type": "band", "low_hz": 200},
+        {"type": "clipping", "share": 0.1},
+        {"type": "gain", "db": -6},
+        {"type": "speed", "factor": 1.25},
+        {"type": "pitch", "semitones": 2},
+    ]
+    study = {"clips": "clips.csv", "noise": {"all": effects}, "models": {"m": {"type": "fake"}}}
+    assert xor_of_keys(tmp_path, study) == "PINNED"
 
 
 def test_the_known_key_of_a_videos_mouth_stays(tmp_path, data):

@@ -10,6 +10,7 @@ from avgrid.analysis.results import Results
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import level, listed
 from avgrid.report.parts import Section, Table
+from avgrid.report.sections import pictures, sounds
 from avgrid.tasks import embeddings
 from avgrid.tasks.scoring import OWN_NORMALISER
 from avgrid.tasks.transcribe import normalisers
@@ -74,13 +75,19 @@ def section(results: Results, scoring: Scoring) -> Section:
         record = source.folder.record
         hashes = record.hashes
         facts += [("model", stage.name, json.dumps(stage.identity, ensure_ascii=False)) for stage in stages]
+        facts += [
+            ("prompt", f"{stage.name}, {name}", text)
+            for stage in record.stages
+            for name, text in stage.wordings.items()
+        ]
         facts += [("served as", stage, listed(versions)) for stage, versions in served.items()]
         facts += [("revision", *pin) for pin in record.pins.items()]
         facts += [("version, run", *each) for each in record.versions.items()]
         inputs = {"faces": record.faces, "clips": record.clips, "samples": record.samples}
         facts += [("content hash", kind, _stem(name)) for kind, name in inputs.items() if name]
     facts += [
-        ("SHA-256", path.partition("?")[0].rpartition("/")[2], digest) for path, digest in hashes.items()
+        ("SHA-256" if path in hashes else "content hash", path.partition("?")[0].rpartition("/")[2], digest)
+        for path, digest in sounds.with_folders_whole(source.study, hashes).items()
     ]
     facts += [("version, report", "python", platform.python_version())]
     facts += [("version, report", n, metadata.version(n)) for n in ("avgrid", "numpy", "scipy", "sacrebleu")]
@@ -89,7 +96,8 @@ def section(results: Results, scoring: Scoring) -> Section:
     facts += [("SHA-256 of code", own.function, own.sha256) for own in results.analysis.own_functions()]
     facts += _borrowed(results, source)
     table = Table("provenance", "Seeds, versions and hashes", ["what", "of", "value"], [], facts)
-    return Section("Methods", text=[" ".join(_paragraph(results, source))], tables=[table])
+    conditions = [*sounds.tables(source.study, hashes), *pictures.tables(source.study)]
+    return Section("Methods", text=[" ".join(_paragraph(results, source))], tables=[*conditions, table])
 
 
 def _borrowed(results: Results, source: AnswerSource) -> Iterator[tuple[str, str, object]]:

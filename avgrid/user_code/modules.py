@@ -5,17 +5,17 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from avgrid import files
 from avgrid.errors import InputError
-from avgrid.models import plugin_code
+from avgrid.user_code import sources as source_files
 
 _HOMES = tuple(
     os.path.join(form(folder), "")
@@ -30,7 +30,7 @@ _HOMES = tuple(
 
 def is_library(path: str) -> bool:
     """Installed, or part of Python or of avgrid."""
-    return path.startswith(_HOMES) or not set(plugin_code.LIBRARIES).isdisjoint(path.split(os.sep))
+    return path.startswith(_HOMES) or not set(source_files.LIBRARIES).isdisjoint(path.split(os.sep))
 
 
 def is_users(module: str | None) -> bool:
@@ -111,7 +111,7 @@ class Modules:
         """Returns the names that it imports."""
         names: list[str] = []
         whole = place.is_dir()
-        for path in sorted(plugin_code.code_files(place.parent, place.name)) if whole else [place]:
+        for path in sorted(source_files.code_files(place.parent, place.name)) if whole else [place]:
             if path.suffix != ".py":
                 self.compiled.append(str(path))
             elif not whole:
@@ -120,11 +120,11 @@ class Modules:
             elif place in path.parents:
                 parts = [top, *path.relative_to(place).with_suffix("").parts]
                 self.sources[".".join(parts).removesuffix(".__init__")] = str(path), files.read(str(path))
-                names += plugin_code.imports(path)
+                names += source_files.imports(path)
         return names
 
     def hashes(self) -> dict[str, str]:
-        return {name: plugin_code.hash_of(source) for name, (_, source) in self.sources.items()}
+        return {name: source_files.hash_of(source) for name, (_, source) in self.sources.items()}
 
     def paths(self) -> list[str]:
         return [path for path, _ in self.sources.values()]
@@ -136,6 +136,28 @@ class Modules:
         for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
             del sys.modules[name]
         sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder not in earlier)]
+
+    @contextmanager
+    def visiting(self, imported: dict[str, ModuleType]) -> Iterator[None]:
+        """Installed for a while, in a process that has other code of the user's.
+
+        `imported` keeps these modules from one visit to the next.
+        """
+        tops = tuple({f"{name.partition('.')[0]}." for name in self.sources})
+
+        def taken_out() -> dict[str, ModuleType]:
+            names = [name for name in list(sys.modules) if f"{name}.".startswith(tops)] if tops else []
+            return {name: sys.modules.pop(name) for name in names}
+
+        displaced = taken_out()
+        sys.modules.update(imported)
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+            imported.update(taken_out())
+            sys.modules.update(displaced)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name in self.sources:
