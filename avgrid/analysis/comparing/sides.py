@@ -130,7 +130,7 @@ class Side:
             if not folder or not BUILT_IN.get(kind, "").startswith(_RUN_BY_AVGRID):
                 return False
             key = folder.stage(name).key or ""
-            facts.append((key, (folder.record.libraries or {}).get(key[:16])))
+            facts.append((key, (folder.record.libraries or {}).get(key[:16]), folder.record.versions))
         if facts[0] != facts[1] or not facts[0][1]:
             return False
         keys = self._keys.take(row.position), base._keys.take(other.position)

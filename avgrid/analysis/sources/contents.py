@@ -47,6 +47,8 @@ def _level(kinds: TypeAdapter[Any], settings: Any, hashes: dict[str, str]) -> st
 
 def _with_contents(settings: Any, hashes: dict[str, str]) -> Any:
     """With the hashes of a file, or of a folder's files, in place of its path."""
+    if isinstance(settings, dict) and settings.get("sha256"):  # a user's effect, wherever its file lies
+        return settings["sha256"]
     if isinstance(settings, dict):
         return {name: _with_contents(part, hashes) for name, part in settings.items()}
     if isinstance(settings, list):
