@@ -215,7 +215,11 @@ def _findings(numbers: Numbers) -> Iterator[str]:
 
     def about(line: Line) -> str:
         rest = "".join(f", {name} {line[name]}" for name in others if line[name])
-        return f"{line['model']} of {line['run']} against {line['baseline']} of {line['baseline_run']}{rest}"
+        new, old = (
+            " of ".join(dict.fromkeys([line[model], line[run]]))
+            for model, run in (("model", "run"), ("baseline", "baseline_run"))
+        )
+        return f"{new} against {old}{rest}"
 
     def title(line: Line) -> str:
         return numbers.metrics[line["metric"]].title

@@ -15,7 +15,6 @@ from support import designs
 from support.simulations import ACCURACY, ANALYSIS, LIMIT, factors, grid, of_cells
 
 
-
 def with_totals(study, totals):
     ((metric, counts),) = study.scores.metrics.items()
     return replace(study.scores, metrics={metric: Counts(totals, counts.weights)})
@@ -55,6 +54,14 @@ def flips(rng, worse, size, noise=0.0):
     return study.labels, with_totals(study, after.astype(int)), study.scores
 
 
+def alike(rng, worse):
+    """Eight people a group. Seven in ten get worse by the same amount, and the rest do not change."""
+    group, before = np.repeat([0, 1], 8), np.full(16, 20.0)
+    study = of_cells(np.arange(16), group, before, 100, 20, 0)
+    after = before + worse / 0.7 * (rng.random(16) < 0.7) * (group == 0)
+    return study.labels, with_totals(study, after), study.scores
+
+
 def by_clip(rng, worse, clips):
     """The model changes on each clip for all of a group's faces alike."""
     study = grid(rng, [100, 100], clips=clips)
@@ -74,6 +81,7 @@ LARGE = {
     "It differs by sentence, and all read the same 10": partial(people, by_sentence=0.5),
     "The baseline lacks a tenth of the cells that got worse": partial(people, lost=0.1),
     "6 speakers a group": partial(people, sizes=[6] * 3),
+    "8 a group, most of whom change alike": alike,
     "Right answers turn wrong, 100 people a group": partial(flips, size=100),
     "The same for 200": partial(flips, size=200),
     "The same for 1,000, and others turn both ways": partial(flips, size=1000, noise=0.03),
@@ -131,7 +139,10 @@ def test_at_the_limit_it_neither_passes_nor_fails(name, runs):
     ("name", "runs"),
     [
         ("2 groups of 150 speakers", 5),
-        *(pytest.param(name, 500, marks=pytest.mark.slow) for name in ("6 groups of 100", "6 speakers a group")),
+        *(
+            pytest.param(name, 500, marks=pytest.mark.slow)
+            for name in ("6 groups of 100", "6 speakers a group")
+        ),
     ],
 )
 def test_away_from_the_limit_it_decides_if_it_has_the_people(name, runs):

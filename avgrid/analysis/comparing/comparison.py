@@ -101,14 +101,17 @@ def _met(
             f"These rows of {side.label} have no baseline with the same model's name, field, noise, video "
             f"and cells: {alone}. --pair names a model's baseline."
         )
+    fields = {row.row["field"] for row in side.rows}
     for base in earlier if not shares_with else ():
+        if fields.isdisjoint(row.row["field"] for row in base.rows):
+            continue
         matcher = matchers(side, base)
         if any(pairing.shares_cells(matcher, row) for row in side.rows):
             warnings.append(
                 f"{side.label} shares cells with {base.label}, but no model's name. For their paired "
                 f"changes, say which meets which, as in --pair {side.models[0]}={base.models[0]}."
             )
-        elif {row.row["field"] for row in side.rows} & {row.row["field"] for row in base.rows}:
+        elif len(earlier) == 1 or side.source.study["name"] == base.source.study["name"]:
             why = pairing.why_none_is_shared(matcher, side.rows)
             warnings.append(f"{side.label} shares no cell with {base.label}: {why}.")
 

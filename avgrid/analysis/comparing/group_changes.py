@@ -162,10 +162,9 @@ class _Changes:
             runaways = unseen.runaways(size, worse.trials / faces, alpha / 2)
         most = gaps.value + np.hypot(spread, np.maximum(people, runaways))
 
-        # People who all changed alike show no spread. Those who were not met may have become perfect.
-        perfect = -np.maximum(sign * (self._before - ends[metric.higher_is_better]), 0)
+        # People who all changed alike show no spread. A share that was not met may not have changed.
         unmet = 1 - (level / 2) ** (1 / np.maximum(worse.effective, 1e-9))
-        by_ties = worse.tied * unmet * np.maximum(gaps.value - perfect, 0)
+        by_ties = worse.tied * unmet * np.abs(gaps.value)
         least = gaps.value - np.maximum(np.nan_to_num(gaps.value - gaps.interval(level).low), by_ties)
 
         shared, lost, added = self._cells

@@ -291,7 +291,8 @@ def why_none_is_shared(matcher: Matcher, rows: Sequence[Scores]) -> str:
         return "they have no field, noise and video in common, by the levels' settings"
     if matcher.by_content:
         return "no recording or picture has the same content and reference in both"
-    return (
-        "no cell has the same person, reference and id in both. A table without references needs "
-        "--column id=COL"
-    )
+    if matcher.side.references.blank.all():
+        return (
+            "no cell has the same person and id in both, and scores without references need --column id=COL"
+        )
+    return "no cell has the same person, reference and any id or file name in both"

@@ -73,18 +73,21 @@ def named(rows, prefix):
     ],
     ids=["renumbered", "overlap", "corrected", "other people", "moved", "other takes", "twice", "repeats"],
 )
+@pytest.mark.slow
 def test_rows_of_tables_are_shared_by_person_reference_and_name(tmp_path, old, new, expected):
     found = compared(tmp_path, folder(tmp_path, "old", old), folder(tmp_path, "new", new))
     assert counts(found) == expected and all(line["change"] == 0 for line in found.changes)
     assert expected or "shares no cell" in found.warnings[0]
 
 
+@pytest.mark.slow
 def test_scores_without_references_are_not_paired_by_their_rows(tmp_path):
     rows = [{"speaker": f"s{n}", "accent": "a", "rating": n} for n in range(6)]
     old, new = (folder(tmp_path, n, some, score="rating") for n, some in (("old", rows), ("new", rows[:5])))
     assert "--column id=COL" in against(new, old, 0.5)[1]
 
 
+@pytest.mark.slow
 def test_groups_are_the_newer_runs(tmp_path):
     new = [row | {"accent": row["accent"].upper()} for row in SMALL[:-1]]
     found = compared(tmp_path, folder(tmp_path, "old", SMALL), folder(tmp_path, "new", new))
@@ -119,7 +122,9 @@ def test_runs_share_cells_by_content_and_levels_by_their_settings(tmp_path, with
     assert "whole run folder" in against(new, copy, 5)[1]
 
 
-@pytest.mark.parametrize("name", ["crossed", "samples", "judged"])
+@pytest.mark.parametrize(
+    "name", ["crossed", *(pytest.param(n, marks=pytest.mark.slow) for n in ("samples", "judged"))]
+)
 def test_released_folders_compare_and_stay_as_they_are(tmp_path, name):
     run = shutil.copytree(FORMATS / "1" / name, tmp_path / name)
     found = compared(tmp_path, FORMATS / "1" / name, run / "report")
@@ -128,6 +133,7 @@ def test_released_folders_compare_and_stay_as_they_are(tmp_path, name):
     assert against(run, FORMATS / "1" / name, 0.5)[0] == 4 and hashes(run) == hashes(FORMATS / "1" / name)
 
 
+@pytest.mark.slow
 def test_models_meet_by_name_or_as_the_user_says(tmp_path):
     old, new = (
         folder(tmp_path, name, [row | {"model": model} for model in models for row in SMALL])
@@ -143,6 +149,7 @@ def test_models_meet_by_name_or_as_the_user_says(tmp_path):
     assert "no model 'x'" in against(new, old, 5, "--pair", "x=v")[1]
 
 
+@pytest.mark.slow
 def test_transcripts_are_scored_again_alike(tmp_path):
     rows = [row | {"reference": "the colour grey", "hypothesis": "the color grey"} for row in SMALL]
     old, new = folder(tmp_path, "old", rows, normaliser="ascii"), folder(tmp_path, "new", rows)
@@ -152,6 +159,7 @@ def test_transcripts_are_scored_again_alike(tmp_path):
     assert compared(tmp_path, old, new, normaliser="ascii").changes[0]["after"] == pytest.approx(100 / 3)
 
 
+@pytest.mark.slow
 def test_own_functions_must_be_the_same_code_and_are_not_run(tmp_path):
     def own(name, code, rows=SMALL):
         (path := tmp_path / f"{name}.py").write_text(code)
@@ -169,6 +177,7 @@ def test_own_functions_must_be_the_same_code_and_are_not_run(tmp_path):
         compared(tmp_path, old, edited, normaliser="words")
 
 
+@pytest.mark.slow
 def test_one_table_holds_all_tasks_data_sets_and_models(tmp_path, without_ray):
     def run(name, ages, model, reply, tolerance=5):
         task = classify(age={"type": "number", "tolerance": tolerance})
@@ -195,6 +204,7 @@ def test_one_table_holds_all_tasks_data_sets_and_models(tmp_path, without_ray):
         compared(tmp_path, runs[0], run("cc1", [20, 30, 40, 50], "phi", "20", tolerance=3))
 
 
+@pytest.mark.slow
 def test_users_files_and_the_inputs_are_never_written_over(tmp_path):
     old, out = folder(tmp_path, "old", SMALL), tmp_path / "compared"
     compared(tmp_path, old, old)

@@ -18,6 +18,7 @@ def two_models(root, old, new, **settings):
     return folder(root, "both", rows, **settings)
 
 
+@pytest.mark.slow
 def test_a_pass_and_a_fail_must_each_be_shown(tmp_path):
     old, new = (folder(tmp_path, n, speakers({"a": 0.1, "b": b})) for n, b in (("old", 0.1), ("new", 0.4)))
     line = avgrid.compare([old, new], tmp_path / "both", quiet=True).changes[2]
@@ -37,6 +38,7 @@ def test_identical_answers_pass_once_few_enough_people_could_differ(tmp_path):
 
 
 @pytest.mark.parametrize("metric", ["wer", "word_accuracy", "substitution_rate", "filler_rate"])
+@pytest.mark.slow
 def test_a_model_that_gives_nothing_fails_on_any_metric(tmp_path, metric):
     old = steady({"a": 6, "b": 6})
     new = [row | {"hypothesis": ""} if row["accent"] == "b" else row for row in old]
@@ -50,6 +52,7 @@ def test_a_refusal_in_words_counts_as_no_answer(tmp_path):
     assert against(two_models(tmp_path, old, new), "old", "insertion_rate=5")[0] == 1
 
 
+@pytest.mark.slow
 def test_null_answers_cannot_hide_behind_a_metric_that_leaves_them_out(tmp_path, without_ray):
     ages = [20 + n for n in range(24)]
     old = [str(age + (20 if n % 4 == 1 else 1)) for n, age in enumerate(ages)]
@@ -81,6 +84,7 @@ OLD = steady(SIZES)
         ([row | {"model_version": "xy"[n % 2]} for n, row in enumerate(OLD)], "mixed model versions"),
     ],
 )
+@pytest.mark.slow
 def test_what_is_missing_is_no_pass(tmp_path, new, reason):
     old = folder(tmp_path, "old", OLD)
     code, checks = against(folder(tmp_path, "new", new), old, LOOSE)
@@ -100,6 +104,7 @@ def test_the_gates_filters_and_other_limits_apply(tmp_path):
     assert against(out, "new", LOOSE, *options, "--max", "wer=0.1")[0] == 1
 
 
+@pytest.mark.slow
 def test_a_comparison_or_a_row_that_only_the_baseline_has_is_no_pass(tmp_path):
     rows = [row | {"mic": "x", "room": room} for room in ("hall", "booth") for row in OLD]
     old = folder(tmp_path, "old", rows, compare=["accent", "mic"], within=["room"])
@@ -112,6 +117,7 @@ def test_a_comparison_or_a_row_that_only_the_baseline_has_is_no_pass(tmp_path):
     assert against(new, old, LOOSE, "--where", "compare=accent", "--where", "room=hall")[0] == 0
 
 
+@pytest.mark.slow
 def test_a_change_on_a_few_clips_is_not_taken_for_one_in_many_faces(tmp_path):
     old = faces({"a": 0, "b": 0}, size=20, clips=6)
     new = [row | {"hypothesis": "x"} if row["clip"] == "c0" else row for row in old]
@@ -119,6 +125,7 @@ def test_a_change_on_a_few_clips_is_not_taken_for_one_in_many_faces(tmp_path):
     assert code == 4 and checks["group: a"]["value"] == pytest.approx(100 / 6)
 
 
+@pytest.mark.slow
 def test_scores_keep_their_units_and_direction(tmp_path):
     def scored(name, of_b, column="right", **settings):
         rows = [
