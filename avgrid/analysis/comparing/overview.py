@@ -54,7 +54,8 @@ def _asked(side: Side, row: Scores) -> tuple[str, ...]:
 
 def _same_cells(block: _Block, other: _Block, matchers: Matchers) -> bool:
     matcher, row, base = matchers(block.side, other.side), block.rows[0], other.rows[0]
-    if not pairing.is_counterpart(matcher, row.row, base.row):
+    same_wording = row.row.get(PROMPT, "") == base.row.get(PROMPT, "")
+    if not (same_wording and pairing.is_counterpart(matcher, row.row, base.row)):
         return False
     cells, base_cells = pairing.once(row), pairing.once(base)
     return len(cells.state) == len(base_cells.state) and bool((matcher.places(cells, base_cells) >= 0).all())
