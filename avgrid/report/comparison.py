@@ -11,8 +11,8 @@ from avgrid.analysis.comparing.regression import shared_note
 from avgrid.analysis.lines import Line
 from avgrid.analysis.scores import STATES
 from avgrid.analysis.wording import (
+    BLANK,
     heading,
-    in_points,
     level,
     number,
     p_value,
@@ -98,7 +98,9 @@ def _overview(numbers: Numbers) -> Section:
         names += [name for name in ("judge", "run") if name not in names and len({x[name] for x in wide}) > 1]
 
     def cell(line: Line | None) -> str:
-        return number(line and line["value"]) + ("†" if line and line["failed"] + line["pending"] else "")
+        if not line:
+            return BLANK
+        return number(line["value"]) + ("†" if line["failed"] + line["pending"] else "")
 
     rows = [
         [
@@ -155,7 +157,8 @@ def _changes(numbers: Numbers) -> Section:
             for x in numbers.changes
         ],
         [
-            f"* p_adjusted ≤ {alpha:g}: a paired test over people, corrected over this table. Intervals are not."
+            f"* p_adjusted ≤ {alpha:g}: a paired test over people, corrected over this table."
+            " The intervals are not corrected."
         ],
         len(numbers.changes) <= _MOST_IN_TERMINAL,
     )

@@ -29,7 +29,7 @@ def twice(design, rng, worse):
 
 
 def people(rng, worse, sizes=(150, 150), clips=10, spread=0.5, rare=0, wild=0, by_sentence=0, lost=0):
-    """The first group gets `worse`: broadly, but for the shares that come from `rare` people and `wild` cells."""
+    """The first group gets `worse`: broadly, but for shares that come from `rare` people and `wild` cells."""
     speaker = np.repeat(np.arange(sum(sizes)), clips)
     group = np.repeat(np.arange(len(sizes)), sizes)[speaker]
     sentence = np.resize(np.arange(clips), len(speaker)) if by_sentence else None

@@ -127,7 +127,8 @@ class _Changes:
     def _over(self, entry: np.ndarray, counts: Counts) -> Rates:
         group = np.zeros(entry.max() + 1, dtype=int)
         group[entry] = self._group
-        return rates.estimate(*(np.bincount(entry, part) for part in counts), group, len(self._groups))
+        totals, weights = (np.bincount(entry, part) for part in counts)
+        return rates.estimate(totals, weights, group, len(self._groups))
 
     def _add_variance_over(self, other: np.ndarray) -> None:
         """A model changes on a clip for all who meet it. So: people + clips − their meetings."""

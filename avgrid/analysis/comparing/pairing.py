@@ -45,8 +45,10 @@ class Pairing:
     @property
     def is_unchanged(self) -> bool:
         """Whether both answered every cell that both list, and scored the same in each."""
-        counts = (np.array(each.metrics[self.metric])[:, self.in_base] for each in (self.row, self.base))
-        return bool(self.shared[self.in_base].all()) and np.allclose(*counts)
+        after, before = (
+            np.array(each.metrics[self.metric])[:, self.in_base] for each in (self.row, self.base)
+        )
+        return bool(self.shared[self.in_base].all()) and np.allclose(after, before)
 
 
 def check_pairs(pairs: Mapping[str, str], models: Collection[str], of_baselines: Collection[str]) -> None:
