@@ -1,6 +1,5 @@
 """The main tables of a report, from scores."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from avgrid.analysis.estimates.robustness import runaway_notes
 from avgrid.analysis.lines import PAIR, Line, Note, Notes
 from avgrid.analysis.scores import STATES, Scores, row_names
 from avgrid.analysis.search import whole as whole_search
-from avgrid.analysis.wording import first_few
+from avgrid.analysis.wording import decimals_for, first_few
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
 from avgrid.stats.shuffles import draws_for
@@ -97,8 +96,7 @@ class Results:
         for line in self.main([*self.report.overall, *self.report.groups]):
             if line["value"] and not self.metrics[line["metric"]].percent:
                 sizes[line["metric"]] = max(abs(line["value"]), sizes.get(line["metric"], 0))
-        least = min(sizes.values(), default=math.inf)
-        return min(12, 3 - math.ceil(math.log10(least))) if least <= 1 else 2
+        return decimals_for(sizes.values())
 
     def place(self, line: Line) -> tuple[str, ...]:
         """The row of a line."""

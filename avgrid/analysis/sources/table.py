@@ -75,7 +75,9 @@ class TableAnswers(AnswerSource):
         self._tables = self._crossed(owners) if owners is not None else self._by_unit()
         self._varying = self._add_derived()
         self.kept += [f"clip.{name}" for name in self._varying]
-        self.labels = Labels(self._tables, self.analysis.bins, self._unit_noun(), self.analysis.grouping())
+        self.labels = Labels(
+            self._tables, self.analysis.bins, unit_noun(columns.unit), self.analysis.grouping()
+        )
         of_rows = {name: self._labels[name] for name in self._rows.controls} | self._varying
         of_rows |= {
             name: Column.of(texts) for name, texts in self._rows.others.items() if name in measured.NAMES
@@ -108,10 +110,6 @@ class TableAnswers(AnswerSource):
             else:
                 varying[name] = column
         return varying
-
-    def _unit_noun(self) -> str:
-        hints = {"face": "faces", "speaker": "speakers", "client": "speakers", "subject": "subjects"}
-        return next((noun for hint, noun in hints.items() if hint in self._columns.unit), "units")
 
     def _owners(self) -> dict[str, Column] | None:
         """The attributes of units, each with its values. None if the design is not crossed after all."""
@@ -284,6 +282,11 @@ class TableAnswers(AnswerSource):
             "total": pa.array(totals),
             "weight": pa.array(weights),
         }
+
+
+def unit_noun(column: str) -> str:
+    hints = {"face": "faces", "speaker": "speakers", "client": "speakers", "subject": "subjects"}
+    return next((noun for hint, noun in hints.items() if hint in column), "units")
 
 
 def _take(texts: pa.ChunkedArray, places: np.ndarray) -> pa.ChunkedArray:
