@@ -43,5 +43,7 @@ def _effect(effect: Mapping[str, Any]) -> str:
         case {"type": "shift", "ms": ms}:
             return f"a shift to {abs(ms)} ms {'before' if ms < 0 else 'after'} the sound"
         case {"function": str(function)}:
-            return f"the study's own function {posixpath.basename(function)}"
+            numbers = ", ".join(f"{name} {n:g}" for name, n in effect.items() if type(n) in (int, float))
+            named = f"the study's own function {posixpath.basename(function)}"
+            return f"{named}, with {numbers}" if numbers else named
     return f"the effect {effect['type']}"
