@@ -153,6 +153,8 @@ class _Model:
                 apart = f"the groups do not overlap in {listed(self._blanks)}"
                 apart += " taken together" if len(self._blanks) > 1 else ""
                 reasons = [each or ("" if ok else apart) for each, ok in zip(reasons, linked, strict=True)]
+                raw = np.abs(family.fit.gaps.value[self._indices])
+                plain = np.where(np.isclose(plain, raw, 1e-6, 0), raw, plain)  # lest they be rounded apart
                 tests = pairs.independent_tests(family)
                 low, high = gaps.interval(intervals.level_of_each(family.analysis.alpha, tests))
                 p = np.minimum(1, intervals.corrected(gaps.p(), tests) * max(1, families))
