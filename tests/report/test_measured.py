@@ -189,3 +189,12 @@ def test_groups_that_are_alike_are_seldom_said_to_differ(within, runs):
         alarms += any(len(each.pairs) for each in found)
     print(f"\ngroups are said to differ in {100 * alarms / runs:.1f}%")
     assert alarms / runs <= (0.075 if runs > 100 else 0.2)
+
+
+def test_samples_are_measured_only_if_they_have_sound(tmp_path):
+    study = toy_study(tmp_path, faces=None, clips=None, samples="s.csv", analysis={"search": "snr_db"})
+    write_table(tmp_path / "s.csv", [{"audio": "c0.wav", "text": "one two"}])
+    assert avgrid.plan(study).samples == 1
+    write_table(tmp_path / "s.csv", [{"image": "f0.png", "text": "one two"}])
+    with pytest.raises(InputError, match="only of recordings"):
+        avgrid.plan(study)
