@@ -50,6 +50,7 @@ class Labels:
             if name.startswith(f"{kind}.")
         }
         self.cuts: dict[str, list[float]] = {}  # those that avgrid chose
+        self.bins: dict[str, Sequence[float]] = {}  # all that `attributes` are cut at, by full name
         self._coded: dict[str, tuple[list[str], np.ndarray]] = {}
         self._searched: dict[str, tuple[list[str], np.ndarray]] = {}
         for name, cuts in bins.items():
@@ -70,6 +71,7 @@ class Labels:
 
     def _bin(self, name: str, cuts: Sequence[float]) -> None:
         self.attributes[name] = self._binned(name, self.attributes[name], cuts)
+        self.bins[name] = cuts
 
     def _binned(self, name: str, values: Collection[str], cuts: Sequence[float]) -> np.ndarray:
         binned = {text: bin_of(text, cuts) for text in set(values)}

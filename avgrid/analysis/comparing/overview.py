@@ -70,7 +70,8 @@ def _entries(blocks: list[_Block], matchers: Matchers) -> list[Entry]:
         if side is not last.side:
             own = pairing.same_metric(matchers(last.side, side), last.rows[0], rows[0], metric)
         bare = [replace(row, metrics={own: row.metrics[own]}) for row in rows]
-        lines = analyse(bare, side.labels, side.analysis.model_copy(update={"compare": []}), 0).report.overall
+        of_everyone = side.analysis.model_copy(update={"compare": [], "control_for": [], "search": []})
+        lines = analyse(bare, side.labels, of_everyone, 0).report.overall
         head = _head(side, rows[0], metric)
         values = {line["model"]: line | head | {"note": str(line["note"])} for line in lines}
         if not (entry := next((each for each in entries if not each.values.keys() & values.keys()), None)):

@@ -268,9 +268,8 @@ def _labels_of_cells(matcher: Matcher, cells: Scores, base: Scores, name: str) -
         own = labels.attributes[full][cells.index[kind]]
     if kind in base.index and full in (table := matcher.base.labels.tables[kind]).column_names:
         values = table[full].fill_null("").to_pylist()
-        for binned, cuts in matcher.side.analysis.bins.items():
-            if full_name(binned, labels.attributes) == full:
-                values = [bin_of(value, cuts) for value in values]
+        if cuts := labels.bins.get(full):
+            values = [bin_of(value, cuts) for value in values]
         theirs = np.array(values, dtype=object)[base.index[kind]]
     return [own, theirs]
 

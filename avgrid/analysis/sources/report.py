@@ -20,6 +20,7 @@ from avgrid.analysis.sources.table import unit_noun
 from avgrid.analysis.summary import Summary
 from avgrid.errors import InputError
 from avgrid.runs.record import StageRecord
+from avgrid.study import measured
 from avgrid.study.functions import OwnFunction, OwnMetric
 from avgrid.tables.columns import Column, firsts
 from avgrid.tasks import given
@@ -48,7 +49,10 @@ class ReportAnswers(AnswerSource):
         self.task = GivenScores(metric=self._given_metric()) if is_given else Transcribe()
         self._rows: dict[str, pa.Array] = {}  # each cell's row in each table
         tables = dict(self._tables())
-        self.labels = Labels(tables, self.analysis.bins, None if self.contents else self._unit_noun(tables))
+        grouped = {*map(measured.bare, self.analysis.grouping())} & {*measured.NAMES}
+        thirds = {name: cuts for name, cuts in summary.cuts.items() if name.partition(".")[2] in grouped}
+        noun = None if self.contents else self._unit_noun(tables)
+        self.labels = Labels(tables, self.analysis.bins | thirds, noun)
         self.stages = [
             StageRecord(
                 name=name,

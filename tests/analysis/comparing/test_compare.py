@@ -95,6 +95,21 @@ def test_groups_are_the_newer_runs(tmp_path):
     assert "another accent in old/out" in found.warnings[0]
 
 
+def test_thirds_are_the_newer_folders_whatever_it_controls_for_or_searches(tmp_path):
+    rows = [{"speaker": f"s{n}", "age": 20 + n} | heard(10 + n, 2) for n in range(14)]
+    settings = {"compare": ["words"], "control_for": ["age", "sentence"], "search": ["age"]}
+    old, new = folder(tmp_path, "old", rows, **settings), folder(tmp_path, "new", rows[:12], **settings)
+    found = compared(tmp_path, old, new)
+    assert not found.warnings and [
+        (x["group"], x["cells"], x["only_in_baseline"]) for x in found.changes
+    ] == [
+        (None, 12, 2),
+        ("<14", 4, 0),
+        ("14 to <18", 4, 0),
+        ("18+", 4, 2),
+    ]
+
+
 def test_runs_share_cells_by_content_and_levels_by_their_settings(tmp_path, without_ray):
     def run(name, levels, edit=lambda rows: rows):
         noise = {level: {"file": "noise.wav", "snr_db": snr} for level, snr in levels.items()}
