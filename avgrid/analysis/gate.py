@@ -54,7 +54,7 @@ class GateResult:
         outcome: GateOutcome = (
             "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
         )
-        return cls(outcome=outcome, checks=checks, decimals=decimals, notes=list(notes))
+        return cls(outcome=outcome, checks=checks, decimals=decimals, notes=list(dict.fromkeys(notes)))
 
 
 def of_doubts(doubts: Iterable[tuple[str, str]], subject: str = "the run") -> list[Check]:

@@ -90,6 +90,7 @@ def _met(
                 if base not in shares_with:
                     shares_with.append(base)
                     warnings += pairing.relabelled(matcher, row, other)
+                warnings += pairing.reworded(matcher, row.row, other.row)
                 waiting = [each for each in waiting if each is not row]
                 yield from ((base, each) for each in found)
     if side in earlier:
@@ -98,8 +99,8 @@ def _met(
     if shares_with and waiting:
         alone = listed((row_name(row.row, names) for row in waiting), 8)
         warnings.append(
-            f"These rows of {side.label} have no baseline with the same model's name, field, noise, video "
-            f"and cells: {alone}. --pair names a model's baseline."
+            f"These rows of {side.label} have no baseline with the same model's name, field, noise, video, "
+            f"wording and cells: {alone}. --pair names a model's baseline."
         )
     fields = {row.row["field"] for row in side.rows}
     for base in earlier if not shares_with else ():

@@ -10,7 +10,7 @@ from avgrid.analysis import layout
 from avgrid.analysis.comparing.sides import Side, is_same_function
 from avgrid.analysis.comparing.stimuli import Matcher, translation
 from avgrid.analysis.lines import Line
-from avgrid.analysis.scores import PROMPT, STATES, Scores
+from avgrid.analysis.scores import STATES, Scores
 from avgrid.analysis.wording import listed
 from avgrid.errors import InputError, suggestion
 from avgrid.study.attributes import JOIN, full_name
@@ -86,10 +86,9 @@ def split(row: Scores, side: Side) -> Iterator[Scores]:
 
 def is_counterpart(matcher: Matcher, row: Line, other: Line) -> bool:
     """Whether two rows ask the same under the same conditions, whatever their models."""
-    wordings = {row.get(PROMPT, ""), other.get(PROMPT, "")} - {""}
     return (
         (row["field"], judge_of(row)) == (other["field"], judge_of(other))
-        and len(wordings) < 2
+        and matcher.same_wording(row, other)
         and all(matcher.same_level(axis, row[axis], other[axis]) for axis in ("noise", "video"))
     )
 
@@ -287,9 +286,19 @@ def relabelled(matcher: Matcher, row: Scores, base: Scores) -> Iterator[str]:
             )
 
 
+def reworded(matcher: Matcher, row: Line, base: Line) -> Iterator[str]:
+    if len({matcher.side.prompt(row), matcher.base.prompt(base)} - {None}) > 1:
+        yield (
+            f"{row['model']} of {matcher.side.label} has another prompt than its baseline. "
+            "That counts as a change of the model."
+        )
+
+
 def why_none_is_shared(matcher: Matcher, rows: Sequence[Scores]) -> str:
-    if not any(is_counterpart(matcher, row.row, other.row) for row in rows for other in matcher.base.rows):
-        return "they have no field, noise and video in common, by the levels' settings"
+    models = {row.row["model"] for row in rows} if matcher.side is matcher.base else set()
+    others = [other for other in matcher.base.rows if other.row["model"] not in models] or matcher.base.rows
+    if not any(is_counterpart(matcher, row.row, other.row) for row in rows for other in others):
+        return "they have no field, noise, video and wording in common, by the levels' settings"
     if matcher.by_content:
         return "no recording or picture has the same content and reference in both"
     if matcher.side.references.blank.all():

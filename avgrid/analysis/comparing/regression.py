@@ -112,12 +112,13 @@ class Regression:
             if not (model := self._models.get(row.row["model"])):
                 reason = "it has no baseline; give one with --pair, or leave it out with --where"
             elif not (base := pairing.counterpart(self._matcher, row, model)):
-                reason = "the baseline has no row of this field, noise and video, by the levels' settings"
+                reason = "the baseline has no row of this field and conditions, by the levels' settings"
             elif not (found := pairing.pairings(self._matcher, row, base, metric, silence_is_worst=True)):
                 reason = "it shares no cell with the baseline"
             else:
                 if not self.base_rows:
                     self.notes += pairing.relabelled(self._matcher, row, base)
+                self.notes += pairing.reworded(self._matcher, row.row, base.row)
                 self.base_rows.append(base)
                 if all(x.is_unchanged for x in found) and self._side.is_same_model(row, self._base, base):
                     self._same += found
@@ -141,8 +142,8 @@ class Regression:
     def _of_pairing(self, each: Pairing, lines: list[Line], limit: float) -> Iterator[Check]:
         if any(each is other for other in self._same):
             lines = [line if line["worse_at_most"] is None else line | {"worse_at_most": 0} for line in lines]
-            note = f"{each.row.row['model']} has its baseline's weights, settings, libraries and scores."
-            self.notes = list(dict.fromkeys([*self.notes, note]))
+            model = each.row.row["model"]
+            self.notes.append(f"{model} has its baseline's weights, settings, libraries and scores.")
         for line in filter(self._is_checked, filter(self._is_wanted, lines)):
             yield self._check(line, each.metric, limit)
         row, compared = each.row, {line["compare"] for line in lines}

@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 from avgrid import files
 from avgrid.analysis import summary
 from avgrid.analysis.cells import Scoring
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import primary_of
-from avgrid.analysis.scores import Scores
+from avgrid.analysis.scores import PROMPT, Scores
 from avgrid.analysis.sources import contents
 from avgrid.analysis.sources.report import ReportAnswers
 from avgrid.analysis.sources.run import RunAnswers
@@ -108,6 +109,10 @@ class Side:
 
     def primary(self, row: Scores) -> Metric:
         return primary_of(row.metrics, self.analysis)
+
+    def prompt(self, row: Line) -> str | None:
+        """A hash of what a row's model was asked, if that is known."""
+        return self.contents.prompts.get(row["model"], {}).get(row.get(PROMPT, "")) if self.contents else None
 
     def rules(self, row: Scores) -> dict[str, Any]:
         """The settings of a row's field or judge, by which its answers are right or wrong."""

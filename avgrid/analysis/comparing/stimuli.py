@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from avgrid.analysis.attributes import Labels
 from avgrid.analysis.comparing.sides import Side
-from avgrid.analysis.scores import Scores
+from avgrid.analysis.lines import Line
+from avgrid.analysis.scores import PROMPT, Scores
 from avgrid.analysis.sources.base import KEPT
 from avgrid.analysis.sources.contents import PLAIN
 from avgrid.tables.columns import Column, combined, turns
@@ -61,6 +62,7 @@ class Matcher:
         self.by_content = bool(side.contents and base.contents)
         self._kinds = ["sample" if "sample" in each.labels.tables else "clip" for each in self._both]
         self._references = _Codes.of(side.references.values, base.references.values)
+        self._labels = cache(self._code_labels)
         self._items, self._items_suffice = self._identify_items()
 
     def same_level(self, axis: str, name: str, base_name: str) -> bool:
@@ -74,10 +76,20 @@ class Matcher:
             return contents[0] == contents[1]
         # A table without the column is of the recordings as they are.
         plain = [
-            level in ("", "none", "natural") or content == PLAIN or (level == "clean" and content is None)
+            level in ("", "none", "natural")
+            or content == PLAIN
+            or (level in ("clean", "usual") and content is None)
             for level, content in zip((name, base_name), contents, strict=True)
         ]
         return name == base_name or (all(plain) and {name, base_name} != {"none", "natural"})
+
+    def same_wording(self, row: Line, other: Line) -> bool:
+        """The usual prompt is part of the model. A recogniser gets no wording, and meets any."""
+        if "" in (row.get(PROMPT), other.get(PROMPT)):
+            return True
+        if (asked := self.side.prompt(row)) and asked == self.base.prompt(other):
+            return True
+        return self.same_level(PROMPT, row.get(PROMPT, ""), other.get(PROMPT, ""))
 
     def places(self, row: Scores, base: Scores) -> np.ndarray:
         """For each cell, its counterpart in `base`, or -1. Both rows have one cell for each stimulus."""
@@ -91,12 +103,15 @@ class Matcher:
         if "face" in row.index:
             parts.append(self._faces.at(row.index["face"], base.index["face"]))
         key, sure = _Codes.joint(parts), np.ones(len(row.state), dtype=bool)
+        # Copies of a file, which a wording may tell of in different ways, are told apart by their labels.
+        # So are someone's readings of one sentence. Otherwise they are taken together.
+        if (tied := np.maximum(*key.counts()) > 1).any():
+            parts = [self._labels(*self._kinds).at(*items)]
+            if "face" in row.index:
+                parts.append(self._labels("face", "face").at(row.index["face"], base.index["face"]))
+            labels = zip(_Codes.joint(parts), key, strict=True)
+            key = _Codes.joint([key, _Codes(*((own + 1) * tied[k] for own, k in labels))])
         if not self._items_suffice:
-            # Someone's readings of one sentence are told apart by their labels, or else are taken together.
-            tied, labels = np.maximum(*key.counts()) > 1, self._labels.at(*items)
-            key = _Codes.joint(
-                [key, _Codes(*((own + 1) * tied[k] for own, k in zip(labels, key, strict=True)))]
-            )
             sure = np.equal(*key.counts())[key.own] & ~self.side.references.blank[row.position]
         return np.where(sure, _Codes.joint([key, _Codes(turns(key.own), turns(key.base))]).places(), -1)
 
@@ -116,10 +131,9 @@ class Matcher:
         by_content = self.by_content and self.side is not self.base
         return self._by_content(kinds) if by_content else _Codes.of(*self._ids(kinds))
 
-    @cached_property
-    def _labels(self) -> _Codes:
-        """Of the items: all the attributes that both sides have, as their tables spell them."""
-        tables = [each.labels.tables[kind] for each, kind in zip(self._both, self._kinds, strict=True)]
+    def _code_labels(self, *kinds: str) -> _Codes:
+        """All the attributes that both sides' tables have, as they spell them."""
+        tables = [each.labels.tables[kind] for each, kind in zip(self._both, kinds, strict=True)]
         names = {*tables[0].column_names} & {*tables[1].column_names} & {*self.side.labels.attributes}
         parts = [_Codes.of(*(table[name].fill_null("").to_pylist() for table in tables)) for name in names]
         return _Codes.joint([_Codes(*(np.zeros(len(table), dtype=int) for table in tables)), *parts])
@@ -147,7 +161,7 @@ class Matcher:
         if not any(map(_is_numbering, ids)):
             return True
         said = _Codes(*map(_reference_of_items, self._both, self._references))
-        facts, place = _Codes.joint([people, self._labels, said]), _Codes.of(*ids).places()
+        facts, place = _Codes.joint([people, self._labels(*self._kinds), said]), _Codes.of(*ids).places()
         common = place >= 0
         return bool(common.any()) and np.array_equal(facts.own[common], facts.base[place[common]])
 

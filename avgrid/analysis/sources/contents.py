@@ -6,12 +6,13 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from avgrid import files
+from avgrid.analysis.scores import PROMPT
 from avgrid.runs import answers
 from avgrid.runs.folder import RunFolder
 from avgrid.study.spec import NO_VIDEO, AnyPicture, AnySound
 
 NAME = "stimuli.json"
-PLAIN = ""  # the content of a level that adds no noise, or shows nothing
+PLAIN = ""  # the content of a level that adds no noise, shows nothing, or asks as usual
 _DIGITS = 20
 _DEFAULT_VIDEOS = {name: {"type": name} for name in (NO_VIDEO, "still", "natural")}
 
@@ -19,7 +20,8 @@ _DEFAULT_VIDEOS = {name: {"type": name} for name in (NO_VIDEO, "still", "natural
 class Contents(BaseModel):
     name: str  # the study's
     task: str
-    hashes: dict[str, dict[str, str]]  # under face, clip, sample, noise and video: by id or name
+    hashes: dict[str, dict[str, str]]  # under face, clip, sample, noise, video and prompt: by id or name
+    prompts: dict[str, dict[str, str]]  # of all that is asked: by stage, and by wording or a blank
 
 
 def of_run(folder: RunFolder) -> Contents:
@@ -33,7 +35,21 @@ def of_run(folder: RunFolder) -> Contents:
     }
     for axis, (kinds, levels) in axes.items():
         hashes[axis] = {name: _level(kinds, each, folder.record.hashes) for name, each in levels.items()}
-    return Contents(name=study["name"], task=study["task"]["type"], hashes=hashes)
+    hashes[PROMPT] = {
+        name: PLAIN if text in (None, "{task.prompt}") else _short(text)
+        for name, text in {"": None, **study.get("prompts", {})}.items()
+    }
+    prompts = {
+        stage.name: {
+            name: _short(text) for name, text in (stage.wordings or {"": stage.prompt}).items() if text
+        }
+        for stage in folder.record.stages
+    }
+    return Contents(name=study["name"], task=study["task"]["type"], hashes=hashes, prompts=prompts)
+
+
+def _short(content: Any) -> str:
+    return files.digest(content)[:_DIGITS]
 
 
 def _level(kinds: TypeAdapter[Any], settings: Any, hashes: dict[str, str]) -> str:
@@ -42,7 +58,7 @@ def _level(kinds: TypeAdapter[Any], settings: Any, hashes: dict[str, str]) -> st
         settings = kinds.dump_python(kinds.validate_python(settings), mode="json", exclude_defaults=True)
     if settings in (None, _DEFAULT_VIDEOS[NO_VIDEO]):
         return PLAIN
-    return files.digest(_with_contents(settings, hashes))[:_DIGITS]
+    return _short(_with_contents(settings, hashes))
 
 
 def _with_contents(settings: Any, hashes: dict[str, str]) -> Any:

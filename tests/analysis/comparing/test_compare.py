@@ -137,6 +137,45 @@ def test_runs_share_cells_by_content_and_levels_by_their_settings(tmp_path, with
     assert "whole run folder" in against(new, copy, 5)[1]
 
 
+def worded(root, edit=lambda rows: rows, **settings):
+    study = toy_study(root, 0, 2, models={"m": {"type": "fake", "inputs": ["audio", "text"]}}, **settings)
+    write_table(root / "clips.csv", edit(read_csv(root / "clips.csv")))
+    avgrid.run(study, root / "run", quiet=True)
+    return root / "run"
+
+
+def test_wordings_meet_by_their_text(tmp_path, without_ray):
+    told = "From {accent}. {task.prompt}"
+    old = worded(tmp_path / "old", prompts={"usual": None, "told": told, "brief": "Be brief."})
+    new = worded(tmp_path / "new", prompts={"plain": None, "told": "From Mars.", "renamed": told})
+    found = compared(tmp_path, shutil.copytree(old / "report", tmp_path / "artifact"), new)
+    assert [(x["prompt"], x["change"]) for x in found.changes] == [("plain", 0), ("renamed", 0)]
+    assert len(found.warnings) == 1 and "prompt told" in found.warnings[0]
+
+    bare = worded(tmp_path / "bare", task={"prompt": "Be brief."})
+    assert [line["prompt"] for line in compared(tmp_path, bare, old).changes] == ["usual", "brief"]
+    verdict = avgrid.gate(bare, baseline=new, max_regression=5)
+    assert [c.row for c in verdict.checks if c.subject == "the row"] == [
+        "m, prompt told",
+        "m, prompt renamed",
+    ]
+    assert "has another prompt than its baseline" in verdict.notes[1]
+
+
+@pytest.mark.slow
+def test_copies_of_a_recording_meet_by_what_is_told_of_them(tmp_path, without_ray):
+    def run(name, jobs):
+        def copies(rows):
+            return [row | {"clip_id": row["clip_id"] + job, "job": job} for row in rows for job in jobs]
+
+        return worded(tmp_path / name, copies, prompts={"told": "A {job}."}, analysis={"compare": ["job"]})
+
+    jobs = ["nurse", "judge", "pilot"]
+    found = compared(tmp_path, run("old", jobs), run("new", jobs[::-1]))
+    assert counts(found) == [(6, 0, 0)] and not found.warnings
+    assert [line["change"] for line in found.changes] == [0] * 4
+
+
 @pytest.mark.parametrize(
     "name", ["crossed", *(pytest.param(n, marks=pytest.mark.slow) for n in ("samples", "judged"))]
 )
