@@ -116,15 +116,20 @@ def _against(
                 f"Write ./{name} for a folder. For models of one run, give it as its own baseline, with "
                 f"--pair MODEL={name}."
             )
-        base, pairs = side, {model: name for model in stages if model != name}
+        helpers = {f"{model}.{part}" for model in stages for part in ("first", "text")}
+        base, pairs = side, {model: name for model in stages if model not in (name, *helpers)}
         if not pairs:
             raise InputError(f"{name} is the only model of {side.label}. Give an earlier run as --baseline.")
     elif not files.exists(paths[0]):
         raise InputError(
             f"--baseline: '{name}' is no folder, and no model of the run. {suggestion(name, stages)}"
         )
+    elif paths[0] == paths[1] and not pairs:
+        raise InputError(
+            f"--baseline {name} is the run itself. Give an earlier run's folder, or a model of this one."
+        )
     else:
-        base = side if pairs and paths[0] == paths[1] else Side(paths[0], labels[0])
+        base = side if paths[0] == paths[1] else Side(paths[0], labels[0])
     notes = score_alike(list(dict.fromkeys([base, side])), limits)
     check_pairs(pairs, stages, [stage.name for stage in base.source.stages])
     found = Regression(side, base, meetings(side, base, pairs), limits, where, skip_small_groups)

@@ -193,12 +193,18 @@ def _spanning(metric: Metric, other: Metric) -> Metric:
     return replace(metric, bounds=(low, high), proportion=metric.proportion and other.proportion)
 
 
+def is_silent(row: Scores) -> np.ndarray:
+    """Whether each scored cell's answer is empty, refused or unreadable."""
+    silent = np.isin(row.state, _NO_ANSWER)[row.scored]
+    for rate in row.metrics.keys() & {NULL_RATE, ODD_RATES["refusal"]}:
+        silent |= np.equal(*row.counts(rate))
+    return silent
+
+
 def _summed(row: Scores, metric: Metric, worst: float | None) -> np.ndarray:
     """For each stimulus: its total, its weight, and the share of its repeats that are silent and weigh 0."""
     stimuli, which = np.unique(row.stimulus(), return_inverse=True)
-    (totals, weights), silent = row.counts(metric), np.isin(row.state, _NO_ANSWER)[row.scored]
-    for rate in row.metrics.keys() & {NULL_RATE, ODD_RATES["refusal"]}:
-        silent |= np.equal(*row.counts(rate))
+    (totals, weights), silent = row.counts(metric), is_silent(row)
     if worst is not None:
         worse = np.minimum if metric.higher_is_better else np.maximum
         totals = np.where(silent, worse(totals, worst * weights), totals)
@@ -284,6 +290,24 @@ def relabelled(matcher: Matcher, row: Scores, base: Scores) -> Iterator[str]:
                 f"{count:,} of a row's {int((place >= 0).sum()):,} shared cells have another {name} in "
                 f"{matcher.base.label}. The groups are those of {matcher.side.label}."
             )
+
+
+def merged(matcher: Matcher, row: Scores, base: Scores) -> Iterator[tuple[str, list[str]]]:
+    """Each attribute with groups of the baseline that the run has made one, by labels or bins, and those."""
+    cells, base_cells = once(row), once(base)
+    place, labels, theirs = matcher.places(cells, base_cells), matcher.side.labels, matcher.base.labels
+    in_base = {full_name(name, theirs.attributes) for name in matcher.base.analysis.grouping()}
+    for name in dict.fromkeys(matcher.side.analysis.grouping()):
+        full = full_name(name, labels.attributes)
+        if full not in in_base or (kind := full.partition(".")[0]) not in cells.index:
+            continue
+        now = labels.attributes[full][cells.index[kind][place >= 0]]
+        then = theirs.attributes[full][base_cells.index[kind][place[place >= 0]]]
+        labelled = (now != "") & (then != "")
+        became = translation(now[labelled], then[labelled])
+        sources = Counter(became.values())
+        if groups := sorted(group for group, new in became.items() if sources[new] > 1):
+            yield name, groups
 
 
 def reworded(matcher: Matcher, row: Line, base: Line) -> Iterator[str]:

@@ -15,8 +15,12 @@ from avgrid.analysis.scores import Scores
 from avgrid.analysis.summary import Where, alternatives, check_where
 from avgrid.analysis.wording import listed, not_in_points, number, row_name, varying, with_decimals
 from avgrid.errors import InputError, suggestion
+from avgrid.stats.rates import ROUNDING
 from avgrid.study.attributes import JOIN, table_of
 from avgrid.tasks.metrics import Metric
+from avgrid.tasks.respond.metrics import LENGTH
+
+_REASONS = REASONS | {"silence": "it could be past the limit as reported, with no penalty for silence"}
 
 
 class Regression:
@@ -39,16 +43,21 @@ class Regression:
         check_where(
             {name: some for name, some in self._wanted.items() if name in self._names}, self._names, heads
         )
-        # In one run, a model that is only a baseline is not checked.
+        # A text control serves no one. In one run, a model that is only a baseline is not checked.
         self.rows = [
             row
             for row in side.rows
-            if self._is_wanted(row.row) and (side is not base or row.row["model"] in models)
+            if self._is_wanted(row.row)
+            and row.compare != ()
+            and (side is not base or row.row["model"] in models)
         ]
         if not self.rows:
-            raise InputError("--where: no row but the baseline's has all of these values. Give fewer.")
+            raise InputError(
+                "--where: no row but the baseline's, or a text control's, has all of these values. Give fewer."
+            )
         self.base_rows: list[Scores] = []
         self._same: list[Pairing] = []  # of one model with itself, where no one could be worse off
+        self._as_reported: dict[int, Pairing] = {}  # by the id of one in which the baseline's silence counts
         self.checks: list[Check] = []
         self.notes: list[str] = []
         found = {metric: list(self._pairings(metric, limit)) for metric, limit in limits.items()}
@@ -96,8 +105,13 @@ class Regression:
         )
 
     def _metric(self, row: Scores, name: str) -> Metric | None:
-        if name == PRIMARY:
-            return self._side.primary(row)
+        if name == PRIMARY:  # where a judge says how good responses are, a shorter one is no worse
+            metric, judged = self._side.primary(row), any(pairing.judge_of(each.row) for each in self.rows)
+            return (
+                None
+                if judged and metric == LENGTH and self._side.analysis.primary_name() != LENGTH.name
+                else metric
+            )
         return next((metric for metric in row.metrics if metric.name == name), None)
 
     def _pairings(self, name: str, limit: float) -> Iterator[Pairing]:
@@ -116,8 +130,12 @@ class Regression:
             elif not (found := pairing.pairings(self._matcher, row, base, metric, silence_is_worst=True)):
                 reason = "it shares no cell with the baseline"
             else:
-                if not self.base_rows:
+                if all(base.index.keys() != other.index.keys() for other in self.base_rows):
                     self.notes += pairing.relabelled(self._matcher, row, base)
+                    self.checks += self._merged(row, base)
+                if pairing.is_silent(base).any():
+                    plain = pairing.pairings(self._matcher, row, base, metric)
+                    self._as_reported.update(zip(map(id, found), plain, strict=True))
                 self.notes += pairing.reworded(self._matcher, row.row, base.row)
                 self.base_rows.append(base)
                 if all(x.is_unchanged for x in found) and self._side.is_same_model(row, self._base, base):
@@ -125,6 +143,14 @@ class Regression:
                 yield from found
                 continue
             self.checks.append(self._unknown(row.row, "the row", reason))
+
+    def _merged(self, row: Scores, base: Scores) -> Iterator[Check]:
+        """A small group that got worse would be lost in a large one."""
+        wanted = {name for some in self._wanted.get("compare", ()) for name in some.split(JOIN)}
+        for name, groups in pairing.merged(self._matcher, row, base):
+            if "group" not in self._wanted and (not wanted or name in (*wanted, *self._side.analysis.within)):
+                reason = f"only the baseline tells {listed(groups)} apart; group both alike"
+                yield self._unknown(None, name, reason)
 
     def _refuse(self) -> None:
         side, base = self._side, self._base
@@ -140,6 +166,9 @@ class Regression:
         )
 
     def _of_pairing(self, each: Pairing, lines: list[Line], limit: float) -> Iterator[Check]:
+        if plain := self._as_reported.get(id(each)):
+            (others,) = group_changes([plain], self._side.labels, self._side.analysis)
+            lines = list(map(_farther, lines, others))
         if any(each is other for other in self._same):
             lines = [line if line["worse_at_most"] is None else line | {"worse_at_most": 0} for line in lines]
             model = each.row.row["model"]
@@ -200,10 +229,25 @@ class Regression:
         own_comparisons = {_plain(names) for names in side.analysis.comparisons()}
         if not own_comparisons:
             yield self._unknown(None, "groups", "the report compares no groups")
-        for names in base.analysis.comparisons():
-            if _plain(names) not in own_comparisons and not self._wanted.keys() & {"compare", "group"}:
-                reason = "only the baseline compares these groups; add them, or give --where compare=NAME"
-                yield self._unknown(None, JOIN.join(names), reason)
+        dropped = [JOIN.join(x) for x in base.analysis.comparisons() if _plain(x) not in own_comparisons]
+        dropped += [
+            name for name in base.analysis.within if not _plain([name]) <= _plain(side.analysis.within)
+        ]
+        for name in () if self._wanted.keys() & {"compare", "group"} else dropped:
+            reason = "only the baseline has these groups; add them, or give --where compare=NAME"
+            yield self._unknown(None, name, reason)
+
+
+def _farther(line: Line, as_reported: Line) -> Line:
+    """To fill the baseline's silences must not buy a pass for a metric that got worse."""
+    most, reported = line["worse_at_most"], as_reported["worse_at_most"]
+    if most is None or reported is None or reported <= most + ROUNDING:
+        return line
+    is_gain = abs(as_reported["change"] - line["change"]) > ROUNDING
+    return line | {
+        "worse_at_most": reported,
+        "limited_by": "silence" if is_gain else as_reported["limited_by"],
+    }
 
 
 def verdict(line: Line, limit: float, low: float | None = None) -> tuple[GateOutcome, str]:
@@ -222,7 +266,7 @@ def verdict(line: Line, limit: float, low: float | None = None) -> tuple[GateOut
         return "pass", ""
     if low is not None and low > limit and line["limited_by"] != "missing_answers":
         return "inconclusive", "beyond the limit here, but not surely so for all groups at once"
-    return "inconclusive", f"{REASONS[line['limited_by']]} (up to {number(most)} worse)"
+    return "inconclusive", f"{_REASONS[line['limited_by']]} (up to {number(most)} worse)"
 
 
 def shared_note(of_everyone: Iterable[Line]) -> str:

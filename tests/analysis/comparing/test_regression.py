@@ -6,6 +6,7 @@ import pytest
 import avgrid
 from support.comparing import against, folder, steady, swatch_run
 from support.samples import classify, scripted
+from support.spoken import is_judging, spoken_study, verdict, write_clips
 from support.studies import avgrid_cli
 from support.transcripts import faces, speakers
 
@@ -44,6 +45,15 @@ def test_a_model_that_gives_nothing_fails_on_any_metric(tmp_path, metric):
     new = [row | {"hypothesis": ""} if row["accent"] == "b" else row for row in old]
     code, checks = against(two_models(tmp_path, old, new), "old", f"{metric}=5")
     assert code == 1 and checks["accent: b"]["value"] > 90 and checks["accent: a"]["value"] == 0
+
+
+def test_the_baselines_silences_make_no_room_for_a_worse_metric(tmp_path):
+    rows = steady({"a": 20})
+    old = [row | {"hypothesis": ""} if n % 2 else row for n, row in enumerate(rows)]
+    new = [row | {"hypothesis": row["hypothesis"] + " uh" * 100} for row in rows]
+    code, checks = against(two_models(tmp_path, old, new), "old", "filler_rate=40")
+    assert code == 4 and checks["accent: a"]["value"] == pytest.approx(0)
+    assert "no penalty for silence" in checks["accent: a"]["reason"]
 
 
 def test_a_refusal_in_words_counts_as_no_answer(tmp_path):
@@ -115,6 +125,52 @@ def test_a_comparison_or_a_row_that_only_the_baseline_has_is_no_pass(tmp_path):
         *(("answers, room booth", subject) for subject in ("everyone", "accent: a", "accent: b")),
     }
     assert against(new, old, LOOSE, "--where", "compare=accent", "--where", "room=hall")[0] == 0
+
+
+@pytest.mark.slow
+def test_a_group_that_got_worse_is_not_lost_in_a_larger_one(tmp_path):
+    def rows(worse):
+        made = steady({"a": 60, "b": 6}, clips=1, b=worse)
+        return [row | {"age": 30 if row["accent"] == "a" else 70, "all": "x"} for row in made]
+
+    for name, then, now, label in (
+        ("accent", {}, {}, {"accent": "a"}),
+        ("age", *({"compare": ["age"], "bins": {"age": [cut]}} for cut in (60, 80)), {}),
+        ("accent", {"compare": ["all"], "within": ["accent"]}, {"compare": ["all"]}, {}),
+    ):
+        (root := tmp_path / f"{name}{len(now)}").mkdir()
+        new = folder(root, "new", [row | label for row in rows(50)], **now)
+        code, checks = against(new, folder(root, "old", rows(0), **then), LOOSE)
+        assert code == 4 and [c["subject"] for c in checks.values() if c["outcome"] != "pass"] == [name]
+
+
+def test_a_run_is_not_its_own_baseline(small):
+    assert "the run itself" in against(small, small, 5)[1]
+
+
+@pytest.mark.slow
+def test_a_judged_model_is_not_failed_for_brevity_or_by_its_text_control(tmp_path, server_without_ray):
+    server = server_without_ray
+    write_clips(tmp_path, accents=2, voices=5, prompts=1)
+
+    def respond(call):
+        if is_judging(call):
+            return verdict(call)
+        return "step " * (2 if call.audio is None else 8) + "so " * (20 if call.text == "Be long." else 0)
+
+    server.respond = respond
+    models = {name: server.openai(prompt=f"Be {name}.") for name in ("long", "short")}
+    task = {"type": "respond", "pca": False, "text_control": True}
+    study = spoken_study(tmp_path, server, {"methods": ["pointwise"]}, models=models, task=task)
+    avgrid.run(study, run := tmp_path / "run", quiet=True)
+    checks = avgrid.gate(run, baseline="long", max_regression=0.1).checks
+    assert {(c.row, c.value) for c in checks} == {("stage j.pointwise, short, against long", 0)}
+    assert against(run, "long", "response_words=3")[1]["everyone"]["value"] == 20
+
+    kept = shutil.copytree(run, tmp_path / "artifact", ignore=shutil.ignore_patterns(".*", "report"))
+    for path in tmp_path.glob("*.*"):
+        path.unlink()
+    assert {c.value for c in avgrid.gate(run, baseline=kept, max_regression=0.1).checks} == {0}
 
 
 @pytest.mark.slow
