@@ -90,7 +90,7 @@ def _overview(numbers: Numbers) -> Section:
         entry.head | {columns[model]: entry.values.get(model, {}).get("value") for model in models}
         for entry in entries
     ]
-    names = ["task", "field", "dataset"]
+    names = [*(["modality"] if any(line["modality"] for line in wide) else []), "task", "field", "dataset"]
     names += [
         name for name in ("judge", "noise", "video", "prompt") if len({x[name] for x in wide} - {""}) > 1
     ]

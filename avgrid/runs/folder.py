@@ -133,6 +133,9 @@ class RunFolder:
         for name, values in measured.of_items(list(materials.items.values())).items():
             for item, value in zip(items, values.to_pylist(), strict=True):
                 item[name] = value
+        if materials.has_samples:
+            for item, sample in zip(items, materials.items.values(), strict=True):
+                item["has_video"] = "video" in sample.media
         tables = {
             name: manifest.write_part(path, "inputs", [pa.Table.from_pylist(rows)])
             for name, rows in (("face", faces), (kind, items))

@@ -33,6 +33,7 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: report
+          # The whole folder can be a later job's --baseline, whatever its task.
           path: |
-            audit/report
+            audit
             changes

@@ -11,6 +11,7 @@ from avgrid.analysis.lines import Line
 from avgrid.analysis.results import analyse
 from avgrid.analysis.scores import PROMPT, Scores
 from avgrid.models.base import grouped
+from avgrid.study.spec import NO_VIDEO
 from avgrid.tasks.metrics import Metric
 
 Matchers = Callable[[Side, Side], Matcher]
@@ -44,7 +45,8 @@ def overview(sides: Sequence[Side], matchers: Matchers) -> list[Entry]:
                 on_same_cells.append([block])
     entries = [entry for blocks in on_same_cells for entry in _entries(blocks, matchers)]
     by_task = grouped(entries, lambda entry: (entry.head["task"], entry.head["field"]))
-    return [entry for some in by_task for entry in some]
+    entries = [entry for some in by_task for entry in some]
+    return [entry for some in grouped(entries, lambda entry: entry.head["modality"]) for entry in some]
 
 
 def _asked(side: Side, row: Scores) -> tuple[str, ...]:
@@ -86,7 +88,9 @@ def _entries(blocks: list[_Block], matchers: Matchers) -> list[Entry]:
 
 def _head(side: Side, row: Scores, metric: Metric) -> dict[str, str]:
     tolerance = side.rules(row).get("tolerance")
+    modality = "audio" if side.has_transcripts and row.row["video"] in ("", NO_VIDEO) else ""
     return {
+        "modality": side.contents.modalities[row.row["video"]] if side.contents else modality,
         "task": side.source.task.type,
         "field": row.row["field"],
         "judge": pairing.judge_of(row.row),

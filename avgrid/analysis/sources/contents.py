@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+import pyarrow as pa
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from avgrid import files
@@ -22,11 +23,12 @@ class Contents(BaseModel):
     task: str
     hashes: dict[str, dict[str, str]]  # under face, clip, sample, noise, video and prompt: by id or name
     prompts: dict[str, dict[str, str]]  # of all that is asked: by stage, and by wording or a blank
+    modalities: dict[str, str]  # audio, image or video, by video level. Blank if the folder does not say
 
 
 def of_run(folder: RunFolder) -> Contents:
-    study, hashes = folder.record.study, {}
-    for kind, table in answers.input_tables(folder).items():
+    study, hashes, tables = folder.record.study, {}, answers.input_tables(folder)
+    for kind, table in tables.items():
         contents = (content[:_DIGITS] for content in table["sha256"].to_pylist())
         hashes[kind] = dict(zip(table[f"{kind}_id"].to_pylist(), contents, strict=True))
     axes: dict[str, tuple[TypeAdapter[Any], dict[str, Any]]] = {
@@ -45,7 +47,17 @@ def of_run(folder: RunFolder) -> Contents:
         }
         for stage in folder.record.stages
     }
-    return Contents(name=study["name"], task=study["task"]["type"], hashes=hashes, prompts=prompts)
+    shown = {name: _modality(each["type"], tables.get("sample")) for name, each in axes["video"][1].items()}
+    task = study["task"]["type"]
+    return Contents(name=study["name"], task=task, hashes=hashes, prompts=prompts, modalities=shown)
+
+
+def _modality(picture: str, samples: pa.Table | None) -> str:
+    if picture != "natural":
+        return {NO_VIDEO: "audio", "still": "image"}.get(picture, "video")
+    if samples is None or "has_video" not in samples.column_names:
+        return ""
+    return "video" if any(samples["has_video"].to_pylist()) else "image"
 
 
 def _short(content: Any) -> str:

@@ -11,7 +11,7 @@ import avgrid
 from avgrid import files
 from support import s3 as s3_server
 from support.comparing import against, folder, hashes, steady, swatch_run
-from support.samples import classify, scripted
+from support.samples import classify, sample_study, scripted, write_ramp
 from support.spoken import ACCENTS, serve, spoken_study, write_clips
 from support.studies import avgrid_cli, read_csv, toy_study, write_sound, write_table
 from support.transcripts import speakers
@@ -251,11 +251,23 @@ def test_one_table_holds_all_tasks_data_sets_and_models(tmp_path, without_ray):
         ("cc2", "accuracy", "100", ""),
         ("answers.csv", "wer", "", "2"),
     ]
+    assert [line["modality"] for line in read_csv(out / "table1.csv")] == ["image", "image", "audio"]
     assert "| cc1 | Accuracy (%), within ±5 | 25.00 | 50.00 |" in (out / "tables/table1.md").read_text()
     assert r"gemma & =qwen\_2" in (out / "tables/table1.tex").read_text()
     assert "<td>25.00</td>" in (page := (out / "compare.html").read_text()) and "<script" not in page
     with pytest.raises(avgrid.InputError, match="the field age differs in tolerance"):
         compared(tmp_path, runs[0], run("cc1", [20, 30, 40, 50], "phi", "20", tolerance=3))
+
+
+@pytest.mark.slow
+def test_the_modality_is_what_a_condition_shows(tmp_path, without_ray):
+    write_ramp(tmp_path / "a.mp4", seconds=0.4)
+    video = {name: {"type": name} for name in ("natural", "still", "none")}
+    settings = {"video": video, "task": classify(age={"type": "number"}), "models": {"m": scripted("20")}}
+    study = sample_study(tmp_path, [{"video": "a.mp4", "age": 20}], **settings)
+    avgrid.run(study, tmp_path / "run", quiet=True)
+    found = compared(tmp_path, tmp_path / "run", FORMATS / "1/samples")
+    assert [line["modality"] for line in found.table1] == ["video", "image", "audio", ""]
 
 
 @pytest.mark.slow
