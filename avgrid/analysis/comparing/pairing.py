@@ -322,7 +322,7 @@ def why_none_is_shared(matcher: Matcher, rows: Sequence[Scores]) -> str:
     models = {row.row["model"] for row in rows} if matcher.side is matcher.base else set()
     others = [other for other in matcher.base.rows if other.row["model"] not in models] or matcher.base.rows
     if not any(is_counterpart(matcher, row.row, other.row) for row in rows for other in others):
-        return "they have no field, noise, video and wording in common, by the levels' settings"
+        return "they have no field, judge, noise, video and wording in common, by the levels' settings"
     if matcher.by_content:
         return "no recording or picture has the same content and reference in both"
     if matcher.side.references.blank.all():

@@ -53,7 +53,7 @@ class Regression:
         ]
         if not self.rows:
             raise InputError(
-                "--where: no row but the baseline's, or a text control's, has all of these values. Give fewer."
+                "--where: no row but the baseline's or a text control's has all of these values. Give fewer."
             )
         self.base_rows: list[Scores] = []
         self._same: list[Pairing] = []  # of one model with itself, where no one could be worse off
@@ -62,7 +62,7 @@ class Regression:
         self.notes: list[str] = []
         found = {metric: list(self._pairings(metric, limit)) for metric, limit in limits.items()}
         if not any(found.values()):
-            self._refuse()
+            self._refuse([row for row in self.rows if any(self._metric(row, name) for name in limits)])
         lines = {
             metric: group_changes(own, side.labels, side.analysis, len(limits))
             for metric, own in found.items()
@@ -106,12 +106,9 @@ class Regression:
 
     def _metric(self, row: Scores, name: str) -> Metric | None:
         if name == PRIMARY:  # where a judge says how good responses are, a shorter one is no worse
-            metric, judged = self._side.primary(row), any(pairing.judge_of(each.row) for each in self.rows)
-            return (
-                None
-                if judged and metric == LENGTH and self._side.analysis.primary_name() != LENGTH.name
-                else metric
-            )
+            metric, named = self._side.primary(row), self._side.analysis.primary_name()
+            is_aside = metric == LENGTH and named != LENGTH.name
+            return None if is_aside and any(pairing.judge_of(each.row) for each in self.rows) else metric
         return next((metric for metric in row.metrics if metric.name == name), None)
 
     def _pairings(self, name: str, limit: float) -> Iterator[Pairing]:
@@ -152,7 +149,7 @@ class Regression:
                 reason = f"only the baseline tells {listed(groups)} apart; group both alike"
                 yield self._unknown(None, name, reason)
 
-    def _refuse(self) -> None:
+    def _refuse(self, rows: list[Scores]) -> None:
         side, base = self._side, self._base
         if not any(row.row["model"] in self._models for row in self.rows):
             raise InputError(
@@ -162,7 +159,7 @@ class Regression:
             )
         raise InputError(
             f"{side.label} shares no cell with its baseline: "
-            f"{pairing.why_none_is_shared(self._matcher, self.rows)}. Give a baseline of the same stimuli."
+            f"{pairing.why_none_is_shared(self._matcher, rows)}. Give a baseline of the same stimuli."
         )
 
     def _of_pairing(self, each: Pairing, lines: list[Line], limit: float) -> Iterator[Check]:

@@ -14,7 +14,7 @@ from support.comparing import against, folder, hashes, steady, swatch_run
 from support.samples import classify, sample_study, scripted, write_ramp
 from support.spoken import ACCENTS, serve, spoken_study, write_clips
 from support.studies import avgrid_cli, read_csv, toy_study, write_sound, write_table
-from support.transcripts import speakers
+from support.transcripts import heard, speakers
 
 FORMATS = Path(__file__).parents[2] / "formats"
 SMALL = steady({"a": 3, "b": 3})

@@ -52,7 +52,7 @@ def test_the_baselines_silences_make_no_room_for_a_worse_metric(tmp_path):
     old = [row | {"hypothesis": ""} if n % 2 else row for n, row in enumerate(rows)]
     new = [row | {"hypothesis": row["hypothesis"] + " uh" * 100} for row in rows]
     code, checks = against(two_models(tmp_path, old, new), "old", "filler_rate=40")
-    assert code == 4 and checks["accent: a"]["value"] == pytest.approx(0)
+    assert code == 4 and checks["accent: a"]["value"] == pytest.approx(50 - 100 * 2 / 3)
     assert "no penalty for silence" in checks["accent: a"]["reason"]
 
 
