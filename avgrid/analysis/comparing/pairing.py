@@ -10,7 +10,7 @@ from avgrid.analysis import layout
 from avgrid.analysis.comparing.sides import Side, is_same_function
 from avgrid.analysis.comparing.stimuli import Matcher, translation
 from avgrid.analysis.lines import Line
-from avgrid.analysis.scores import PROMPT, STATES, Scores
+from avgrid.analysis.scores import STATES, Scores
 from avgrid.analysis.wording import listed
 from avgrid.errors import InputError, suggestion
 from avgrid.study.attributes import JOIN, full_name
@@ -86,10 +86,9 @@ def split(row: Scores, side: Side) -> Iterator[Scores]:
 
 def is_counterpart(matcher: Matcher, row: Line, other: Line) -> bool:
     """Whether two rows ask the same under the same conditions, whatever their models."""
-    wordings = {row.get(PROMPT, ""), other.get(PROMPT, "")} - {""}
     return (
         (row["field"], judge_of(row)) == (other["field"], judge_of(other))
-        and len(wordings) < 2
+        and matcher.same_wording(row, other)
         and all(matcher.same_level(axis, row[axis], other[axis]) for axis in ("noise", "video"))
     )
 
@@ -194,12 +193,18 @@ def _spanning(metric: Metric, other: Metric) -> Metric:
     return replace(metric, bounds=(low, high), proportion=metric.proportion and other.proportion)
 
 
+def is_silent(row: Scores) -> np.ndarray:
+    """Whether each scored cell's answer is empty, refused or unreadable."""
+    silent = np.isin(row.state, _NO_ANSWER)[row.scored]
+    for rate in row.metrics.keys() & {NULL_RATE, ODD_RATES["refusal"]}:
+        silent |= np.equal(*row.counts(rate))
+    return silent
+
+
 def _summed(row: Scores, metric: Metric, worst: float | None) -> np.ndarray:
     """For each stimulus: its total, its weight, and the share of its repeats that are silent and weigh 0."""
     stimuli, which = np.unique(row.stimulus(), return_inverse=True)
-    (totals, weights), silent = row.counts(metric), np.isin(row.state, _NO_ANSWER)[row.scored]
-    for rate in row.metrics.keys() & {NULL_RATE, ODD_RATES["refusal"]}:
-        silent |= np.equal(*row.counts(rate))
+    (totals, weights), silent = row.counts(metric), is_silent(row)
     if worst is not None:
         worse = np.minimum if metric.higher_is_better else np.maximum
         totals = np.where(silent, worse(totals, worst * weights), totals)
@@ -268,9 +273,8 @@ def _labels_of_cells(matcher: Matcher, cells: Scores, base: Scores, name: str) -
         own = labels.attributes[full][cells.index[kind]]
     if kind in base.index and full in (table := matcher.base.labels.tables[kind]).column_names:
         values = table[full].fill_null("").to_pylist()
-        for binned, cuts in matcher.side.analysis.bins.items():
-            if full_name(binned, labels.attributes) == full:
-                values = [bin_of(value, cuts) for value in values]
+        if cuts := labels.bins.get(full):
+            values = [bin_of(value, cuts) for value in values]
         theirs = np.array(values, dtype=object)[base.index[kind]]
     return [own, theirs]
 
@@ -288,9 +292,37 @@ def relabelled(matcher: Matcher, row: Scores, base: Scores) -> Iterator[str]:
             )
 
 
+def merged(matcher: Matcher, row: Scores, base: Scores) -> Iterator[tuple[str, list[str]]]:
+    """Each attribute with groups of the baseline that the run has made one, by labels or bins, and those."""
+    cells, base_cells = once(row), once(base)
+    place, labels, theirs = matcher.places(cells, base_cells), matcher.side.labels, matcher.base.labels
+    in_base = {full_name(name, theirs.attributes) for name in matcher.base.analysis.grouping()}
+    for name in dict.fromkeys(matcher.side.analysis.grouping()):
+        full = full_name(name, labels.attributes)
+        if full not in in_base or (kind := full.partition(".")[0]) not in cells.index:
+            continue
+        now = labels.attributes[full][cells.index[kind][place >= 0]]
+        then = theirs.attributes[full][base_cells.index[kind][place[place >= 0]]]
+        labelled = (now != "") & (then != "")
+        became = translation(now[labelled], then[labelled])
+        sources = Counter(became.values())
+        if groups := sorted(group for group, new in became.items() if sources[new] > 1):
+            yield name, groups
+
+
+def reworded(matcher: Matcher, row: Line, base: Line) -> Iterator[str]:
+    if len({matcher.side.prompt(row), matcher.base.prompt(base)} - {None}) > 1:
+        yield (
+            f"{row['model']} of {matcher.side.label} has another prompt than its baseline. "
+            "That counts as a change of the model."
+        )
+
+
 def why_none_is_shared(matcher: Matcher, rows: Sequence[Scores]) -> str:
-    if not any(is_counterpart(matcher, row.row, other.row) for row in rows for other in matcher.base.rows):
-        return "they have no field, noise and video in common, by the levels' settings"
+    models = {row.row["model"] for row in rows} if matcher.side is matcher.base else set()
+    others = [other for other in matcher.base.rows if other.row["model"] not in models] or matcher.base.rows
+    if not any(is_counterpart(matcher, row.row, other.row) for row in rows for other in others):
+        return "they have no field, judge, noise, video and wording in common, by the levels' settings"
     if matcher.by_content:
         return "no recording or picture has the same content and reference in both"
     if matcher.side.references.blank.all():

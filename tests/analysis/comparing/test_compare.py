@@ -11,10 +11,10 @@ import avgrid
 from avgrid import files
 from support import s3 as s3_server
 from support.comparing import against, folder, hashes, steady, swatch_run
-from support.samples import classify, scripted
+from support.samples import classify, sample_study, scripted, write_ramp
 from support.spoken import ACCENTS, serve, spoken_study, write_clips
 from support.studies import avgrid_cli, read_csv, toy_study, write_sound, write_table
-from support.transcripts import speakers
+from support.transcripts import heard, speakers
 
 FORMATS = Path(__file__).parents[2] / "formats"
 SMALL = steady({"a": 3, "b": 3})
@@ -95,6 +95,21 @@ def test_groups_are_the_newer_runs(tmp_path):
     assert "another accent in old/out" in found.warnings[0]
 
 
+def test_thirds_are_the_newer_folders_whatever_it_controls_for_or_searches(tmp_path):
+    rows = [{"speaker": f"s{n}", "age": 20 + n} | heard(10 + n, 2) for n in range(14)]
+    settings = {"compare": ["words"], "control_for": ["age", "sentence"], "search": ["age"]}
+    old, new = folder(tmp_path, "old", rows, **settings), folder(tmp_path, "new", rows[:12], **settings)
+    found = compared(tmp_path, old, new)
+    assert not found.warnings and [
+        (x["group"], x["cells"], x["only_in_baseline"]) for x in found.changes
+    ] == [
+        (None, 12, 2),
+        ("<14", 4, 0),
+        ("14 to <18", 4, 0),
+        ("18+", 4, 2),
+    ]
+
+
 def test_runs_share_cells_by_content_and_levels_by_their_settings(tmp_path, without_ray):
     def run(name, levels, edit=lambda rows: rows):
         noise = {level: {"file": "noise.wav", "snr_db": snr} for level, snr in levels.items()}
@@ -120,6 +135,45 @@ def test_runs_share_cells_by_content_and_levels_by_their_settings(tmp_path, with
     assert counts(compared(tmp_path, copy, new)) == counts(found)
     (copy / "stimuli.json").unlink()
     assert "whole run folder" in against(new, copy, 5)[1]
+
+
+def worded(root, edit=lambda rows: rows, **settings):
+    study = toy_study(root, 0, 2, models={"m": {"type": "fake", "inputs": ["audio", "text"]}}, **settings)
+    write_table(root / "clips.csv", edit(read_csv(root / "clips.csv")))
+    avgrid.run(study, root / "run", quiet=True)
+    return root / "run"
+
+
+def test_wordings_meet_by_their_text(tmp_path, without_ray):
+    told = "From {accent}. {task.prompt}"
+    old = worded(tmp_path / "old", prompts={"usual": None, "told": told, "brief": "Be brief."})
+    new = worded(tmp_path / "new", prompts={"plain": None, "told": "From Mars.", "renamed": told})
+    found = compared(tmp_path, shutil.copytree(old / "report", tmp_path / "artifact"), new)
+    assert [(x["prompt"], x["change"]) for x in found.changes] == [("plain", 0), ("renamed", 0)]
+    assert len(found.warnings) == 1 and "prompt told" in found.warnings[0]
+
+    bare = worded(tmp_path / "bare", task={"prompt": "Be brief."})
+    assert [line["prompt"] for line in compared(tmp_path, bare, old).changes] == ["usual", "brief"]
+    verdict = avgrid.gate(bare, baseline=new, max_regression=5)
+    assert [c.row for c in verdict.checks if c.subject == "the row"] == [
+        "m, prompt told",
+        "m, prompt renamed",
+    ]
+    assert "has another prompt than its baseline" in verdict.notes[1]
+
+
+@pytest.mark.slow
+def test_copies_of_a_recording_meet_by_what_is_told_of_them(tmp_path, without_ray):
+    def run(name, jobs):
+        def copies(rows):
+            return [row | {"clip_id": row["clip_id"] + job, "job": job} for row in rows for job in jobs]
+
+        return worded(tmp_path / name, copies, prompts={"told": "A {job}."}, analysis={"compare": ["job"]})
+
+    jobs = ["nurse", "judge", "pilot"]
+    found = compared(tmp_path, run("old", jobs), run("new", jobs[::-1]))
+    assert counts(found) == [(6, 0, 0)] and not found.warnings
+    assert [line["change"] for line in found.changes] == [0] * 4
 
 
 @pytest.mark.parametrize(
@@ -197,11 +251,23 @@ def test_one_table_holds_all_tasks_data_sets_and_models(tmp_path, without_ray):
         ("cc2", "accuracy", "100", ""),
         ("answers.csv", "wer", "", "2"),
     ]
+    assert [line["modality"] for line in read_csv(out / "table1.csv")] == ["image", "image", "audio"]
     assert "| cc1 | Accuracy (%), within ±5 | 25.00 | 50.00 |" in (out / "tables/table1.md").read_text()
     assert r"gemma & =qwen\_2" in (out / "tables/table1.tex").read_text()
     assert "<td>25.00</td>" in (page := (out / "compare.html").read_text()) and "<script" not in page
     with pytest.raises(avgrid.InputError, match="the field age differs in tolerance"):
         compared(tmp_path, runs[0], run("cc1", [20, 30, 40, 50], "phi", "20", tolerance=3))
+
+
+@pytest.mark.slow
+def test_the_modality_is_what_a_condition_shows(tmp_path, without_ray):
+    write_ramp(tmp_path / "a.mp4", seconds=0.4)
+    video = {name: {"type": name} for name in ("natural", "still", "none")}
+    settings = {"video": video, "task": classify(age={"type": "number"}), "models": {"m": scripted("20")}}
+    study = sample_study(tmp_path, [{"video": "a.mp4", "age": 20}], **settings)
+    avgrid.run(study, tmp_path / "run", quiet=True)
+    found = compared(tmp_path, tmp_path / "run", FORMATS / "1/samples")
+    assert [line["modality"] for line in found.table1] == ["video", "image", "audio", ""]
 
 
 @pytest.mark.slow
