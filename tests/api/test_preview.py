@@ -1,6 +1,7 @@
 """`avgrid preview`, held against what models get in a run."""
 
 import html
+import json
 import re
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 import avgrid
 import fake_models
 from support.browser import offline_page
+from support.samples import classify, sample_study, write_swatch
 from support.studies import avgrid_cli, toy_study
 
 AXES = {
@@ -65,6 +67,41 @@ def test_a_service_is_shown_with_the_frames_that_it_is_sent_and_is_not_called(tm
     assert (by_model["seer"].count("<img"), "Be brief." in by_model["seer"]) == (3, True)
     assert "<img" not in by_model["one, two"]
     assert ("{transcript}" in by_model["reader"], "<audio" in by_model["reader"]) == (True, False)
+
+
+def test_the_schema_that_a_service_is_sent_is_shown(tmp_path, server):
+    own = {"type": "string", "description": "Verbatim"}
+    task = classify(accent={"type": "choice", "labels": ["a", "b"]})
+    models = {"plain": server.openai(), "own": server.openai(json_schema=own)}
+
+    def schemas(task):
+        avgrid.preview(toy_study(tmp_path, models=models, task=task), tmp_path / "p", cells=1)
+        page = html.unescape((tmp_path / "p" / "preview.html").read_text())
+        found = re.findall(r'<h3>([^<]*)</h3>(?:(?!<h3>).)*"schema">(.*?)</pre>', page, re.DOTALL)
+        return {names: json.loads(schema) for names, schema in found}
+
+    assert schemas(task) == {"own": own}
+    assert schemas(task | {"constrained": True})["plain, own"]["properties"]["accent"]["enum"] == ["a", "b"]
+    assert not server.requests
+
+
+def test_measured_attributes_leave_the_other_groups_their_turns_and_no_clip_comes_twice(tmp_path):
+    analysis = {"compare": ["colour", ["accent", "duration_s"]], "bins": {"snr_db": [10]}}
+    models = SCRIPTED | {"ear": {"type": "fake", "inputs": ["audio"]}}
+    study = toy_study(tmp_path, models=models, analysis=analysis)
+    avgrid.preview(study, tmp_path / "p")
+    page = (tmp_path / "p" / "preview.html").read_text()
+    assert re.findall(r"<h3>(.*?)</h3>", page) == ["m"] * 3 + ["ear"] * 2
+    assert set(re.findall(r"colour: (\w+)", page)[:2]) == {"red", "blue"}
+
+
+def test_each_image_of_a_pair_has_its_own_size(tmp_path):
+    write_swatch(tmp_path / "a.png", 1, (9, 5))
+    write_swatch(tmp_path / "b.png", 2, (4, 7))
+    task = classify(same={"type": "choice", "labels": ["yes", "no"]})
+    rows = [{"image": "a.png", "image2": "b.png", "same": "no"}]
+    avgrid.preview(sample_study(tmp_path, rows, task=task, models=SCRIPTED), tmp_path / "p")
+    assert "2 images of 9 × 5 and 4 × 7 pixels" in (tmp_path / "p" / "preview.html").read_text()
 
 
 def test_of_many_conditions_each_level_is_shown(tmp_path):

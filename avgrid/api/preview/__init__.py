@@ -1,7 +1,8 @@
 """A page on which to see and hear a study's stimuli before anything is paid."""
 
+import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from importlib import resources
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from avgrid.api.preview.exhibits import MEDIA, Exhibit, Exhibits
 from avgrid.engine.remake import Remaker
 from avgrid.errors import InputError, printable
 from avgrid.files import Path
-from avgrid.models.base import grouped
+from avgrid.models.base import Model, Request, grouped
+from avgrid.models.services.token_service import TokenService
 from avgrid.study.cells.base import SCENE
 from avgrid.study.design import Design, prepare
 from avgrid.study.load import StudySource
@@ -35,6 +37,7 @@ class Given(NamedTuple):
 
     system: str | None
     prompt: str | None
+    schema: str | None
     exhibits: tuple[Exhibit, ...]
 
 
@@ -75,28 +78,34 @@ def preview(study: StudySource, out: Path, *, cells: int = 3) -> Preview:
 def _cards(
     design: Design, examples: list[choose.Example], conditions: list[choose.Condition], exhibits: Exhibits
 ) -> dict[choose.Condition, list[Card]]:
-    found: dict[choose.Condition, dict[tuple[int, Given], Card]] = {each: {} for each in conditions}
-    for number, example in enumerate(examples):
+    found: dict[choose.Condition, dict[Hashable, Card]] = {each: {} for each in conditions}
+    for example in examples:
         materials = example.alone_in(design.materials)
         # Files are decoded as in a run, in which a recording may have other parts too.
         media = design.materials.new_cache()
         for stage in (stage for stage in design.stages if not stage.judging):
             stage = replace(stage, repeats=1)
-            remaker, system = Remaker(stage, materials, media), getattr(stage.model, "system", None)
+            remaker = Remaker(stage, materials, media)
             cells = [cell for cell in choose.cells(stage, materials) if choose.condition_of(cell) in found]
             for scene in grouped(cells, SCENE):
                 for cell, request in zip(scene, remaker.requests(scene), strict=True):
-                    given = Given(system, request.text, exhibits.of(request, stage.model))
-                    card = Card(example, cell.face_id is not None, given)
-                    found[choose.condition_of(cell)].setdefault((number, given), card).stages.append(
-                        stage.name
-                    )
+                    given, cards = _given(request, stage.model, exhibits), found[choose.condition_of(cell)]
+                    new = Card(example, cell.face_id is not None, given)
+                    card = cards.setdefault((cell.item_id, cell.face_id, given), new)
+                    if stage.name not in card.stages:  # examples can share a clip
+                        card.stages.append(stage.name)
     order = [stage.name for stage in design.stages]
     return {
         condition: sorted(cards.values(), key=lambda card: order.index(card.stages[0]))
         for condition, cards in found.items()
         if cards
     }
+
+
+def _given(request: Request, model: Model, exhibits: Exhibits) -> Given:
+    schema = request.json_schema or (model.json_schema if isinstance(model, TokenService) else None)
+    written = json.dumps(schema, indent=1, ensure_ascii=False) if schema else None
+    return Given(getattr(model, "system", None), request.text, written, exhibits.of(request, model))
 
 
 def _notes(design: Design) -> Iterator[str]:

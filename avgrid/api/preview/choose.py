@@ -13,6 +13,7 @@ from avgrid.study.cells.base import Cell, Earlier, shuffled
 from avgrid.study.design import Design
 from avgrid.study.groups import bin_of
 from avgrid.study.materials import Materials
+from avgrid.study.measured import is_measured
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage
 from avgrid.tasks.prompts import TRANSCRIPT
@@ -60,8 +61,11 @@ def _from_each_group(
     analysis, materials = design.study.analysis, design.materials
     tables: list[Mapping[str, Face | Item]] = [materials.faces, materials.items]
     known = list({name: None for table in tables for row in table.values() for name in row.attributes})
-    compared = [attributes.full_name(name, known) for names in analysis.comparisons() for name in names]
-    bins = {attributes.full_name(name, known): cuts for name, cuts in analysis.bins.items()}
+    named = [name for names in analysis.comparisons() for name in names]
+    # As in a pilot, what is measured has no say in who is chosen.
+    full = {n: attributes.full_name(n, known) for n in (*named, *analysis.bins) if not is_measured(n, known)}
+    compared = [full[name] for name in named if name in full]
+    bins = {full[name]: cuts for name, cuts in analysis.bins.items() if name in full}
 
     def group(row: str) -> tuple[str, ...]:
         labels = ((name, rows[row].attributes.get(name, "")) for name in compared)

@@ -36,10 +36,10 @@ class Exhibits:
                 yield self._played(request.frames, "frames", request)
                 seen = stills
         if seen:
-            height, width = seen[0].shape[:2]
+            sizes = " and ".join(dict.fromkeys(f"{each.shape[1]} × {len(each)}" for each in seen))
             count = "An image" if len(seen) == 1 else f"{len(seen)} images"
             paths = tuple(self._write(images.png(each), ".png") for each in seen)
-            yield Exhibit("images", f"{count} of {width} × {height} pixels", paths)
+            yield Exhibit("images", f"{count} of {sizes} pixels", paths)
         if request.video is not None:
             yield self._video(request.video, "A video file")
         if request.mouth is not None:
