@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from avgrid.models.base import Model
 from avgrid.models.registry import AnyModel, Cascade
@@ -24,7 +24,22 @@ from avgrid.tasks.transcribe.task import Transcribe
 
 NO_VIDEO = "none"
 
-AnyPicture = Annotated[LipSyncVideo | StillVideo | NaturalVideo | NoVideo, Field(discriminator="type")]
+
+def _has_a_type(video: Any) -> Any:
+    """Unlike a level of `noise`, it is never null or a list of effects."""
+    if not (isinstance(video, Picture) or (isinstance(video, dict) and "type" in video)):
+        raise ValueError(
+            "a video condition needs a `type`: still, wav2lip, natural or none. "
+            "Write it as in {type: still}, or {type: still, effects: [grey]}."
+        )
+    return video
+
+
+AnyPicture = Annotated[
+    LipSyncVideo | StillVideo | NaturalVideo | NoVideo,
+    Field(discriminator="type"),
+    BeforeValidator(_has_a_type),
+]
 
 
 class ClipFilter(Settings):

@@ -310,6 +310,9 @@ def test_no_effects_and_idle_ones_keep_the_plain_key_and_other_words_share_one(t
         ),
         ({"type": "natural", "effects": [{"stops": 1}]}, "an effect needs a `type`"),
         ({"type": "natural", "effects": [{"type": "darkness", "stops": -3}]}, "Give 3, or `type: exposure`"),
+        ({"effects": ["grey"]}, "video.v: a video condition needs a `type`"),
+        ([DIM], "video.v: a video condition needs a `type`"),
+        (None, "video.v: a video condition needs a `type`"),
         ({"type": "none", "effects": ["grey"]}, "unknown key 'effects'"),
     ],
 )
