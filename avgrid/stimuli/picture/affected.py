@@ -43,6 +43,8 @@ class AffectedPicture(Picture):
             with problems.at(effect.type):
                 effects.append(effect.prepared(items, longest_s))
         problems.raise_any()
+        if not any(item.is_sample for item in items):
+            effects = [effect for effect in effects if not effect.is_idle_on_faces()]
         ready = super().prepared(items, longest_s).model_copy(update={"effects": effects})
         vars(ready).pop("_acting", None)
         for effect in effects:

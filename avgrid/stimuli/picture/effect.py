@@ -34,6 +34,10 @@ class PictureEffect(Condition):
         """Whether its settings leave every picture as it is, like the 0 of a sweep. It then enters no key."""
         return False
 
+    def is_idle_on_faces(self) -> bool:
+        """The same for the photographs of a faces table, which all have one height."""
+        return False
+
     def shows_in_mouth_crops(self) -> bool:
         return True
 

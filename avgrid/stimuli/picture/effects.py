@@ -95,6 +95,9 @@ class LowResolution(PictureEffect):
     height: int = Field(ge=2, le=4320)
     """The picture is scaled down to so many rows of pixels, and up again to its size."""
 
+    def is_idle_on_faces(self) -> bool:
+        return self.height >= HEIGHT
+
     def apply(self, frame: np.ndarray, landmarks: np.ndarray | None) -> np.ndarray:
         return _as_large_as(frame, _scaled(frame, self.height)) if self.height < len(frame) else frame
 

@@ -292,6 +292,14 @@ def test_no_effects_and_idle_ones_keep_the_plain_key_and_other_words_share_one(t
     assert [len(some) for some in alike] == [4, 2, 2]
 
 
+def test_a_resolution_that_no_face_has_is_not_paid_for_again(tmp_path):
+    low = [{"type": "low_resolution", "height": [360, 256, 255]}]
+    shown = conditions({"type": "still"}, plain=[], low=low)
+    of_faces = list(keys(crossed(tmp_path, video=shown)).values())
+    assert [key == of_faces[0] for key in of_faces] == [True, True, True, False]
+    assert len(set(keys(ramp(tmp_path, video=shown, models=models("image"))).values())) == 4
+
+
 @pytest.mark.parametrize(
     ("picture", "message"),
     [
