@@ -78,6 +78,10 @@ class SoundEffect(Condition):
         """Of what `apply` returns for so many samples."""
         return round(samples / self.speed)
 
+    def is_idle(self) -> bool:
+        """Whether its settings leave every sound as it is, like the 0 of a sweep. It then enters no key."""
+        return False
+
     def key_parts(self) -> dict[str, Any]:
         """All that shapes its result, besides the sound that it gets."""
         return self._keyed_settings

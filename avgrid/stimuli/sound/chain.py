@@ -22,7 +22,7 @@ from avgrid.stimuli.items import Item
 from avgrid.stimuli.media import audio
 from avgrid.stimuli.media.cache import Media, read_only
 from avgrid.stimuli.sound import codecs
-from avgrid.stimuli.sound.base import Sound
+from avgrid.stimuli.sound.base import Sound, SoundEffect
 from avgrid.stimuli.sound.codecs import Codec, Telephone
 from avgrid.stimuli.sound.effects import Band, Clipping, Gain, PacketLoss, Pitch, Speed
 from avgrid.stimuli.sound.noise import Noise
@@ -91,11 +91,17 @@ class Chain(Sound):
         return samples
 
     def key_parts(self, item: Item) -> dict[str, Any]:
-        return {"effects": [effect.key_parts() for effect in self.effects]}
+        parts = [effect.key_parts() for effect in self._acting()]
+        return {"effects": parts} if parts else {}
+
+    def _acting(self) -> list[SoundEffect]:
+        return [effect for effect in self.effects if not effect.is_idle()]
 
     def apply(self, pcm: np.ndarray, media: Media) -> np.ndarray:
+        if not self._acting():
+            return pcm
         sound, origin, earlier = audio.to_float(pcm), media.origin(pcm), Counter[str]()
-        for effect in self.effects:
+        for effect in self._acting():
             # Other effects and settings leave the draws alone, and two of one type get different ones.
             rng = np.random.default_rng(int(files.digest([origin, effect.type, earlier[effect.type]]), 16))
             earlier[effect.type] += 1

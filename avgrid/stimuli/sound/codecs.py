@@ -75,7 +75,7 @@ class Codec(SoundEffect):
             ) from error
 
     def apply(self, sound: np.ndarray, rng: np.random.Generator, media: Media) -> np.ndarray:
-        return _at_line_level(sound, self._coded)
+        return _at_line_level(sound - signals.offset(sound), self._coded)
 
     def _coded(self, sound: np.ndarray) -> np.ndarray:
         if self.codec in _SUBTYPES:

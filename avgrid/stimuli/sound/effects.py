@@ -7,6 +7,7 @@ import numpy as np
 import soxr
 from pydantic import Field, model_validator
 
+from avgrid.stimuli.media import audio
 from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.stimuli.media.cache import Media
 from avgrid.stimuli.sound import signals
@@ -18,6 +19,9 @@ class Gain(SoundEffect):
     db: float = Field(ge=-60, le=60)
     """What would pass full scale is clipped, as in a recorder."""
 
+    def is_idle(self) -> bool:
+        return not self.db
+
     def apply(self, sound: np.ndarray, rng: np.random.Generator, media: Media) -> np.ndarray:
         return np.clip(sound * 10 ** (self.db / 20), -1, 1)
 
@@ -27,10 +31,15 @@ class Clipping(SoundEffect):
     share: float = Field(ge=0, le=0.9)
     """Of the samples that are not zero, however loud the recording is."""
 
+    def is_idle(self) -> bool:
+        return not self.share
+
     def apply(self, sound: np.ndarray, rng: np.random.Generator, media: Media) -> np.ndarray:
-        if not sound.any():
+        sound = sound - signals.offset(sound)
+        heard = sound[audio.to_pcm(sound) != 0]  # an earlier filter leaves rounding errors in silence
+        if not len(heard):
             return sound
-        ceiling = np.quantile(np.abs(sound[sound != 0]), 1 - self.share)
+        ceiling = np.quantile(np.abs(heard), 1 - self.share)
         return signals.as_loud(np.clip(sound, -ceiling, ceiling), sound)
 
 
@@ -49,6 +58,9 @@ class Band(SoundEffect):
             raise ValueError("low_hz is not below high_hz, which leaves no band. Correct them.")
         return self
 
+    def is_idle(self) -> bool:
+        return self.low_hz is None and self.high_hz == RATE_HZ / 2
+
     def apply(self, sound: np.ndarray, rng: np.random.Generator, media: Media) -> np.ndarray:
         return signals.band(sound, self.low_hz, None if self.high_hz == RATE_HZ / 2 else self.high_hz)
 
@@ -61,6 +73,9 @@ class PacketLoss(SoundEffect):
     """How many packets one loss takes, on average."""
     packet_ms: float = Field(20, ge=2.5, le=200)
 
+    def is_idle(self) -> bool:
+        return not self.rate
+
     def apply(self, sound: np.ndarray, rng: np.random.Generator, media: Media) -> np.ndarray:
         size = round(self.packet_ms * RATE_HZ / 1000)
         count, rounding = math.ceil(len(sound) / size), rng.random()
@@ -69,7 +84,7 @@ class PacketLoss(SoundEffect):
         run = np.maximum.accumulate(np.where(starts < 1 / self.burst, np.arange(count), 0))
         kept = np.ones(count, bool)
         kept[np.argsort(turns[run], kind="stable")[: int(self.rate * count + rounding)]] = False
-        return sound * kept.repeat(size)[: len(sound)]
+        return np.where(kept.repeat(size)[: len(sound)], sound, signals.offset(sound))
 
 
 class Speed(SoundEffect):
@@ -83,9 +98,10 @@ class Speed(SoundEffect):
     def speed(self) -> float:
         return self.factor
 
+    def is_idle(self) -> bool:
+        return self.factor == 1
+
     def apply(self, sound: np.ndarray, rng: np.random.Generator, media: Media) -> np.ndarray:
-        if self.factor == 1:
-            return sound
         if self.keep_pitch:
             return signals.stretched(sound, self.length(len(sound)))
         return signals.fitted(soxr.resample(sound, self.factor, 1), self.length(len(sound)))
@@ -96,9 +112,10 @@ class Pitch(SoundEffect):
     semitones: float = Field(ge=-12, le=12)
     """The formants move with the pitch."""
 
+    def is_idle(self) -> bool:
+        return not self.semitones
+
     def apply(self, sound: np.ndarray, rng: np.random.Generator, media: Media) -> np.ndarray:
-        if not self.semitones:
-            return sound
         ratio = 2 ** (self.semitones / 12)
         longer = signals.stretched(sound, round(len(sound) * ratio))
         return signals.fitted(soxr.resample(longer, ratio, 1), len(sound))

@@ -7,6 +7,7 @@ import numpy as np
 from avgrid.stimuli.media.audio import RATE_HZ
 
 _BAND_ORDER = 8  # 48 dB an octave
+_LARGE_OFFSET = 0.1  # of the sound's root mean square
 _RINGING = RATE_HZ // 4
 _HOP = RATE_HZ * 16 // 1000  # half of a stretch's window
 _SEARCH = RATE_HZ * 10 // 1000  # either way, which spans a period of the lowest voice
@@ -15,6 +16,11 @@ _SEARCH = RATE_HZ * 10 // 1000  # either way, which spans a period of the lowest
 def power(sound: np.ndarray) -> float:
     """Without any constant offset, which nobody hears."""
     return float(np.var(sound, dtype=float))
+
+
+def offset(sound: np.ndarray) -> float:
+    """Its constant offset, if that is large, as from a poor microphone. A step to zero would click."""
+    return float(np.median(sound)) if abs(sound.mean()) > _LARGE_OFFSET * sound.std() else 0.0
 
 
 def as_loud(sound: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from avgrid import files
+from avgrid import files, hub
 from avgrid.errors import InputError, Problems
 from avgrid.settings import File
 from avgrid.stimuli.items import Item
@@ -72,7 +72,7 @@ class _MaybeRecorded(SoundEffect):
 def _recordings_at(place: str) -> list[str]:
     if not files.is_folder(place):
         return [place]
-    names = [name for name in files.tree(place) if files.suffix(name) in _SUFFIXES and "/." not in f"/{name}"]
+    names = [name for name in hub.tree(place, skip=lambda _: False) if files.suffix(name) in _SUFFIXES]
     if not names:
         raise InputError(f"{place} holds no recordings ({', '.join(_SUFFIXES)}). Give a folder that does.")
     return [files.join(place, name) for name in names]

@@ -234,7 +234,7 @@ def test_a_good_codec_changes_no_level(effect):
 
 def lost(clip, **settings):
     result = heard(clip, {"type": "packet_loss"} | settings).reshape(-1, 16 * settings.get("packet_ms", 20))
-    gone = ~result.any(axis=1)
+    gone = np.ptp(result, axis=1) == 0
     assert (result[~gone] == clip.reshape(result.shape)[~gone]).all()
     return gone
 
@@ -256,6 +256,20 @@ def test_short_clips_lose_their_share_on_average():
 def test_clipping_takes_its_share_whatever_the_level_and_the_silence(scale):
     result = np.abs(heard(np.pad(HISS // scale, HZ), {"type": "clipping", "share": 0.3}))
     assert (result == result.max()).sum() / len(HISS) == pytest.approx(0.3, abs=0.01)
+
+
+def test_silence_stays_out_of_clipping_after_a_filter():
+    result = np.abs(
+        heard(np.pad(HISS, 2 * HZ), {"type": "band", "high_hz": 4000}, {"type": "clipping", "share": 0.3})
+    )
+    assert (result == result.max()).sum() / len(HISS) == pytest.approx(0.3, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "effect", ["gsm", {"type": "packet_loss", "rate": 0.2}, {"type": "clipping", "share": 0.3}]
+)
+def test_a_constant_offset_costs_nothing(effect):
+    assert db(heard(SPEECH + 8000, effect), SPEECH) == pytest.approx(db(heard(SPEECH, effect), SPEECH), abs=2)
 
 
 def test_the_draws_stay():
