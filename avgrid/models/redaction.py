@@ -148,7 +148,7 @@ def _in_fields(value: Any, swap: Swap, names: tuple[str, ...] = ()) -> Any:
     if isinstance(value, dict):
         if names[-1:] == ("properties",):  # of a schema, which may well describe a password
             return value
-        return {name: _in_fields(item, swap, (*names, _words(name))) for name, item in value.items()}
+        return {name: _in_fields(item, swap, (*names, _words(str(name)))) for name, item in value.items()}
     if isinstance(value, list):
         return [_in_fields(item, swap, names) for item in value]
     if isinstance(value, int) and value > 99_999 and names and _names_a_secret(names[-1]):

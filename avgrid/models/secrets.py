@@ -1,14 +1,14 @@
-"""What of a study's models may be written down. Services know their secrets, and a plug-in's go by name."""
+"""What of a study may be written down. Services know their secrets, and those of users' code go by name."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
 from avgrid.models import redaction
 from avgrid.models.own import arguments
-from avgrid.models.own.base import OwnModel
+from avgrid.models.own.base import OwnModel, secrets_of_environment
 from avgrid.models.registry import BUILT_IN
 
 
@@ -16,7 +16,43 @@ def in_study(study: Mapping[str, Any]) -> dict[str, Any]:
     """A study's dump without its secrets."""
     judges = {name: j | {"model": in_model(j["model"])} for name, j in study.get("judges", {}).items()}
     models = {name: in_model(model) for name, model in study["models"].items()}
-    return {**study, "models": models, "judges": judges}
+    levels = {axis: in_effects(study[axis]) for axis in ("noise", "video") if axis in study}
+    return {**study, **levels, "models": models, "judges": judges}
+
+
+def in_effects(levels: Any) -> Any:
+    """Levels, or any part of one, without the secrets among the arguments of users' effects."""
+    if isinstance(levels, list):
+        return [*map(in_effects, levels)]
+    if not isinstance(levels, dict):
+        return levels
+    if _is_own_effect(levels):
+        return levels | redaction.for_key(_as_fields(levels))["extra_body"]
+    return {name: in_effects(part) for name, part in levels.items()}
+
+
+def struck_for_effects(text: str, levels: Any) -> str:
+    """An error without the secrets that users' effects in these levels are given, or can read."""
+    if not (effects := [*_own_effects(levels)]):
+        return text
+    given = redaction.secrets_of([*map(_as_fields, effects)], surely=True)
+    return redaction.struck(text, given | secrets_of_environment())
+
+
+def _own_effects(levels: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(levels, dict) and _is_own_effect(levels):
+        yield levels
+    elif isinstance(levels, dict | list):
+        for part in levels.values() if isinstance(levels, dict) else levels:
+            yield from _own_effects(part)
+
+
+def _is_own_effect(settings: dict[str, Any]) -> bool:
+    return "function" in settings and str(settings.get("type")).strip().lower() == "python"
+
+
+def _as_fields(effect: dict[str, Any]) -> dict[str, Any]:
+    return {"extra_body": {name: value for name, value in _suspects(effect).items() if name != "function"}}
 
 
 def in_model(settings: dict[str, Any]) -> dict[str, Any]:

@@ -62,9 +62,7 @@ class OwnModel(Model):
 
     def secrets(self) -> set[str]:
         """To be struck from its errors: those that it holds, and those of this process's environment."""
-        variables = {name: value for name, value in os.environ.items() if not os.path.isabs(value)}
-        found = redaction.secrets_of({"extra_body": variables}, surely=True)
-        return self._secrets | {secret for secret in found if len(secret) >= 8}
+        return self._secrets | secrets_of_environment()
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
@@ -137,6 +135,12 @@ def is_replaceable_secret(name: str, value: str) -> bool:
 
 def secrets_in(name: str, value: str) -> set[str]:
     return redaction.secrets_of({"extra_body": {name: value}}, surely=True)
+
+
+def secrets_of_environment() -> set[str]:
+    variables = {name: value for name, value in os.environ.items() if not os.path.isabs(value)}
+    found = redaction.secrets_of({"extra_body": variables}, surely=True)
+    return {secret for secret in found if len(secret) >= 8}
 
 
 def may_share(one: Model, other: Model) -> bool:
