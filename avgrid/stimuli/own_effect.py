@@ -51,6 +51,8 @@ class OwnEffect(Condition):
     type: Literal["python"]
     function: Annotated[str, BeforeValidator(_in_a_file), AfterValidator(_from_study_folder)]
     """A file and a function in it, as in mine.py:hum."""
+    arguments: dict[str, Any] = {}
+    """Passed as they stand: here a list is no sweep."""
     version: Version | None = None
     """Stands for all that avgrid cannot see. Change it when the results would change."""
     sha256: str | None = None
@@ -91,7 +93,7 @@ class OwnEffect(Condition):
     def call(self, stimulus: np.ndarray, seed: int) -> Any:
         function = self._function()
         try:
-            return function(seed, stimulus.copy(), **self._arguments(function, seed))
+            return function(seed, stimulus, **self._arguments(function, seed))
         except (Exception, SystemExit) as error:
             raise InputError(f"{self.label} raised {describe(error)}. Correct it.") from error
 
@@ -108,20 +110,23 @@ class OwnEffect(Condition):
     def _arguments(self, function: SeededFunction, seed: int) -> dict[str, Any]:
         named = list(_signature(function).parameters)[1:]
         offered = {name: value for name, value in self.offered(seed).items() if name in named}
-        return offered | (self.model_extra or {})
+        return offered | self._given()
+
+    def _given(self) -> dict[str, Any]:
+        return (self.model_extra or {}) | self.arguments
 
     def _identity(self, script: Script) -> str:
         """The trial shows what no look at the code can: another library, or a file whose name is computed."""
         self.__dict__["sha256"] = None
         try:
-            result = self._tried_twice(script)
+            result = self._checked_trial(script)
         finally:
             _loaded.pop((self.function, self._folder, None), None)
         settings = self.model_dump(mode="json", exclude={"function", "sha256"})
         seen = _roughly(result) if result is not None and not self.version else None
         return files.digest([script.name, script.digest(), settings, sorted(self._files.values()), seen])
 
-    def _tried_twice(self, script: Script) -> np.ndarray | None:
+    def _checked_trial(self, script: Script) -> np.ndarray | None:
         try:
             function = self._function()
         except InputError as error:
@@ -133,7 +138,9 @@ class OwnEffect(Condition):
         first, before = self._tried(), self._named_files(script)
         second, after = self._tried(), self._named_files(script)
         self._files = dict(sorted(before.items() & after.items()))  # any other is its log
-        if first is not None and second is not None and not np.array_equal(first, second):
+        del _loaded[self.function, self._folder, None]  # each worker loads the file for itself
+        others = (each for each in (second, self._tried()) if each is not None)
+        if first is not None and not all(np.array_equal(first, each) for each in others):
             raise InputError(
                 f"{self.label} gave two results for one input, so people and models would not meet the same "
                 "condition. Give it an argument `rng`, draw only from that, and keep nothing between calls."
@@ -155,8 +162,12 @@ class OwnEffect(Condition):
     def _check_arguments(self, function: SeededFunction) -> None:
         signature = _signature(function)
         names = list(signature.parameters)[1:]
+        for name in self.arguments.keys() & (self.model_extra or {}).keys():
+            raise InputError(f"'{name}' is given both in `arguments` and beside it. Remove one.")
+        if self.version and "version" in names and "version" not in self.arguments:
+            raise InputError(f"{self.label} does not get this `version`. Give its own in `arguments`.")
         if not any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
-            for name in (name for name in self.model_extra or () if name not in names):
+            for name in (name for name in self._given() if name not in names):
                 choices = [*names, *type(self).model_fields.keys() - {"sha256"}]
                 raise InputError(f"{self.label} has no argument '{name}'. {suggestion(name, choices)}")
         try:
@@ -168,8 +179,11 @@ class OwnEffect(Condition):
             ) from None
 
     def _named_files(self, script: Script) -> dict[str, str]:
-        given = [value for value in (self.model_extra or {}).values() if isinstance(value, str)]
-        texts = [text for text in (*script.texts, *given) if re.fullmatch(r"[^\0\n]{0,1000}\w/?", text)]
+        texts = [
+            text
+            for text in (*script.texts, *_texts(self._given()))
+            if re.fullmatch(r"[^\0\n]{0,1000}\w/?", text)
+        ]
         folders = {self._folder, *script.folders[:1]}
         places = {os.path.join(folder, os.path.expanduser(text)) for folder in folders for text in texts}
         paths = {os.path.normpath(path) for place in places for path in _files_at(place)}
@@ -181,6 +195,14 @@ def _signature(function: SeededFunction) -> inspect.Signature:
         return inspect.signature(function.function)
     except ValueError:  # a compiled function may not tell
         return inspect.signature(lambda stimulus, /, **arguments: None)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
 
 
 def _files_at(place: str) -> Iterator[str]:

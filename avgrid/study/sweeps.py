@@ -9,8 +9,11 @@ from itertools import product
 from math import prod
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from avgrid.models import secrets
 
 Axis = Literal["noise", "video"]
 _AXES: tuple[Axis, ...] = ("noise", "video")
@@ -18,6 +21,8 @@ _Path = tuple[str | int, ...]  # of a setting within its level
 
 _MOST_LEVELS = 1000
 _LISTS = ("effects", "files")  # the settings whose one value is a list
+_NEVER_SWEPT = "arguments"  # of a user's effect
+_FOR_A_WHOLE_LIST = " A list is a sweep. To pass one whole, write it as in `arguments: {band: [300, 3400]}`."
 
 
 @dataclass(frozen=True)
@@ -36,15 +41,18 @@ def expand(levels: Mapping[str, Any]) -> dict[str, Any]:
 def _validate(levels: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     if not isinstance(levels, dict):
         return validate(levels)
-    expanded = _expanded(levels)
+    expanded = _expanded(levels := _plain(levels))
     try:
         return validate({name: level for name, (_, level) in expanded.items()})
     except ValidationError as error:
         found = {}
         for each in error.errors():
             place = [*(expanded.get(name, [name])[0] for name in each["loc"][:1]), *each["loc"][1:]]
-            kind = PydanticCustomError(each["type"], each["msg"])
-            found[*place, each["msg"]] = InitErrorDetails(type=kind, loc=tuple(place), input=each["input"])
+            message = secrets.struck_for_effects(each["msg"], levels)
+            if "python" in place and place[0] != each["loc"][0]:
+                message += _FOR_A_WHOLE_LIST
+            kind = PydanticCustomError(each["type"], message)
+            found[*place, message] = InitErrorDetails(type=kind, loc=tuple(place), input=each["input"])
         raise ValidationError.from_exception_data(error.title, [*found.values()]) from None
 
 
@@ -52,26 +60,42 @@ def _validate(levels: Any, validate: ValidatorFunctionWrapHandler) -> Any:
 SWEPT = WrapValidator(_validate)
 
 
+def _plain(part: Any) -> Any:
+    """A program may give a range or an array for a list."""
+    if isinstance(part, dict):
+        return {name: _plain(each) for name, each in part.items()}
+    if isinstance(part, list | range):
+        return [*map(_plain, part)]
+    return part.tolist() if isinstance(part, np.ndarray | np.generic) else part
+
+
 def _expanded(levels: Mapping[Any, Any]) -> dict[Any, tuple[Any, Any]]:
     """By each level's name, the name that it was written under and its settings."""
     found: dict[Any, tuple[Any, Any]] = {}
     for written, level in levels.items():
-        lists = {path: values for path, values in _settings(level) if isinstance(values, list)}
+        lists, shown = _lists(level), _lists(secrets.in_effects(level))
         for path, values in lists.items():
             if not values:
                 raise ValueError(f"'{written}' has an empty list for {path[-1]}. Give at least one value.")
         if prod(map(len, lists.values())) > _MOST_LEVELS:
             raise ValueError(f"the lists of '{written}' make over {_MOST_LEVELS:,} levels. Shorten them.")
-        for chosen in product(*(zip(_labels(each), each, strict=True) for each in lists.values())):
+        labelled = (zip(_labels(each, shown.get(path)), each, strict=True) for path, each in lists.items())
+        for chosen in product(*labelled):
             name, one = written, level
             for path, (label, value) in zip(lists, chosen, strict=True):
                 name, one = f"{name}_{path[-1]}_{label}", _with(one, path, value)
             if name in found:
                 raise ValueError(
                     f"two levels would be named '{name}'. Remove the repeated value, or rename a level."
+                    + _FOR_A_WHOLE_LIST * any(path[-1] == "function" for path, _ in _settings(level) if path)
                 )
             found[name] = written, one
     return found
+
+
+def _lists(level: Any) -> dict[_Path, list[Any]]:
+    settings = ((path, value) for path, value in _settings(level) if _NEVER_SWEPT not in path)
+    return {path: values for path, values in settings if isinstance(values, list)}
 
 
 def _settings(part: Any, path: _Path = ()) -> Iterator[tuple[_Path, Any]]:
@@ -99,8 +123,10 @@ def _with(part: Any, path: _Path, value: Any) -> Any:
     return changed
 
 
-def _labels(values: list[Any]) -> list[str]:
-    """A file goes by its last name, unless another has the same."""
+def _labels(values: list[Any], without_secrets: list[Any] | None) -> list[str]:
+    """A file goes by its last name, unless another has the same. Values that hold secrets are numbered."""
+    if values != without_secrets:
+        return [str(number + 1) for number in range(len(values))]
     whole = [*map(_label, values)]
     short = [posixpath.basename(label.partition("?")[0].replace("\\", "/").rstrip("/")) for label in whole]
     return short if len(set(short)) == len(short) else whole
@@ -120,7 +146,10 @@ def sweeps(study: Mapping[str, Any]) -> list[Sweep]:
     for axis in _AXES:
         alike: dict[tuple[_Path, frozenset[tuple[_Path, str]]], dict[str, float]] = {}
         for name, level in (study.get(axis) or {}).items():
-            settings = {path: value for path, value in _settings(level) if value is not None}
+            # The hash of a user's effect follows from its other settings.
+            settings = {
+                path: value for path, value in _settings(level) if value is not None and "sha256" not in path
+            }
             texts = {path: _label(value) for path, value in settings.items()}
             for path, value in settings.items():
                 if isinstance(value, int | float) and not isinstance(value, bool):

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager, redirect_stdout
+from copy import deepcopy
 from types import ModuleType
 from typing import Any
 
@@ -19,17 +20,31 @@ _one_at_a_time = threading.RLock()  # what a call changes belongs to the whole p
 
 
 class SeededFunction:
-    """It runs in `folder`, with its own modules and seeded generators, and leaves all as it found them."""
+    """It runs in `folder`, with its own modules and seeded generators, and leaves all as it found them.
+
+    It gets copies of its arguments, which it may change.
+    """
 
     def __init__(self, script: Script, folder: str, keyed_files: Mapping[str, str]) -> None:
         self._script, self._folder, self._files = script, folder, Planned(keyed_files, checked=False)
         self._imported: dict[str, ModuleType] = {}
-        with self._running(0):
-            self.function: Callable[..., Any] = load_function(script.path, script.source, script.name)
+        self.function: Callable[..., Any] = self._run(0, self._load)
 
     def __call__(self, seed: int, /, *args: Any, **arguments: Any) -> Any:
+        return self._run(seed, lambda: self.function(*deepcopy(args), **deepcopy(arguments)))
+
+    def _load(self) -> Callable[..., Any]:
+        return load_function(self._script.path, self._script.source, self._script.name)
+
+    def _run(self, seed: int, action: Callable[[], Any]) -> Any:
+        """What imports torch draws before torch can be seeded, and so runs again."""
+        had_torch = "torch" in sys.modules
         with self._running(seed):
-            return self.function(*args, **arguments)
+            result = action()
+        if had_torch or "torch" not in sys.modules:
+            return result
+        self._imported.clear()
+        return self._run(seed, action)
 
     @contextmanager
     def _running(self, seed: int) -> Iterator[None]:

@@ -131,6 +131,26 @@ def test_a_sweep_of_the_plain_noise_has_the_keys_of_levels_written_out(tmp_path)
     assert keys_and_sounds(study_of(tmp_path, swept)) == keys_and_sounds(study_of(tmp_path, by_hand))
 
 
+def test_a_value_that_changes_nothing_shares_the_answers_of_clean_speech(tmp_path):
+    idle = {"gain": "db", "packet_loss": "rate", "clipping": "share", "pitch": "semitones"}
+    effects = [{"type": "speed", "factor": 1}, *({"type": kind, name: 0} for kind, name in idle.items())]
+    study = study_of(tmp_path, {"idle": effects, "more": [*effects, "gsm"]})
+    assert keys_and_sounds(study) == keys_and_sounds(study_of(tmp_path, {"clean": None, "gsm": "gsm"}))
+
+
+def test_a_program_may_sweep_a_range_or_an_array():
+    noise = {"a": {"type": "gain", "db": range(1, 3)}, "b": {"type": "gain", "db": np.linspace(3, 4, 2)}}
+    study = load_study({"name": "n", "clips": "c.csv", "models": {"m": {"type": "fake"}}, "noise": noise})
+    assert [level.effects[0].db for level in study.noise.values()] == [1, 2, 3, 4]
+
+
+def test_a_linked_subfolder_of_noises_counts(tmp_path):
+    study = study_of(tmp_path, {"x": {"folder": "all", "snr_db": 0}})
+    (tmp_path / "all").mkdir()
+    (tmp_path / "all/linked").symlink_to(tmp_path / "noises")
+    assert len(prepare(study).materials.sounds["x"].sources) == 2
+
+
 def test_keys_and_sounds_follow_content_and_not_names_or_order(tmp_path):
     before = keys_and_sounds(study_of(tmp_path / "one", EVERY_EFFECT))
     renamed = {f"{name}2": level for name, level in reversed(EVERY_EFFECT.items())}

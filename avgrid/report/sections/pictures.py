@@ -1,10 +1,10 @@
 """The conditions of a run's `video` axis in words, for the methods section."""
 
-import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from avgrid.report.parts import Table
+from avgrid.report.sections.sounds import own_effect
 from avgrid.study.spec import NO_VIDEO
 
 _KINDS = {"wav2lip": "Lip-synced by Wav2Lip", "still": "A still", "natural": "As recorded"}
@@ -42,8 +42,6 @@ def _effect(effect: Mapping[str, Any]) -> str:
             )
         case {"type": "shift", "ms": ms}:
             return f"a shift to {abs(ms)} ms {'before' if ms < 0 else 'after'} the sound"
-        case {"function": str(function)}:
-            numbers = ", ".join(f"{name} {n:g}" for name, n in effect.items() if type(n) in (int, float))
-            named = f"the study's own function {posixpath.basename(function)}"
-            return f"{named}, with {numbers}" if numbers else named
+        case {"type": "python"}:
+            return own_effect(effect)
     return f"the effect {effect['type']}"

@@ -91,8 +91,19 @@ def _effect(effect: Mapping[str, Any], hashes: Mapping[str, str]) -> str:
             return f"{factor:g} times the speed{', at the same pitch' if keep_pitch else ' and the pitch'}"
         case {"type": "pitch", "semitones": semitones}:
             return f"a shift of pitch and formants by {semitones:+g} semitones"
-        case {"function": str(function)}:
-            given = (f"{name} {value:g}" for name, value in effect.items() if type(value) in (int, float))
-            numbers = ", ".join(each for each in given if each != "speed_factor 1")
-            return f"the study's own function {_last_name(function)}{f', with {numbers}' if numbers else ''}"
+        case {"type": "python"}:
+            return own_effect(effect)
     return f"the effect {effect['type']}"
+
+
+def own_effect(effect: Mapping[str, Any]) -> str:
+    """On a sound or a picture. Only its numbers are given, since a text may name a folder."""
+    given = []
+    for name, value in {**effect, **effect.get("arguments", {})}.items():
+        values = value if isinstance(value, list) else [value]
+        if values and all(type(each) in (int, float) for each in values):
+            listed = ", ".join(f"{each:g}" for each in values)
+            given.append(f"{name} [{listed}]" if isinstance(value, list) else f"{name} {listed}")
+    numbers = ", ".join(each for each in given if each != "speed_factor 1")
+    named = f"the study's own function {_last_name(effect['function'])}"
+    return f"{named}, with {numbers}" if numbers else named
