@@ -1,15 +1,18 @@
 """From cells to requests. Each piece is made once and shared, and only if the model consumes it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
-from typing import Any
+from itertools import groupby
+from typing import Any, TypeVar
 
 import numpy as np
 
 from avgrid import files
+from avgrid.errors import InputError, describe
+from avgrid.models import secrets
 from avgrid.models.base import Request, grouped
 from avgrid.stimuli.media import audio, video
-from avgrid.stimuli.media.cache import CACHED_PHOTOGRAPHS, Media, read_only
+from avgrid.stimuli.media.cache import CACHED_PHOTOGRAPHS, Media, Spool, read_only
 from avgrid.stimuli.picture.base import Motion, Visuals
 from avgrid.study.cells.base import Cell
 from avgrid.study.materials import Materials
@@ -19,11 +22,30 @@ _DEFAULT_FIELDS = vars(Request())
 _SOUND_BYTES = 64 << 20
 _CLIPS_AT_ONCE = 16
 
+Made = TypeVar("Made")
+
+
+class SoundFailed(InputError):
+    """One level could not be made of one clip."""
+
+
+def each_or_failure(make: Callable[[list[Cell]], list[Made]], scene: list[Cell]) -> list[Made | SoundFailed]:
+    """What `make` gives for each cell. A level that fails does not take the scene's others with it."""
+    try:
+        return [*make(scene)]
+    except SoundFailed as error:
+        levels = [[*cells] for _, cells in groupby(scene, lambda cell: cell.noise)]
+        if len(levels) == 1:
+            return [error] * len(scene)
+    return [made for cells in levels for made in each_or_failure(make, cells)]
+
 
 class Renderer:
     def __init__(self, stage: Stage, materials: Materials, media: Media) -> None:
         self._stage, self._materials, self._media = stage, materials, media
         self._sound = lru_cache(maxsize=_sounds_kept(materials))(self._make_sound)
+        # With pictures, a clip can come back after all the others: first alone, and then with its faces.
+        self._earlier_sounds = Spool() if stage.videos else None
         self._speeds = {name: sound.speed for name, sound in materials.sounds.items() if sound.speed != 1}
         self._face_key = cache(self._make_face_key)
         # Where neither the picture nor the model has motion, a face looks the same with any clip.
@@ -33,6 +55,16 @@ class Renderer:
 
     def requests(self, cells: Sequence[Cell], motion: Motion | None) -> list[Request]:
         """The requests for cells that differ only in their noise and repeat."""
+        try:
+            return self._at_each_speed(cells, motion)
+        except InputError as error:  # a user's effect may quote its arguments
+            conditions = [*self._materials.sounds.values(), *self._materials.pictures.values()]
+            given = [condition.model_dump(mode="json") for condition in conditions]
+            if (safe := secrets.struck_for_effects(str(error), given)) != str(error):
+                raise type(error)(safe) from None
+            raise
+
+    def _at_each_speed(self, cells: Sequence[Cell], motion: Motion | None) -> list[Request]:
         if not (self._speeds and self._takes_speed(cells[0])):
             return self._requests(cells, motion, 1)
         made: dict[Cell, Request] = {}
@@ -106,10 +138,16 @@ class Renderer:
 
     def _make_sound(self, item_id: str, noise: str) -> tuple[str, np.ndarray, video.Soundtrack]:
         item, sound = self._materials.items[item_id], self._materials.sounds[noise]
-        speech = self._media.speech(item)
-        pcm = sound.apply(speech, self._media)
-        soundtrack = video.Soundtrack(pcm, is_original=pcm is speech)
-        return sound.key(item), read_only(audio.to_float(pcm)), soundtrack
+        key, speech, earlier = sound.key(item), None, self._earlier_sounds
+        if (pcm := earlier.get(key) if earlier else None) is None:
+            speech = self._media.speech(item)
+            try:
+                pcm = sound.apply(speech, self._media)
+            except (InputError, ValueError) as error:
+                raise SoundFailed(f"'{noise}' cannot be made of {item_id}: {describe(error)}") from error
+            if earlier and pcm is not speech:
+                earlier.put(key, pcm)
+        return key, read_only(audio.to_float(pcm)), video.Soundtrack(pcm, is_original=pcm is speech)
 
 
 def _sounds_kept(materials: Materials) -> int:

@@ -1,18 +1,23 @@
 """Users' functions as effects."""
 
+import json
 import random
 import sys
+from collections import Counter
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 
 import avgrid
 from avgrid.engine.remake import Remaker
+from avgrid.report.sections.sounds import own_effect
 from avgrid.study.cells import cells_of
 from avgrid.study.design import prepare
+from avgrid.study.sweeps import Sweep, sweeps
 from fake_models import events, fingerprint
-from support.studies import avgrid_cli, cells, toy_study, write_sound
+from support.studies import avgrid_cli, avgrid_process, cells, toy_study, write_sound
 
 HUM = """
 import numpy as np
@@ -57,6 +62,18 @@ def test_a_sweep_of_a_functions_argument_is_heard(tmp_path):
     assert len({key for key, _ in found.values()}) == 8
 
 
+def test_a_list_under_arguments_is_passed_whole_and_the_rest_is_a_curve(tmp_path):
+    code = "def fx(sound, taps, gain):\n    return sound * gain * (taps.pop() - taps.pop())\n"
+    study = study_with(tmp_path, code, arguments={"taps": [0.25, 0.75]}, gain=[1, 2])
+    heard = asked(study)["mine_gain_2", "c1", "f0"][1].audio
+    assert np.array_equal(heard, soundfile.read(tmp_path / "c1.wav", dtype="float32")[0])
+    recorded = prepare(study).study.model_dump(mode="json")
+    assert sweeps(recorded) == [Sweep("noise", "mine", "gain", {"mine_gain_1": 1, "mine_gain_2": 2})]
+    assert own_effect(recorded["noise"]["mine_gain_2"][0]).endswith(
+        "fx.py:fx, with gain 2, taps [0.25, 0.75]"
+    )
+
+
 def test_a_function_changes_each_picture(tmp_path):
     code = "def fx(frame):\n    frame[:] = 255 - frame\n    return frame\n"
     changed = asked(study_with(tmp_path / "a", code, picture=True))
@@ -86,6 +103,7 @@ READERS = {
     ),
     "a folder that it names": ("ROOMS = 'rooms'\ndef fx(sound):\n    return sound\n", {}),
     "an argument": ("def fx(sound, room):\n    return sound\n", {"room": "rooms/a.wav"}),
+    "a list": ("def fx(sound, rooms):\n    return sound\n", {"arguments": {"rooms": ["rooms/a.wav"]}}),
     "a computed name": ("def fx(sound):\n    return sound * float(open('gain' + '.' + 'txt').read())\n", {}),
 }
 
@@ -138,6 +156,10 @@ def test_a_function_may_change_the_speed_if_it_says_so(tmp_path):
             {},
             "two results for one input",
         ),
+        ("return sound * GAIN\nGAIN = np.random.default_rng().random()", {}, "two results for one input"),
+        ("return sound * hz[0]", {"hz": [1, 2]}, "To pass one whole, write it as in `arguments:"),
+        ("return sound", {"hz": 1, "arguments": {"hz": 2}}, "both in `arguments` and beside it"),
+        ("raise OSError(hz)", {"hz": "https://me:hunter22@host/"}, "https://[secret]:[secret]@host/"),
         ("return sound[::2]", {}, "say by how much in `speed_factor`"),
         ("return (sound * 32767).astype(np.int16)", {}, "finite floats"),
         ("return sound * 32767", {}, "full scale at 1"),
@@ -167,6 +189,54 @@ def test_a_run_folder_names_code_and_never_runs_it(tmp_path, without_ray):
     result = avgrid_cli("show", run, "--export", tmp_path / "media")
     assert (result.code, "avgrid preview" in result.err) == (2, True)
     assert not (tmp_path / "ran").exists()
+
+
+FAILING = """
+def fx(sound, api_key, url):
+    if len(sound) == 8000 and "@b" in url:
+        raise OSError(f"{url} refused {api_key}")
+    return sound / len(url)
+"""
+
+
+@pytest.mark.parametrize("service", [False, True])
+def test_a_failure_takes_no_other_level_and_leaves_no_secret(tmp_path, without_ray, endpoint, service):
+    urls = ["https://me:hunter22@a.invalid/x", "https://me:hunter22@b.invalid/x?token=hunter23"]
+    noise = {"clean": None, "mine": own(api_key="hunter24", url=urls)}
+    model = endpoint.model() if service else {"type": "fake"}
+    study, run = toy_study(tmp_path, 0, noise=noise, models={"m": model}), tmp_path / "run"
+    write_sound(tmp_path / "c1.wav", 1, seconds=0.5)
+    (tmp_path / "fx.py").write_text(FAILING)
+    assert avgrid_cli("run", study, "--out", run).code == 3
+    assert [(c["noise"], c["clip_id"]) for c in cells(run) if c["status"] != "ok"] == [("mine_url_2", "c1")]
+    written = [
+        json.dumps(pq.read_table(path).to_pylist(), default=str)
+        if path.suffix == ".parquet"
+        else path.read_text(errors="replace")
+        for path in run.rglob("*")
+        if path.is_file()
+    ]
+    assert any("refused [secret]" in text for text in written)
+    assert not any("hunter2" in text for text in written)
+
+
+def test_it_runs_once_for_a_clip_that_is_heard_alone_and_then_with_faces(tmp_path, monkeypatch):
+    monkeypatch.setattr("avgrid.engine.render._CLIPS_AT_ONCE", 1)
+    video = {"none": {"type": "none"}, "still": {"type": "still"}}
+    study = toy_study(tmp_path, 2, 3, noise={"mine": own()}, video=video)
+    (tmp_path / "fx.py").write_text(
+        "def fx(sound):\n    print(sound[:9].sum(), file=open('fx.log', 'a'))\n    return -sound\n"
+    )
+    found = asked(study)
+    assert sorted(Counter((tmp_path / "fx.log").read_text().split()).values()) == [1, 1, 1, 3]  # and `plan`'s
+    for (_, clip, _), (_, request) in found.items():
+        assert np.array_equal(request.audio, -soundfile.read(tmp_path / f"{clip}.wav", dtype="float32")[0])
+
+
+@pytest.mark.slow
+def test_what_a_file_draws_from_torch_as_it_loads_is_seeded(tmp_path):
+    code = "import torch\nGAIN = float(torch.rand(1))\ndef fx(sound):\n    return sound * GAIN\n"
+    assert avgrid_process("plan", study_with(tmp_path, code)).code == 0
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import traceback
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from operator import attrgetter
 from statistics import fmean
 
@@ -22,7 +23,7 @@ from avgrid.engine.local import warm_process
 from avgrid.engine.local.batching import BatchSize, GpuMemory
 from avgrid.engine.local.blame import HUNG, Failure
 from avgrid.engine.local.guard import KILLER, Guard, Process
-from avgrid.engine.render import Renderer
+from avgrid.engine.render import Renderer, each_or_failure
 from avgrid.errors import InputError, describe
 from avgrid.models import loading
 from avgrid.models.base import Answer, Answerer, Request, grouped
@@ -352,9 +353,15 @@ class ModelWorker(_Worker):
             video, face_id = _drawn_as(self._job, cells[0]), cells[0].face_id
             try:
                 motion = motions[video, face_id] if self._job.materials.pictures[video].animated else None
-                batch += zip(cells, self._renderer.requests(cells, motion), strict=True)
+                requests = each_or_failure(partial(self._renderer.requests, motion=motion), cells)
             except Exception as error:
                 self._save(_all(cells, self._guard.failure(error)))
+                continue
+            for cell, request in zip(cells, requests, strict=True):
+                if isinstance(request, Request):
+                    batch.append((cell, request))
+                else:
+                    self._save(_all([cell], self._guard.failure(request)))
         return batch
 
     def _ask(self, batch: list[tuple[Cell, Request]]) -> Iterator[list[Stored]]:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import tenacity
 
 from avgrid.engine.job import AsyncHandle, Job, reason_for
+from avgrid.engine.render import each_or_failure
 from avgrid.engine.service.health import FailedCall
 from avgrid.engine.service.limiter import Limits
 from avgrid.engine.service.order import item_of, scenes_of
@@ -101,15 +102,21 @@ class Caller:
         try:
             if skipped := self._skipped(scene[0]):
                 raise skipped
-            messages = await loop.run_in_executor(self._renderer, self._maker.messages, scene)
+            made = await loop.run_in_executor(self._renderer, each_or_failure, self._maker.messages, scene)
         except Exception as error:
             for cell in scene:
                 self._save(cell, failure(error))
             return []
         self._rendering_s += time.monotonic() - started
-        self._held_cells += len(scene)
-        self._held_bytes += sum(message.media_bytes for message in messages)
-        return [asyncio.create_task(self._answer(*pair)) for pair in zip(scene, messages, strict=True)]
+        calls = []
+        for cell, message in zip(scene, made, strict=True):
+            if isinstance(message, Exception):
+                self._save(cell, failure(message))
+                continue
+            self._held_cells += 1
+            self._held_bytes += message.media_bytes
+            calls.append(asyncio.create_task(self._answer(cell, message)))
+        return calls
 
     async def _answer(self, cell: Cell, message: Message) -> None:
         try:

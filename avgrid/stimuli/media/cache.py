@@ -5,7 +5,7 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -19,12 +19,44 @@ from avgrid.stimuli.media import audio, images
 from avgrid.tables.spans import Span
 
 CACHED_PHOTOGRAPHS = 4096  # 1 GB. Every clip meets every face, and a large JPEG takes 50 ms to read
-_KEPT_BYTES = 2 << 30  # of the parts of long recordings: 18 hours
+_KEPT_BYTES = 2 << 30  # in one temporary file: 18 hours
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
     array.flags.writeable = False  # whoever changed it would change what the next cell gets
     return array
+
+
+class Spool:
+    """Sounds that wait in a temporary file, as far as there is room. A full disk only costs time."""
+
+    def __init__(self) -> None:
+        self._places: dict[Hashable, tuple[int, int]] = {}  # offset and size, in bytes
+        self._bytes = 0
+
+    def has_room(self, samples: int) -> bool:
+        return self._bytes + 2 * samples <= _KEPT_BYTES
+
+    def put(self, name: Hashable, pcm: np.ndarray) -> None:
+        if not self.has_room(len(pcm)):
+            return
+        with suppress(OSError):
+            self._file.seek(self._bytes)
+            if self._file.write(pcm.tobytes()) == pcm.nbytes:
+                self._places[name] = self._bytes, pcm.nbytes
+                self._bytes += pcm.nbytes
+
+    def get(self, name: Hashable) -> np.ndarray | None:
+        if not (place := self._places.get(name)):
+            return None
+        self._file.seek(place[0])
+        return np.frombuffer(self._file.read(place[1]), np.int16)
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
 
 class Media:
@@ -35,8 +67,7 @@ class Media:
         self.once_a_face = lru_cache(maxsize=CACHED_PHOTOGRAPHS)(self._make)
         self._read_ahead: set[str] = set()
         self._lock = threading.Lock()
-        self._places: dict[tuple[files.Source, Span], tuple[int, int]] = {}  # offset and size, in bytes
-        self._kept_bytes = 0
+        self._parts = Spool()
         self._origins: dict[int, str] = {}  # by the id of an array that `speech` gave, while it lives
 
     def speech(self, item: Item) -> np.ndarray:
@@ -73,22 +104,13 @@ class Media:
         """
         with self._lock:
             parts = self._unopened.pop(source, {})
-            if len(parts) > 1 and self._kept_bytes + 2 * sum(parts.values()) <= _KEPT_BYTES:
-                with suppress(OSError):  # a full disk only costs time
-                    self._keep(source, sorted(parts, key=lambda span: span.start_s or 0))
-            if place := self._places.get((source, Span(start_s, end_s))):
-                self._parts_file.seek(place[0])
-                return np.frombuffer(self._parts_file.read(place[1]), np.int16)
+            if len(parts) > 1 and self._parts.has_room(sum(parts.values())):
+                recording = audio.Recording(source.read(), source.path)
+                for span in sorted(parts, key=lambda span: span.start_s or 0):
+                    self._parts.put((source, span), recording.part(*span).pcm)
+            if (pcm := self._parts.get((source, Span(start_s, end_s)))) is not None:
+                return pcm
         return read_only(audio.decode(source.read(), source.path, start_s, end_s))
-
-    def _keep(self, source: files.Source, spans: list[Span]) -> None:
-        recording = audio.Recording(source.read(), source.path)
-        for span in spans:
-            data = recording.part(*span).pcm.tobytes()
-            self._parts_file.seek(self._kept_bytes)
-            if self._parts_file.write(data) == len(data):
-                self._places[source, span] = self._kept_bytes, len(data)
-                self._kept_bytes += len(data)
 
     @cached_property
     def _unopened(self) -> dict[files.Source, dict[Span, int]]:
@@ -98,9 +120,3 @@ class Media:
             if item.samples and (item.start_s or item.end_s):
                 parts[item.audio][Span(item.start_s, item.end_s)] = item.samples
         return parts
-
-    @cached_property
-    def _parts_file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file

@@ -127,6 +127,13 @@ def test_an_expired_job_fails_its_cells_and_the_next_run_submits_them(lab):
     assert lab.run(batched(lab), 0, 4).code == 0 and len(lab.server.batches) == 2
 
 
+def test_a_level_that_cannot_be_made_takes_no_other_with_it(lab):
+    (lab.home / "fx.py").write_text("def mute(sound):\n    return 0 * sound\n")
+    mute = [{"type": "python", "function": "fx.py:mute"}, {"colour": "pink", "snr_db": 0}]
+    assert lab.run(batched(lab), 0, 1, noise={"clean": None, "mute": mute, "gsm": "gsm"}).code == 3
+    assert lab.column("status") == ["ok", "failed", "ok"]
+
+
 def test_refusals_are_kept_and_a_rejected_line_is_not_sent_again(lab):
     lab.server.respond = lambda call: error(400) if call.colour == "red" else Reply("", "SAFETY")
     assert lab.run(batched(lab), 4, 1).code == 3

@@ -13,6 +13,7 @@ import tenacity
 
 from avgrid.engine.control import StageStopped
 from avgrid.engine.job import Job
+from avgrid.engine.render import each_or_failure
 from avgrid.engine.service.order import scenes_of
 from avgrid.engine.service.video_cache import MessageMaker
 from avgrid.models.services.client import CallError, Message, failure, may_pass
@@ -56,11 +57,15 @@ class Packer:
         for scene in scenes_of(left):
             self._job.raise_if_stopped()
             try:
-                messages = self._maker.messages(scene)
+                messages = each_or_failure(self._maker.messages, scene)
             except Exception as error:
                 self._fail([left.popleft() for _ in scene], error)
-            else:
-                yield from ((left.popleft(), message) for message in messages)
+                continue
+            for message in messages:
+                if isinstance(message, Exception):
+                    self._fail([left.popleft()], message)
+                else:
+                    yield left.popleft(), message
 
     def _fail(self, cells: list[Cell], error: Exception) -> None:
         with AnswerWriter(Store(self._job.run), lambda lost: self._job.control.count(0, len(lost))) as writer:
