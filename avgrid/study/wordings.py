@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from avgrid.errors import InputError, Problems, suggestion
-from avgrid.study import attributes
+from avgrid.study import attributes, measured
 from avgrid.study.inputs.read import Tables
 from avgrid.study.spec import Study
 from avgrid.tables.read import column_name
@@ -17,7 +17,7 @@ from avgrid.tasks.prompts import TRANSCRIPT
 
 _BRACES = re.compile(r"(\\[A-Za-z]+)?(\"\s*:\s*\[?\"?)?(\{+\s*([^{}\"\n]{1,80}?)(?:![rs])?\s*\}+)")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w. -]{0,60}")
-_FULL_NAME = re.compile(r"(clip|face|sample|task)s?\.")
+_FULL_NAME = re.compile(r"(clip|face|sample|task)s?[.\[]")
 # Once read, a wording has each name between these marks, so that nothing else is ever taken for one.
 _MARK = "\0"
 _MARKED = re.compile(f"{_MARK}(.*?){_MARK}")
@@ -75,9 +75,9 @@ class Blanks:
                 # After a LaTeX command, as in \boxed{answer}, braces are meant as they stand.
                 if latex or not (plain or (in_wording and column)):
                     continue
-                # The form of a reply: {"age": {age}}, or {your answer}.
+                # The form of a reply: {"age": {age}}, or, where nothing is filled in, {your answer}.
                 asked = column_name(name) in self._asked
-                if not column if " " in name else in_json and (not column or asked):
+                if not column if " " in name and not in_wording else in_json and (not column or asked):
                     continue
             yield Blank(name, found.start(3), braces[: len(braces.rstrip("}")) + braces.count("{")])
 
@@ -138,9 +138,14 @@ def _marked(blank: Blank, known: Collection[str], truths: Mapping[str, bool]) ->
     if name == "task.prompt":
         return USUAL
     short = [each.partition(".")[2] for each in known]
+    if measured.is_measured(name, known):
+        raise InputError(f"{blank.shown} is measured, and cannot be told. Put its values in the table.")
     if name not in (*known, *short):
         choices = dict.fromkeys([*(known if "." in name else short), "task.prompt"])
-        raise InputError(f"it holds {blank.shown}, and no table has that column. {suggestion(name, choices)}")
+        raise InputError(
+            f"it holds {blank.shown}, and no table has that column. {suggestion(name, choices)} "
+            f"To show the form of a reply, write <{blank.name}>."
+        )
     full = attributes.full_name(name, known)
     if full != name and truths.get(full) is False:  # for a transcript's words, the full name is no remedy
         raise InputError(

@@ -58,7 +58,7 @@ FORM = (
     "Judge only from what you were given. Reply with one JSON object and nothing else. Its keys are:\n"
     '- "accent": one of "a", "b".'
 )
-OWN_FORM = '{"accent": "{accent}", "more": {"b": [1, {}]}, "sure": {number}} \\boxed{country} {your guess}'
+OWN_FORM = '{"accent": "{accent}", "more": {"b": [1, {}]}, "sure": {number}} \\boxed{country} <your guess>'
 
 
 @pytest.mark.parametrize(
@@ -80,6 +80,8 @@ OWN_FORM = '{"accent": "{accent}", "more": {"b": [1, {}]}, "sure": {number}} \\b
         ("From {country}.", {"task": CLASSIFY}, f"From India.\n{FORM}"),
         ("{task.prompt} From {country}.", {"task": CLASSIFY}, f"{FORM} From India."),
         (OWN_FORM, {"task": CLASSIFY}, OWN_FORM),
+        ('Which "accent"?', {"task": CLASSIFY}, f'Which "accent"?\n{FORM}'),
+        ('{"a": "{your guess}"}', {}, '{"a": "{your guess}"}'),
         ("From {country}.", {"task": {"type": "respond"}}, f"{SYSTEM}\nFrom India."),
         ("{country}", {"task": CONTROLLED | {"system": None}}, "India\n{words}"),
         ("{text}?", {"task": {"type": "respond", "system": None}}, "{words}?"),
@@ -107,7 +109,7 @@ def test_a_classify_task_with_a_prompt_of_its_own_adds_no_form(study):
 )
 def test_a_key_follows_the_text_alone_and_is_that_of_a_study_without_wordings(study, model, settings):
     task = settings.get("task", {})
-    form = ' "accent"' if task.get("type") == "classify" else ""
+    form = ' JSON: "accent"' if task.get("type") == "classify" else ""
     prompts = {
         "usual": None,
         "told": "{country}" + form,
@@ -173,6 +175,9 @@ TWO_VIDEOS = {"video": {"on": {"type": "still"}, "off": {"type": "none"}}}
         ('{"from": "{clip.contry}"}', {}, "Did you mean 'clip.country'"),
         ('{"from": "{contry}"}', {}, "Did you mean 'country'"),
         ("{country:>9}", {}, "Did you mean 'country'"),
+        ("Their {mother tongue}", {}, "no table has that column.*write <mother tongue>"),
+        ("{clip['country']}", {}, "Did you mean 'country'"),
+        ("{clip.snr_db}", {}, "is measured, and cannot be told"),
         ("{prompt}", {}, "Did you mean 'task.prompt'"),
         ("{face.colour}", {}, "no table has that column"),
         ("{{ country }}", {}, r"is not filled in. Write \{country\}"),

@@ -1,5 +1,6 @@
 """The classification task: its settings, and the prompt and JSON schema that its fields make."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
@@ -35,7 +36,8 @@ class Classify(Task):
         return f'The speaker says: "{TRANSCRIPT}"\n{wording}' if reads_transcript else wording
 
     def reply_form(self, wording: str) -> str | None:
-        has_own = self.prompt is not None or all(f'"{name}"' in wording for name in self.fields)
+        asks_for_json = "json" in wording.lower() or re.search(r'\{\s*"', wording)
+        has_own = self.prompt is not None or (asks_for_json and all(f'"{n}"' in wording for n in self.fields))
         return None if has_own else self.instruction()
 
     def truth_columns(self) -> dict[str, bool]:
