@@ -128,7 +128,7 @@ class _Run:
         if stage.needs:
             self._folder.refresh(self._design, stage)
         blocks, done = self._open_blocks(stage)
-        if not blocks and not leftovers.under_way(self._folder.path, stage.key):
+        if not blocks and not leftovers.under_way(self._folder.path, stage):
             return
         self._unpacker.unpack(blocks)
         if signals.reason():

@@ -48,8 +48,8 @@ class Census:
         asked = failed = reused = 0
         times: list[int] = []
         for alike in self._alike:
-            new_answers = {key: self._new(key) for key in {stage.key for stage in alike}}
-            self.answered |= {key for key, (_, settled) in new_answers.items() if len(settled)}
+            new_answers = {name: self._new(name) for name in {name for s in alike for name in s.folders}}
+            self.answered |= {stage.key for stage in alike if len(new_answers[stage.folders[0]][1])}
             tried, settled = (_distinct([*parts]) for parts in zip(*new_answers.values(), strict=True))
             asked += len(tried)
             failed += len(tried) - len(settled)
@@ -63,10 +63,10 @@ class Census:
         ends = [datetime.fromtimestamp(end(times) / 1e9, UTC) if times else None for end in (min, max)]
         return Reuse(asked=asked, failed=failed, reused=reused, oldest=ends[0], newest=ends[1])
 
-    def _new(self, stage_key: str) -> tuple[np.ndarray, np.ndarray]:
+    def _new(self, folder: str) -> tuple[np.ndarray, np.ndarray]:
         """The keys that were tried, and those that got an answer."""
         tried, settled = [], []
-        for part in self._store.since(stage_key, self._before[stage_key[:16]]):
+        for part in self._store.since(folder, self._before[folder]):
             tried.append(keys := _short(part["key"]))
             settled.append(keys[pc.not_equal(part["status"], "failed").to_numpy()])
         return _distinct(tried), _distinct(settled)

@@ -55,14 +55,15 @@ class Services:
         limiter = self._pools.limiter(files.digest(model.quota_name(key)))
         job.service_control.keep_key(key)
         self._pools.check_paths(job)
-        if model.batched or leftovers.under_way(job.run, stage.key):
-            budget = partial(self._budgets.budget, stage)
-            batches = jobs.Batches(running, size.workers, budget, self._backlog, self._say)
-            if model.batched:
-                batches.run(self._folder, self._videos)
-                return
-            batches.finish()  # they are paid for
-        self._call(running, size.workers, CallSettings(limiter, limits, size.concurrency))
+        budget = partial(self._budgets.budget, stage)
+        batches = partial(jobs.Batches, running, size.workers, budget, self._backlog, self._say)
+        for name in leftovers.under_way(job.run, stage):
+            if not model.batched or name in stage.borrows:
+                batches(name).finish()  # they are paid for
+        if model.batched:
+            batches(stage.key).run(self._folder, self._videos)
+        else:
+            self._call(running, size.workers, CallSettings(limiter, limits, size.concurrency))
 
     def _call(self, running: RunningStage, workers: int, settings: CallSettings) -> None:
         job, control = running.job, running.job.service_control

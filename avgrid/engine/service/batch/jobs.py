@@ -43,13 +43,15 @@ class Batches:
         budget: Callable[[], Budget],
         backlog: Backlog,
         say: Callable[[str], None],
+        stage_key: str,
     ) -> None:
+        """`stage_key` is the stage's own, or that of a folder which it borrows from."""
         job, self._running, self._workers = running.job, running, workers
         assert isinstance(job.service, Gemini)
         # The study may have left batch mode since these jobs were submitted.
         self._model, key = job.service.model_copy(update={"batch": True}), job.service_control.key()
         self._job, self._read_budget, self._backlog, self._say = job, budget, backlog, say
-        self._budget, self._records = budget(), Records(job.run, job.stage.key)
+        self._budget, self._records = budget(), Records(job.run, stage_key)
         self._reserves = Reserves(Tariff.of(self._model), self._budget.seen)
         self._collector = Collector(self._records, self._model, key, self._reserves)
         self._client = self._collector.client

@@ -21,14 +21,15 @@ _CANCEL_S = 60  # for the service to end the jobs
 _TRIES = 3
 
 
-def under_way(run: str, stage_key: str) -> bool:
-    return bool(Records(run, stage_key).labels())
+def under_way(run: str, stage: Stage) -> list[str]:
+    """Those of the stage's folders that have open jobs."""
+    return [name for name in stage.folders if Records(run, name).labels()]
 
 
 def settle(run: str, stages: Sequence[Stage], say: Callable[[str], None]) -> list[str]:
     """Returns why any job is still open. It goes on counting at its reservation."""
     models = [stage.model for stage in stages if isinstance(stage.model, Gemini)]
-    keys = sorted(set(batch_record.stage_keys(run)) - {stage.key[:16] for stage in stages})
+    keys = sorted(set(batch_record.stage_keys(run)) - {name for stage in stages for name in stage.folders})
     jobs = [_Leftover(Records(run, key), batch) for key in keys for batch in Records(run, key).all()]
     for job in jobs:
         job.cancel(models)
