@@ -75,7 +75,10 @@ def _paying(design: Design) -> list[Stage]:
             [asked, stage.videos, stage.faceless, stage.repeats, stage.scripted, heard, judging]
         )
 
-    return [first for first, *_ in grouped(design.stages, cells) if isinstance(first.model, Service)]
+    # A cascade's first model may be asked just what one of its wordings asks.
+    told = {each.key for stage in design.stages if stage.faceless for each in stage.without_wordings()}
+    stages = (stage for stage in design.stages if stage.key not in told)
+    return [first for first, *_ in grouped(stages, cells) if isinstance(first.model, Service)]
 
 
 def _plan(stage: Stage, design: Design) -> StagePlan:
