@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from avgrid.analysis.scores import PROMPT, STATES
+from avgrid.analysis.scores import PROMPT, ROW, STATES
 from avgrid.analysis.sources import derived
 from avgrid.errors import InputError, suggestion
 from avgrid.study.controls import SENTENCE
@@ -74,7 +74,8 @@ class Rows:
         texts |= {name: pa.chunked_array([self.derived[bare(name)].arrow()]) for name in lacking}
         self.named_derived = {bare(name) for name in lacking}
         self.name, self.notes = table.path, table.notes
-        self.roles = {r: r for r in _BY_NAME if r in texts and r not in taken} | dict(columns.roles)
+        by_name = [*_BY_NAME, PROMPT] if texts.keys() >= set(ROW) else _BY_NAME  # a report's cells.parquet
+        self.roles = {r: r for r in by_name if r in texts and r not in taken} | dict(columns.roles)
         self.labels = {name: Column.of(texts[name]) for name in {*people, *attributes, *self.roles.values()}}
         for role in list(self.roles):
             self._check_role(role, given=role in columns.roles or role in conditions)

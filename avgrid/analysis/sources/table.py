@@ -39,9 +39,8 @@ class TableAnswers(AnswerSource):
         self._compared = [[*map(column_name, names)] for names in analysis.comparisons()]
         self._compared += [[column_name(name)] for name in analysis.search]
         named = [*(name for names in self._compared for name in names), *map(column_name, analysis.bins)]
-        self.worded = PROMPT in columns.roles
         # A condition under `within` already has rows of its own.
-        conditions = [*CONDITIONS, *([columns.roles[PROMPT]] if self.worded else [])]
+        conditions = [*CONDITIONS, *([columns.roles[PROMPT]] if PROMPT in columns.roles else [])]
         within = [n for n in analysis.within if n not in conditions or n in named]
         self._attributes = list(dict.fromkeys([*named, *map(column_name, within)]))
         self.analysis = analysis.model_copy(update={"within": within})
@@ -63,6 +62,7 @@ class TableAnswers(AnswerSource):
             table, columns, self._attributes, [n for n in analysis.within if n not in within], own
         )
         self.notes, self._labels = self._rows.notes, self._rows.labels
+        self.worded = PROMPT in self._rows.roles
         self._compared += [
             [n] for n in map(column_name, within) if measured.bare(n) in self._rows.named_derived
         ]
