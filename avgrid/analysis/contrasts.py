@@ -1,6 +1,6 @@
 """Two models or two conditions, compared on the cells that both answered."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import combinations, compress
 
@@ -14,7 +14,7 @@ from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results, primary_of
-from avgrid.analysis.scores import Scores
+from avgrid.analysis.scores import PROMPT, Scores
 from avgrid.models.base import grouped
 from avgrid.stats import intervals
 from avgrid.stats.intervals import Gaps
@@ -31,7 +31,7 @@ def paired_differences(results: Results, baselines: Mapping[str, str]) -> list[L
     """Each row less its baseline: over everyone, in each group, and in each gap between groups."""
     lines = []
     for changed, base, row in _pairs(results, baselines):
-        if changed == "prompt" and row.compare == ():  # a text control's voices share its answers
+        if changed == PROMPT and row.compare == ():  # a text control's voices share its answers
             continue
         metric = primary_of(row.metrics, results.analysis)
         if metric in base.metrics and (change := paired_change(row, base, metric)):
@@ -49,21 +49,48 @@ def _pairs(results: Results, baselines: Mapping[str, str]) -> Iterator[tuple[str
         own_stage = "model" in changed and row.row["stage"] == row.row["model"]
         return tuple("" if n in changed or (n == "stage" and own_stage) else v for n, v in row.row.items())
 
-    for changed in ("model", "video", "noise", "prompt"):
+    # The stages that get no wording. Their rows meet those of every wording.
+    untold = set[str]()
+    if PROMPT in results.row_names and PROMPT not in results.analysis.within:
+        untold = {r.row["stage"] for r in results.rows} - {
+            r.row["stage"] for r in results.rows if r.row[PROMPT]
+        }
+    any_wording = [PROMPT] if untold else []
+
+    for rows in grouped(results.rows, lambda row: rest(row, "model", *any_wording)):
+        yield from (("model", *pair) for pair in _of_models(rows, untold))
+    for changed in ("video", "noise", PROMPT):
         for rows in grouped(results.rows, lambda row, changed=changed: rest(row, changed)):  # type: ignore[misc]
             rows.sort(key=lambda row: row.row["video"] != NO_VIDEO)
-            pairs = (
-                combinations(rows, 2)
-                if len(rows) <= _MOST_FOR_ALL_PAIRS
-                else ((rows[0], r) for r in rows[1:])
-            )
-            yield from ((changed, base, row) for base, row in pairs)
+            yield from ((changed, *pair) for pair in _among(rows))
     heard = {
-        (r.row["stage"], rest(r, "model", "video")): r for r in results.rows if r.row["video"] == NO_VIDEO
+        (r.row["stage"], rest(r, "model", "video", *any_wording)): r
+        for r in results.rows
+        if r.row["video"] == NO_VIDEO
     }
     for row in (row for row in results.rows if row.row["video"] != NO_VIDEO):
-        if first := heard.get((baselines.get(row.row["stage"], ""), rest(row, "model", "video"))):
+        place = baselines.get(row.row["stage"], ""), rest(row, "model", "video", *any_wording)
+        if first := heard.get(place):
             yield "cascade", first, row
+
+
+def _among(rows: Sequence[Scores]) -> Iterable[tuple[Scores, Scores]]:
+    return combinations(rows, 2) if len(rows) <= _MOST_FOR_ALL_PAIRS else ((rows[0], r) for r in rows[1:])
+
+
+def _of_models(rows: Sequence[Scores], untold: Set[str]) -> Iterator[tuple[Scores, Scores]]:
+    """An untold row is the baseline of a told one, so that the line names the wording."""
+    wordings = dict.fromkeys(row.row[PROMPT] for row in rows if untold and row.row["stage"] not in untold)
+    if not wordings:
+        yield from _among(rows)
+    for count, wording in enumerate(wordings):
+        for base, row in _among([r for r in rows if r.row["stage"] in untold or r.row[PROMPT] == wording]):
+            if row.row["stage"] not in untold:
+                yield base, row
+            elif base.row["stage"] not in untold:
+                yield row, base
+            elif not count:
+                yield base, row
 
 
 def _lines(change: Scores, by_group: bool, results: Results) -> Iterator[Line]:

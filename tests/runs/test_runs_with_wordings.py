@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 import avgrid
+from avgrid import signals
 from avgrid.tasks.transcribe.task import PROMPT
 from fake_models import SEEN, WORDS
 from support import spoken
@@ -49,6 +50,18 @@ def test_no_text_is_paid_for_twice_with_wordings_or_without(lab, batch):
     assert asked(lab, model, prompts=TOLD, task={"prompt": "New."}) == {"New.": 4}
     assert not asked(lab, model, task={"prompt": "New."})
     assert asked(lab, model, task={"prompt": "From b."}) == {"From b.": 2}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("first", "then"), [(None, TOLD), (TOLD, None)])
+def test_a_batch_job_is_collected_after_wordings_are_added_or_dropped(lab, first, then):
+    model, looks = lab.server.gemini(batch=True, poll_s=0.01), iter(["RUNNING"] * 2)
+    lab.server.batch_state = lambda job: signals.request(KeyboardInterrupt("Ctrl-C")) or "RUNNING"
+    assert lab.run(model, 2, 2, prompts=first).code == 3
+    lab.server.batch_state = lambda job: next(looks, "SUCCEEDED")
+    assert asked(lab, model, prompts=then) == {PROMPT: 4, "From a.": 2, "From b.": 2}
+    assert sum(len(job["lines"]) for job in lab.server.batches.values()) == 8
+    assert not asked(lab, model, prompts=TOLD)
 
 
 @pytest.mark.slow
@@ -97,11 +110,14 @@ def test_all_wordings_and_the_study_before_them_have_one_budget(lab):
 
 @pytest.mark.slow
 def test_a_cascades_first_model_is_not_told_and_shares_the_usual_answers(lab):
-    hearing = lab.server.openai(inputs=["audio"])
-    models = {"m": hearing, "c": {"type": "cascade", "first": "m", "second": lab.server.gemini()}}
+    prices = {"usd_per_million_tokens": {"input": 1, "output": 1}}
+    hearing = lab.server.openai(inputs=["audio"], **prices)
+    models = {"m": hearing, "c": {"type": "cascade", "first": "m", "second": lab.server.gemini(**prices)}}
     texts = asked(lab, models, prompts=TOLD)
     assert (texts[PROMPT], texts["From a."], texts.total()) == (2, 1, 4 + 8)
     assert lab.column("wording", "c.first") == [None] * 2
+    plan = avgrid.plan(lab.home / "study.yaml")
+    assert plan.cost_usd == plan.stages["m"].cost_usd + plan.stages["c"].cost_usd
 
 
 @pytest.mark.slow
@@ -185,6 +201,34 @@ def test_a_planted_effect_of_telling_reaches_every_command(tmp_path, server_with
     assert "prompt" not in avgrid.analyze(tmp_path / "table.csv", tmp_path / "b", **options).overall[0]
 
 
+@pytest.mark.slow
+def test_a_model_without_a_wording_meets_every_wording(tmp_path, server_without_ray):
+    server, run = server_without_ray, tmp_path / "run"
+    server.respond = lambda call: " ".join(WORDS.split()[4 * ("From a" in (call.text or "")) :])
+    models = {
+        "chat": server.openai(inputs=["audio"]),
+        "asr": server.openai(api="transcription"),
+        "asr2": server.openai(api="transcription", model="gemini-test"),
+        "c": {"type": "cascade", "first": "asr", "second": server.gemini()},
+    }
+    study = toy_study(tmp_path, 2, 10, models=models, prompts=TOLD, noise={"a": None, "b": None, "c": None})
+    report = avgrid.run(study, run, quiet=True).report
+
+    def paired(report):
+        lines = (x for x in report.contrasts if (x["compare"], x["noise"]) == (None, "a"))
+        return [(x["model"], x["prompt"], x["baseline"], round(x["difference"])) for x in lines]
+
+    of_models = [
+        *(("chat", "usual", "asr", 0), ("chat", "usual", "asr2", 0), ("asr2", "", "asr", 0)),
+        *(("chat", "told", "asr", 20), ("chat", "told", "asr2", 20)),
+        *(("chat", "told", "usual", 20), ("c", "told", "usual", 20)),
+    ]
+    assert paired(report) == [*of_models, ("c", "usual", "asr", 0), ("c", "told", "asr", 20)]
+    assert "prompt told − asr" in (run / "report/report.html").read_text()
+    options = {"unit": "clip.speaker", "hypothesis": "answer", "compare": ["clip.accent"], "quiet": True}
+    assert paired(avgrid.analyze(run / "report/cells.parquet", tmp_path / "a", **options)) == of_models
+
+
 def test_an_attribute_cannot_take_the_columns_name(tmp_path):
     rows = [{"who": n, "reference": "a", "hypothesis": "a", "prompt": n % 2, "w": "x"} for n in range(4)]
     write_table(tmp_path / "t.csv", rows)
@@ -250,7 +294,7 @@ def test_judges_and_raters_compare_within_a_wording_and_are_not_told(tmp_path, s
     }
     assert "usual" not in found
     paired = {x["model"] for x in report.contrasts if x["changed"] == "prompt"}
-    assert paired == {"helper"}  # and not its text control
+    assert paired == {x["model"] for x in report.widening} == {"helper"}  # and not its text control
     worths = read_csv(run / "report/worths.csv")
     worth = {x["prompt"]: float(x["worth"]) for x in worths if x["group"] == spoken.ACCENTS[0]}
     assert worth["told"] < 0.05 < worth["usual"]
