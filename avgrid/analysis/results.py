@@ -23,6 +23,7 @@ from avgrid.models.base import grouped
 from avgrid.stats import intervals
 from avgrid.stats.shuffles import draws_for
 from avgrid.study.analysis import Analysis
+from avgrid.study.attributes import full_name
 from avgrid.tasks.metrics import Metric
 
 # Each table's columns, after those that name its row.
@@ -97,6 +98,11 @@ class Results:
             if line["value"] and not self.metrics[line["metric"]].percent:
                 sizes[line["metric"]] = max(abs(line["value"]), sizes.get(line["metric"], 0))
         return decimals_for(sizes.values())
+
+    def row_columns(self, taken: Sequence[str]) -> dict[str, str]:
+        """Each of `row_names` as a column. A `within` attribute that is `taken` gets its full name."""
+        known = self.labels.attributes
+        return {name: full_name(name, known) if name in taken else name for name in self.row_names}
 
     def place(self, line: Line) -> tuple[str, ...]:
         """The row of a line."""

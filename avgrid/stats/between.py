@@ -13,6 +13,7 @@ def whole_unit_p(
     draws: int,
     rng: np.random.Generator,
     observed: np.ndarray | None = None,
+    kept: shuffles.KeptOrders | None = None,
 ) -> np.ndarray:
     """Each pair's p-value, corrected over all `pairs` of the groups in `members` (units × groups).
 
@@ -34,10 +35,11 @@ def whole_unit_p(
         return welch.gaps(welch.from_sums(np.ascontiguousarray(sums).transpose(0, 2, 1), sizes), pairs)
 
     every = shuffles.every_order(labels) if shuffles.arrangements(labels) <= draws else None
+    ready = kept.of(len(labels), draws) if kept and every is None else every
     least = np.empty(draws if every is None else len(every))
     for part in shuffles.chunks(len(least), max(len(labels), 8 * len(pairs))):
         count = part.stop - part.start
-        some = shuffles.random_orders(len(labels), count, rng) if every is None else every[part]
+        some = shuffles.random_orders(len(labels), count, rng) if ready is None else ready[part]
         least[part] = gaps(some).least_p()
     if observed is None:
         observed = gaps(np.arange(len(labels))[None]).p()[0]

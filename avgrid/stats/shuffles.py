@@ -10,6 +10,7 @@ from scipy import sparse
 
 _TIE = 1e-9
 _CHUNK_VALUES = 1 << 20
+_MOST_KEPT = 1 << 26  # places in orders, of two bytes each
 
 
 class Profiles(NamedTuple):
@@ -57,6 +58,23 @@ def every_order(labels: np.ndarray) -> np.ndarray:
 def random_orders(count: int, draws: int, rng: np.random.Generator) -> np.ndarray:
     orders = np.tile(np.arange(count), (draws, 1))
     return rng.permuted(orders, axis=1, out=orders)
+
+
+class KeptOrders:
+    """For tests that all start from one seed. Drawing the orders takes longer than the rest of a test."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed, self._orders = seed, np.empty((0, 0), np.uint16)
+
+    def of(self, count: int, draws: int) -> np.ndarray | None:
+        """What `random_orders` gives for the seed, unless that is too much to keep."""
+        if count * draws > _MOST_KEPT or count > 1 << 16:
+            return None
+        if self._orders.shape != (draws, count):
+            rng, self._orders = np.random.default_rng(self.seed), np.empty((draws, count), np.uint16)
+            for part in chunks(draws, count):
+                self._orders[part] = random_orders(count, part.stop - part.start, rng)
+        return self._orders
 
 
 def sums(orders: np.ndarray, labels: np.ndarray, values: np.ndarray) -> np.ndarray:

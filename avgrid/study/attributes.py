@@ -19,7 +19,6 @@ _TAKEN = {
     *("low", "high", "note", "highest", "lowest", "gap", "p_value", "p_adjusted", "p_within_clip"),
     *(*STATUSES, "pending"),
     *("accuracy", "groups", "mean", "top", "truth", "prediction", "count", "share", "clips", "noun", "pairs"),
-    *("normaliser", "significant"),
     *("changed", "baseline", "other_group", "difference", "unstable", "spread", "paired", "rough"),
     *("paper_low", "paper_high"),
     "ratio",

@@ -10,6 +10,7 @@ from avgrid.analysis.estimates.robustness import Robustness
 from avgrid.analysis.lines import CONTROLLED, Line, Note, Notes, Outcome, Pair
 from avgrid.stats import between, intervals, stratified, welch
 from avgrid.stats.intervals import Gaps, Interval
+from avgrid.stats.shuffles import KeptOrders
 from avgrid.tasks.metrics import Counts
 
 FOUND: tuple[Outcome, ...] = ("gap", "gap_on_these_clips")
@@ -119,12 +120,12 @@ def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
     return found
 
 
-def tests(family: Family, families: int, draws: int, seed: int) -> tuple[np.ndarray, Interval]:
+def tests(family: Family, families: int, draws: int, kept: KeptOrders) -> tuple[np.ndarray, Interval]:
     """Each pair's `p_adjusted` and interval as `lines` gives them, but not turned, and nothing else."""
     fit, tested, families = family.fit, family.tested, max(1, families)
     shuffled = np.full(len(tested), np.nan)
     if tested.any():
-        shuffled[tested] = whole_unit_p(family, fit.by_unit(), draws, np.random.default_rng(seed))
+        shuffled[tested] = whole_unit_p(family, fit.by_unit(), draws, np.random.default_rng(kept.seed), kept)
     wider, clips = fit.new_clips
     main = _claim(family, fit.gaps, shuffled, families)
     if clips.different.any():
@@ -175,7 +176,9 @@ def _claim(family: Family, gaps: Gaps, shuffled: np.ndarray, families: int) -> _
     )
 
 
-def whole_unit_p(family: Family, by_unit: Counts, draws: int, rng: np.random.Generator) -> np.ndarray:
+def whole_unit_p(
+    family: Family, by_unit: Counts, draws: int, rng: np.random.Generator, kept: KeptOrders | None = None
+) -> np.ndarray:
     """The permutation test of the tested pairs, corrected within the family."""
     frame, fit = family.frame, family.fit
     pairs = frame.pairs[family.tested]
@@ -187,7 +190,7 @@ def whole_unit_p(family: Family, by_unit: Counts, draws: int, rng: np.random.Gen
     if len(frame.layout.comparisons) > 1 and frame.uneven_items is not None:
         groups = welch.from_sums(welch.moments(*by_unit).sum(axis=1), fit.values.units)
         observed = welch.gaps(groups, pairs).p()
-    return between.whole_unit_p(totals, weights, members, pairs, draws, rng, observed)
+    return between.whole_unit_p(totals, weights, members, pairs, draws, rng, observed, kept)
 
 
 def _shuffle(family: Family, by_unit: Counts, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray | float]:

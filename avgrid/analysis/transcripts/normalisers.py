@@ -13,7 +13,7 @@ from avgrid.analysis.scores import Scores
 from avgrid.analysis.transcripts.errors import scored_positions
 from avgrid.models.base import grouped
 from avgrid.runs import parquet
-from avgrid.stats.shuffles import draws_for
+from avgrid.stats.shuffles import KeptOrders, draws_for
 from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.transcribe import normalisers
 from avgrid.tasks.transcribe.counting import TranscriptCounter
@@ -30,7 +30,10 @@ _Key = tuple[tuple[str, ...], str, str, str]  # a row, a comparison, and two of 
 
 
 def lines(results: Results, path: str, seed: int) -> list[Line]:
-    """For each comparison's widest pair, and each that is significant under any normaliser."""
+    """For each comparison's widest pair, and each that is significant under any normaliser.
+
+    Each has its line of pairs.csv under `pair`, since the names of a row may be those of COLUMNS.
+    """
     report, own = results.report, results.analysis.normaliser_name()
     tested = [x for x in results.main(report.pairs) if x["p_value"] is not None and x["metric"] in DEPENDENT]
     places = {results.place(line) for line in tested}
@@ -47,7 +50,7 @@ def lines(results: Results, path: str, seed: int) -> list[Line]:
         key = _key(results, line)
         under = {own: line} | {name: some[key] or line for name, some in others.items() if key in some}
         if len(under) > 1 and (key in widest or any(map(results.significant, under.values()))):
-            head = {name: line[name] for name in (*results.row_names, *_PAIR)}
+            head = {"pair": line} | {name: line[name] for name in _PAIR}
             found_lines += [
                 head
                 | {"normaliser": name, **{column: test[column] for column in _TEST}}
@@ -66,7 +69,7 @@ def _tested_again(
 ) -> Iterator[tuple[str, dict[_Key, Line | None]]]:
     """Each family's tests under each normaliser: None where it scores every cell as the report does."""
     report, metric, rows = results.report, by_row[0][0].metric, [some[0].frame.scores for some in by_row]
-    own = results.analysis.normaliser_name()
+    own, kept = results.analysis.normaliser_name(), KeptOrders(seed)
     suited = [[name for name in names if name != own] for names in _suited(path, rows)]
     for places in grouped(range(len(rows)), lambda at: tuple(suited[at])):
         names = suited[places[0]]
@@ -77,7 +80,7 @@ def _tested_again(
                 for name, new in zip(names, counts, strict=True):
                     same = [tests for old, tests in known if all(map(np.array_equal, old, new))]
                     if not same:
-                        known.append((new, _tests(family.rescored(new), family, report.families, seed)))
+                        known.append((new, _tests(family.rescored(new), family, report.families, kept)))
                     yield name, dict(_keyed(results, family, same[0] if same else known[-1][1]))
 
 
@@ -115,10 +118,10 @@ def _scored(
         yield [Counts(*each) for each in np.concatenate(parts.pop(0), axis=2)]
 
 
-def _tests(family: Family, before: Family, families: int, seed: int) -> np.ndarray:
+def _tests(family: Family, before: Family, families: int, kept: KeptOrders) -> np.ndarray:
     """Pairs × _TEST."""
     families += int(family.tested.any()) - int(before.tested.any())
-    p, interval = pairs.tests(family, families, draws_for(families, family.analysis.alpha), seed)
+    p, interval = pairs.tests(family, families, draws_for(families, family.analysis.alpha), kept)
     return np.column_stack([family.fit.gaps.value, *interval, p])
 
 

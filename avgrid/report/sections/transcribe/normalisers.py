@@ -16,7 +16,9 @@ _MOST_GAPS = 60
 
 def section(results: Results, scoring: Scoring) -> Section:
     lines = normalisers.lines(results, scoring.path, scoring.source.study["seed"])
-    data = [Data("normalisers", [*results.row_names, *normalisers.COLUMNS], lines)]
+    columns = results.row_columns(normalisers.COLUMNS)
+    written = [line | {column: line["pair"][name] for name, column in columns.items()} for line in lines]
+    data = [Data("normalisers", [*columns.values(), *normalisers.COLUMNS], written)]
     if not lines:
         return Section("Other normalisers", data=data)
     names = varying(results.report.overall, results.row_names)
@@ -24,7 +26,8 @@ def section(results: Results, scoring: Scoring) -> Section:
     shown = sorted(by_pair, key=lambda some: (not some[0]["significant"], -some[0]["gap"]))[:_MOST_GAPS]
     rows = [
         [
-            *(line[name] for name in (*names, *_PAIR, "normaliser")),
+            *(line["pair"][name] for name in (*names, *_PAIR)),
+            line["normaliser"],
             starred(number(line["gap"]), line["significant"]),
             span(line),
             p_value(line["p_adjusted"]),
@@ -36,9 +39,8 @@ def section(results: Results, scoring: Scoring) -> Section:
     notes = ["A negative gap has turned over."]
     if len(shown) < len(by_pair):
         notes.append(f"normalisers.csv has {len(by_pair) - len(shown):,} more pairs.")
-    table = Table(
-        "normalisers", "Gaps under each normaliser", [*names, *_PAIR, "normaliser"], heads, rows, notes
-    )
+    left = [*map(columns.__getitem__, names), *_PAIR, "normaliser"]
+    table = Table("normalisers", "Gaps under each normaliser", left, heads, rows, notes)
     text = (
         "The same answers were scored and tested again under each normaliser that suits their references. "
         f"With over {normalisers.FEW_CELLS:,} cells, that is done only in rows that have a significant gap. "
@@ -55,7 +57,7 @@ def section(results: Results, scoring: Scoring) -> Section:
 
 
 def _key(results: Results, line: Line) -> tuple[object, ...]:
-    return results.place(line), *(line[name] for name in _PAIR)
+    return results.place(line["pair"]), *(line[name] for name in _PAIR)
 
 
 def _survival(others: Sequence[Line]) -> str:
@@ -73,7 +75,7 @@ def _found_only_by_others(results: Results, by_pair: list[list[Line]], names: Se
         shown = [line for line in others if line["significant"]]
         if shown and not any(some[0]["significant"] for some in pairs):
             yield (
-                f"{row_name(own, names)}: by {own['compare']}, the gap of {own['highest']} over "
+                f"{row_name(own['pair'], names)}: by {own['compare']}, the gap of {own['highest']} over "
                 f"{own['lowest']} depends on the normaliser. It is not shown under {_under([own])}, and is "
                 f"significant under {_under(shown)}."
             )

@@ -10,7 +10,6 @@ from avgrid.analysis.transcripts.words import OTHERS, Split, Word, shortened
 from avgrid.analysis.wording import BLANK, listed, number, varying
 from avgrid.report.parts import Data, Linked, Section, Table
 from avgrid.report.sections.headlines import gap_cell, leading_pairs
-from avgrid.study.attributes import full_name
 from avgrid.tasks.transcribe.metrics import KINDS, OF_WORD_ERRORS
 
 _MOST_GAPS, _MOST_IN_TERMINAL, _MOST_WORDS, _IN_BRIEF = 40, 12, 8, 3
@@ -35,9 +34,7 @@ def section(results: Results, scoring: Scoring) -> Section:
     splits = words.splits(results, scoring.path, splittable)
     by_pair = {id(split.pair): split for split in splits}
     in_order = [by_pair[id(line)] for line in pairs if id(line) in by_pair]
-    # A study may be split `within` an attribute such as `word` or `kind`.
-    known = results.labels.attributes
-    columns = {name: full_name(name, known) if name in words.COLUMNS else name for name in results.row_names}
+    columns = results.row_columns(words.COLUMNS)
     lines = [line for split in in_order for line in split.lines(columns)]
 
     text = []
