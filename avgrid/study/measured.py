@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from avgrid.stimuli.items import Item
 from avgrid.tables.read import column_name
+from avgrid.tasks.transcribe.words import tags
 from avgrid.tasks.writing_systems import UNSPACED
 
 DECIMALS = {"duration_s": 3, "level_dbfs": 2, "snr_db": 2, "silence_share": 3, "words": 0, "words_per_s": 3}
@@ -28,6 +29,9 @@ def is_measured(name: str, known: Collection[str]) -> bool:
 
 def count_words(texts: pa.Array) -> np.ndarray:
     """What spaces part, if it has a letter or a digit. In scripts without spaces, each character."""
+    tagged = pc.match_substring_regex(texts, tags.MAY_OPEN.pattern).fill_null(False)
+    spoken = pa.array(map(tags.spoken, texts.filter(tagged).to_pylist()), texts.type)
+    texts = pc.replace_with_mask(texts, tagged, spoken)
     split = pc.utf8_split_whitespace(texts)
     tokens = pc.list_flatten(split).dictionary_encode()
     words = np.asarray(pc.count_substring_regex(tokens.dictionary, _WORD))[np.asarray(tokens.indices)]

@@ -13,6 +13,7 @@ from avgrid.analysis.attributes import Labels
 from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.measured import of_frames
 from avgrid.analysis.layout import layouts
+from avgrid.analysis.sources import derived
 from avgrid.errors import InputError
 from avgrid.stimuli.media import acoustics, audio
 from avgrid.study import measured
@@ -38,6 +39,8 @@ def test_the_share_of_silence_is_that_of_the_pauses_whatever_the_gain_and_paddin
     )
     assert [loud.silence_share, soft.silence_share] == pytest.approx([share] * 2, abs=0.01)
     assert [loud.snr_db, soft.snr_db, padded.snr_db] == pytest.approx([20] * 3, abs=0.7)
+    dithered = np.r_[noisy, np.rint(rng.triangular(-1, 0, 1, 32_000))].astype(np.int16)
+    assert acoustics.measure(dithered).snr_db == pytest.approx(20, abs=0.7)
     assert loud.level_dbfs - soft.level_dbfs == pytest.approx(20, abs=0.05)
 
 
@@ -69,6 +72,7 @@ def test_the_snr_follows_mixtures_of_real_speech(data):
 def test_words_are_counted_in_any_script():
     texts = ["It's twenty-one - or 22.", "", " a\u00a0b\n", "你好，世界", "我用iPhone 15", "नमस्ते दुनिया"]
     assert measured.count_words(pa.array(texts)).tolist() == [4, 0, 2, 4, 4, 2]
+    assert measured.count_words(pa.array(["so [noise] we <laugh> (all) left", None])).tolist() == [4, 0]
 
 
 def test_thirds_are_round_and_never_empty():
@@ -160,6 +164,22 @@ def test_analyze_counts_words_and_finds_the_pace(tmp_path, column, scale, item):
     avgrid_cli(*command, "--control-for", "words_per_s")
     line = read_csv(tmp_path / "report/pairs.csv")[0]
     assert float(line["gap"]) > 5 and abs(float(line["controlled_gap"])) < 1
+
+
+def test_a_duration_is_the_parts_own_and_no_count_of_samples():
+    def seconds(**columns):
+        texts = {name: pa.chunked_array([[str(value)]]) for name, value in columns.items()}
+        found = derived.of_rows(texts | {"text": pa.chunked_array([["a b c d e f g h"]])}, "text")
+        return found["duration_s"].values if "duration_s" in found else None
+
+    assert seconds(duration=60, start_s=10, end_s=13) == seconds(audio_length=3000) == ["3"]
+    assert seconds(audio_length=48_000) is None
+
+
+def test_show_finds_a_group_by_words(tmp_path):
+    rows = [{"speaker": n, "reference": "a " * n, "hypothesis": "a"} for n in range(1, 10)]
+    report = avgrid.analyze(pa.Table.from_pylist(rows), tmp_path, unit="speaker", compare="words", quiet=True)
+    assert len(avgrid.show(tmp_path, where={"words": report.groups[0]["group"]})) == report.groups[0]["cells"]
 
 
 def test_analyze_has_no_pace_without_a_duration(tmp_path):

@@ -15,7 +15,8 @@ _DURATION = re.compile(
     r"(?:(?:audio|clip|sample|utt|utterance|segment)[._]?)?(?:duration|dur|(?<=audio_)length)"
     r"[\W_]*(?:in_)?(?:(?P<s>s|secs?|seconds)|(?P<ms>ms|msecs?|millis(?:econds)?))?\W*"
 )
-_SPOKEN_PACE = (0.1, 20)  # words a second. Beyond these, a duration is in another unit
+# Words a second, by the duration's unit. A count of samples, read as milliseconds, gives less.
+_SPOKEN_PACE = {1: (0.1, 20), 1000: (0.5, 20)}
 
 
 def of_rows(texts: Mapping[str, pa.ChunkedArray], reference: str) -> dict[str, Column]:
@@ -46,11 +47,12 @@ def _durations(texts: Mapping[str, pa.ChunkedArray], words: np.ndarray | None) -
         (_numbers(texts[found[0]]), [1] if found["s"] else [1000] if found["ms"] else [1, 1000])
         for found in filter(None, map(_DURATION.fullmatch, sorted(texts, key=lambda x: x != "duration_s")))
     ]
-    if {"start_s", "end_s"} <= texts.keys():
-        given.append((_numbers(texts["end_s"]) - _numbers(texts["start_s"]), [1]))
+    if {"start_s", "end_s"} <= texts.keys():  # a `duration` beside them may be the whole recording's
+        spans = _numbers(texts["end_s"]) - _numbers(texts["start_s"])
+        given.insert(len(given) if "duration_s" in texts or np.isnan(spans).any() else 0, (spans, [1]))
     for numbers, units in given:
         for unit in units if (known := np.isfinite(numbers) & (numbers > 0)).any() else ():
             seconds = np.where(known, numbers / unit, np.nan)
             pace = np.nan if words is None else np.median(np.nan_to_num(words / seconds)[known])
-            if len(units) == 1 or _SPOKEN_PACE[0] <= pace <= _SPOKEN_PACE[1]:
+            if len(units) == 1 or _SPOKEN_PACE[unit][0] <= pace <= _SPOKEN_PACE[unit][1]:
                 yield seconds

@@ -1,6 +1,6 @@
 """Picking cells out of cells.parquet, and printing them with their errors aligned."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -26,6 +26,7 @@ from avgrid.tasks.transcribe.metrics import FLAGS
 from avgrid.terminal import say
 
 _IDS = ("key", "face_id", "clip_id", "sample_id")  # under these names, a table's own column is meant
+_YIELDING = (*FLAGS, "edits", "scored_reference")  # to a user's own column of the name
 _MOST_COLUMNS = 110
 _MOST_LETTERS = 24  # of a label; speakers' ids can be long hashes
 _MOST_KEPT = 80  # letters of a value in a table's further columns
@@ -37,10 +38,10 @@ def pick(path: str, summary: Summary, where: Where, count: int) -> list[Line]:
     """The worst cells that fit `where`, each with `aligned` if it is a transcript."""
     with files.open_input(path) as file:
         table = pq.ParquetFile(file)
-        conditions = dict(_conditions(where, table.schema_arrow.names))
         attributes = _attributes(table.schema_arrow.names)
         bins = {full_name(name, attributes): cuts for name, cuts in summary.analysis.bins.items()}
         bins |= summary.cuts
+        conditions = dict(_conditions(where, table.schema_arrow.names, bins))
         seen: dict[str, set[str]] = {name: set() for name in conditions}
         worst = None
         for batch in table.iter_batches():
@@ -78,12 +79,13 @@ def _attributes(names: Iterable[str]) -> list[str]:
     return [name for name in names if "." in name and not name.startswith(KEPT)]
 
 
-def _column(name: str, columns: list[str]) -> str:
-    """avgrid's own column, or else an attribute, or else one that was kept from a table."""
+def _column(name: str, columns: list[str], binned: Collection[str]) -> str:
+    """As a rule avgrid's own column, or else an attribute, or else one that was kept from a table."""
     kept, attributes = KEPT + column_name(name), _attributes(columns)
     if kept in columns and name in _IDS:
         return kept
-    if name in columns:
+    namesakes = [each for each in columns if each.partition(".")[2] == name]
+    if name in columns and not any(name in _YIELDING or each in binned for each in namesakes):
         return name
     try:
         return full_name(name, attributes)
@@ -95,14 +97,14 @@ def _column(name: str, columns: list[str]) -> str:
         raise InputError(f"--where: {error if name in known else unknown}") from None
 
 
-def _conditions(where: Where, columns: list[str]) -> Iterator[tuple[str, list[str]]]:
+def _conditions(where: Where, columns: list[str], binned: Collection[str]) -> Iterator[tuple[str, list[str]]]:
     for joined, values in alternatives(where).items():
         names = joined.split(JOIN)
         parts = [value.split(JOIN, len(names) - 1) for value in values]
         if any(len(part) != len(names) for part in parts) or (len(names) > 1 and len(values) > 1):
             raise InputError(f"--where: give one group of {joined}, with its values joined by '{JOIN}'.")
         for place, name in enumerate(names):
-            yield _column(name, columns), [part[place] for part in parts]
+            yield _column(name, columns, binned), [part[place] for part in parts]
 
 
 def _harm(cells: pa.Table, summary: Summary) -> np.ndarray:

@@ -8,6 +8,7 @@ from avgrid.stimuli.media import audio
 
 _FRAME_SAMPLES = 320  # 20 ms
 _ROUNDING_POWER = 1 / 12  # of 16-bit samples
+_DITHER_POWER = 1  # what an editor's export adds to silence stays under this
 SNR_RANGE_DB = (-10, 60)
 
 
@@ -22,7 +23,7 @@ def measure(pcm: np.ndarray) -> Acoustics:
     size = min(_FRAME_SAMPLES, len(pcm))
     power = pcm[: len(pcm) // size * size].reshape(-1, size).astype(np.float32).var(axis=1).astype(float)
     # Padding with digital silence says nothing of the noise.
-    heard = np.flatnonzero(power > _ROUNDING_POWER)
+    heard = np.flatnonzero(power > _DITHER_POWER)
     inner = np.maximum(power[heard[0] : heard[-1] + 1] if len(heard) else power, _ROUNDING_POWER)
     noise, loud = np.quantile(inner, [0.1, 0.95])
     snr_db = np.clip(10 * np.log10(max(inner.mean() / noise - 1, 1e-9)), *SNR_RANGE_DB)
