@@ -2,6 +2,7 @@
 
 import csv
 import random
+import sys
 from collections import Counter, defaultdict
 
 import jiwer
@@ -14,6 +15,7 @@ from avgrid.analysis.sources import table
 from avgrid.analysis.transcripts import normalisers as again
 from avgrid.analysis.transcripts import words
 from avgrid.analysis.transcripts.words import OTHERS
+from avgrid.errors import InputError
 from avgrid.report.render.examples import aligned
 from avgrid.tasks.transcribe import normalisers
 from avgrid.tasks.transcribe.counting import TranscriptCounter
@@ -213,8 +215,12 @@ def test_the_file_is_bounded_and_its_pairs_still_add_up(tmp_path, monkeypatch, w
     assert "Of 15 gaps, words.csv has the 10" in (tmp_path / "out/report.html").read_text()
 
 
-def test_an_attribute_named_like_a_column_keeps_its_values(tmp_path, words_alone):
-    analyzed(tmp_path, speakers({"a": 0.3, "b": 0.1}, size=5, kind="read"), within=["kind"])
+def test_an_attribute_named_like_a_column_keeps_its_values(tmp_path):
+    rows = speakers({"a": 0.3, "b": 0.1}, size=5, kind="read", normaliser="mine", unusable="no")
+    report = analyzed(tmp_path, rows, within=["kind", "normaliser"])
+    first = written(tmp_path, "normalisers")[0]
+    assert (first["clip.normaliser"], first["normaliser"]) == ("mine", "words")
+    assert len(avgrid.show(report.path, where={"unusable": "no"}, count=99)) == len(rows)
     lines = written(tmp_path, "words")
     assert {line["clip.kind"] for line in lines} == {"read"} and {x["kind"] for x in lines} == set(KINDS)
 
@@ -250,11 +256,49 @@ SENTENCE = "she wanted to get out of the house"
         ("Sie wollte das Haus verlassen.", "Die Wolle dass aus erlassen", "unusable"),
         ("De Heusch was born in Utrecht.", "the voice was torn in new cast", "unusable"),
         ("我想回家吃饭", "I want to go home", "unusable wrong_language"),
+        ("我想用iPhone打电话给妈妈", "I want to call mum with an iPhone", "unusable wrong_language"),
+        # Mixed languages, dialects, names, figures, stutters, and speech that was not written down.
+        ("我们 meeting 改到 tomorrow 吧", "窝门米挺该倒他毛肉八", "unusable"),
+        ("then 我们去 makan 啦", "den woman chew makkan lah", "unusable"),
+        (
+            "vamos al mall después del lunch, okay mijo",
+            "Bamos all mall this ways the lunch me ho",
+            "unusable",
+        ),
+        (
+            "واش كتعرف فين كاين الطوبيس ديال المدينة دابا",
+            "وأش تعرف في كان الأتوبيس ذيال مدينة دابة",
+            "unusable",
+        ),
+        (
+            "Oluwaseun Adebayo Chukwuemeka Okonkwo",
+            "all you was seen a day buy oh chuck we make a con",
+            "unusable",
+        ),
+        ("call nguyễn thị phương thảo", "call win tea fong towel", "unusable"),
+        ("Il est né en 1999 à Lyon", "Il est né en mille neuf cent quatre-vingt-dix-neuf à Lyon", "unusable"),
+        ("un deux trois quatre", "1 2 3 4 5 6 7", "unusable"),
+        (SENTENCE, "she wanted to g g g um um get out of the house", "unusable"),
+        (SENTENCE, "she " * 6 + SENTENCE, "unusable"),
+        ("she said [unintelligible] today", "she said that the tall man came round today", "unusable"),
     ],
 )
 def test_flags(reference, answer, flags):
     found = counted(reference, answer, "words")
     assert [name for name in FLAGS if getattr(found, name)] == flags.split()
+
+
+def test_without_py3langid_only_its_rate_is_missing(tmp_path, monkeypatch, words_alone):
+    monkeypatch.setitem(sys.modules, "py3langid", None)
+    rows = speakers({"a": 0.3, "b": 0.1}, size=5)
+    rows[0] |= {"reference": SENTENCE, "hypothesis": "Ele queria sair daquela casa."}
+    report = analyzed(tmp_path, rows)
+    assert {"wer", "unusable_rate", "wrong_language_rate"} - {x["metric"] for x in report.groups} == {
+        "wrong_language_rate"
+    }
+    assert any("pip install py3langid" in text for text in report.warnings)
+    with pytest.raises(InputError, match="needs py3langid"):
+        analyzed(tmp_path, rows, metrics=["wrong_language_rate"])
 
 
 def test_flags_are_in_the_cells_and_have_rates_by_group(tmp_path, words_alone):
@@ -374,5 +418,5 @@ def test_markls_transcripts(tmp_path, data):
     assert sum(line["contribution"] for line in lines) == pytest.approx(report.pairs[0]["gap"])
     assert (lines[0]["word"], lines[0]["heard"], lines[0]["said_highest"]) == ("of", "off", 2 * 430)
     found = report.to_arrow("cells")
-    assert [sum(found[name].to_pylist()) for name in FLAGS] == [10, 3, 0]
+    assert [sum(found[name].to_pylist()) for name in FLAGS] == [10, 1, 0]
     assert "survives every other normaliser" in report.findings[-1]

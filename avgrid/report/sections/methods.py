@@ -13,7 +13,7 @@ from avgrid.report.parts import Section, Table
 from avgrid.report.sections import pictures, sounds
 from avgrid.tasks import embeddings
 from avgrid.tasks.scoring import OWN_NORMALISER
-from avgrid.tasks.transcribe import normalisers
+from avgrid.tasks.transcribe import language, normalisers
 
 _NORMALISERS = {
     "words": "compared word by word, whatever their case, punctuation, hyphens, Unicode form, optional vowel "
@@ -104,7 +104,7 @@ def section(results: Results, scoring: Scoring) -> Section:
     facts += [("version, report", n, metadata.version(n)) for n in ("avgrid", "numpy", "scipy", "sacrebleu")]
     if "wer" in results.metrics and results.analysis.normaliser == "words":
         facts += [("version, report", name, metadata.version(name)) for name in _TABLES_OF_WORDS]
-    if "wer" in results.metrics:
+    if "wer" in results.metrics and language.can_be_told():
         facts.append(("version, report", "py3langid", metadata.version("py3langid")))
     facts += [("SHA-256 of code", own.function, own.sha256) for own in results.analysis.own_functions()]
     facts += _borrowed(results, source)

@@ -178,7 +178,7 @@ def _compare(chunk: _LookedUp, prompt: str | None) -> dict[str, Any]:
         **edits.counts(),
         **_character_edits(said, heard, chunk.tokens, chunk.counts["unspaced"]),
         "words": said.lengths,
-        "longest_addition": edits.longest_addition(said),
+        "longest_addition": edits.longest_addition(said, chunk.tokens),
         "edits": edits.written(chunk.tokens),
         "scored_reference": said.joined(chunk.tokens),
     }

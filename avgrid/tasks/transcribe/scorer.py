@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avgrid.errors import InputError
 from avgrid.tasks.embeddings import Embedder
 from avgrid.tasks.replies import said
 from avgrid.tasks.scoring import (
@@ -18,11 +19,13 @@ from avgrid.tasks.scoring import (
     ScoringOptions,
     with_empty,
 )
-from avgrid.tasks.transcribe import normalisers
+from avgrid.tasks.transcribe import language, normalisers
 from avgrid.tasks.transcribe.counting import TranscriptCounter
-from avgrid.tasks.transcribe.metrics import COUNTS, FLAGS, METRICS, ODDITIES, SIMILARITY
+from avgrid.tasks.transcribe.metrics import COUNTS, FLAG_RATES, FLAGS, METRICS, ODDITIES, SIMILARITY
 
 FIELD = "transcript"
+_WRONG_LANGUAGE = FLAG_RATES["wrong_language"]
+_LACKS_LANGUAGES = f"{_WRONG_LANGUAGE.name} needs py3langid. Run `pip install py3langid`."
 _TEXTS = {
     "scored_reference": "The reference's words as they were compared, with a space between them.",
     "edits": "A line for each word error: `said → heard`. A deletion or an insertion has one side blank.",
@@ -54,6 +57,11 @@ class TranscriptScorer(Scorer):
         self._embed = Embedder() if SIMILARITY.name in options.named_metrics else None
         self._unspaced: set[int] = set()  # the references' hashes, since there may be millions
         self._wordless = False
+        self._left_out = set() if self._embed else {SIMILARITY}
+        if not language.can_be_told():
+            if _WRONG_LANGUAGE.name in options.named_metrics:
+                raise InputError(_LACKS_LANGUAGES)
+            self._left_out.add(_WRONG_LANGUAGE)
 
     def score(self, stage: ScoredStage, cells: pa.Table) -> Iterator[Scored]:
         yield self.measure(FIELD, cells["reference"], cells["answer"], cells["status"], stage.prompt)
@@ -93,9 +101,7 @@ class TranscriptScorer(Scorer):
             counts["similarity"] = _similarity(self._embed, distinct)[which]
             columns[SIMILARITY.name] = pa.array(counts["similarity"], mask=unscored[which])
         metrics = {
-            metric: formula(counts)
-            for metric, formula in METRICS.items()
-            if self._embed or metric != SIMILARITY
+            metric: formula(counts) for metric, formula in METRICS.items() if metric not in self._left_out
         }
         return Scored(field, metrics, columns, sentence=_fingerprints(distinct["reference"])[which])
 
@@ -110,6 +116,8 @@ class TranscriptScorer(Scorer):
             warnings.append(
                 "Some references hold no words, so all that was heard in them counts as insertions."
             )
+        if _WRONG_LANGUAGE in self._left_out:
+            warnings.append(f"{_LACKS_LANGUAGES} Until then, another language may be flagged as invented.")
         return warnings
 
 

@@ -44,8 +44,11 @@ class Edits(NamedTuple):
             "insertions": insertions,
         }
 
-    def longest_addition(self, references: Sequences) -> np.ndarray:
-        """The most insertions in a run of errors. The reference's words do not count: people start again."""
+    def longest_addition(self, references: Sequences, words: pa.Array) -> np.ndarray:
+        """The most different words that a run of errors inserts and the reference lacks: people stutter.
+
+        A run counts if it doubles the letters, which a long name that is heard as short words does not.
+        """
         inserted, lengths = self.said.values < 0, self.said.lengths
         text, some = np.repeat(np.arange(len(lengths)), lengths), np.flatnonzero(self.said.sums(inserted))
         own = references.take(some)
@@ -55,8 +58,12 @@ class Edits(NamedTuple):
         )
         starts = np.append(self.place != np.roll(self.place + ~inserted, 1), True)
         starts[self.said.bounds] = True
-        runs, longest = Sequences(new, np.flatnonzero(starts)), np.zeros(len(lengths), dtype=int)
-        np.maximum.at(longest, text[runs.bounds[:-1]], runs.sums(new))
+        run, letters = np.cumsum(starts[:-1]) - 1, np.append(pc.utf8_length(words), 0)
+        new &= (np.bincount(run, letters[self.heard.values] - 2 * letters[self.said.values]) >= 0)[run]
+        distinct = np.unique((run << 32 | self.heard.values)[new])
+        runs, sizes = np.unique(distinct >> 32, return_counts=True)
+        longest = np.zeros(len(lengths), dtype=int)
+        np.maximum.at(longest, text[np.flatnonzero(starts)[runs]], sizes)
         return longest
 
     def written(self, words: pa.Array) -> pa.Array:

@@ -36,7 +36,8 @@ def _flag_table(results: Results) -> Table:
     def with_interval(line: Line) -> Linked:
         return Linked(number(line["value"]) + ("" if line["low"] is None else f" ({span(line)})"), [line])
 
-    report, wanted = results.report, [metric.name for metric in FLAG_RATES.values()]
+    report = results.report
+    wanted = [metric.name for metric in FLAG_RATES.values() if metric.name in results.metrics]
     lines = [line for line in (*report.overall, *report.groups) if line["metric"] in wanted]
     names, rows = varying(lines, results.row_names), []
     for of_row in grouped(lines, results.place):
