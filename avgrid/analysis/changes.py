@@ -260,8 +260,8 @@ class _Change:
                 map(shown, np.sort([sign * each.low[index], sign * each.high[index]]))
                 for each in (interval, with_missing)
             )
-            times = ratios.of_estimates(sides.costs[:, more], sides.costs[:, less])
-            if not (tested[index] and times[2] <= _WIDEST_RATIO * times[1]) or self._own_clips(index):
+            times = _cost_ratio(sides.costs[:, more], sides.costs[:, less])
+            if not tested[index] or self._own_clips(index):
                 times = (np.nan,) * 3
             errors = [
                 a / b if b > ROUNDING and a >= 0 else np.nan for a, b in sides.errors[:, [first, second]]
@@ -367,6 +367,18 @@ class _Change:
             return np.full(len(self._frame.pairs), np.nan)
         after, before = (Counts(np.minimum(*each), each.weights) for each in (self._after, self._before))
         return self._fit(self._change, Counts(*ratios.difference(*after, *before, self._group))).gaps.value
+
+
+def _cost_ratio(more: np.ndarray, less: np.ndarray) -> tuple[float, ...]:
+    """With its interval, from each cost with its own. NaN unless both are clear of 0 and it is narrow."""
+    if not (more[1] > 0 and less[1] > 0):
+        return (np.nan,) * 3
+    margins = np.hypot(more[1:] - more[0], less[:0:-1] - less[0])  # below and above, as for any two groups
+    of_gap = Interval(*(more[0] - less[0] + margins * [-1, 1]))
+    low, high = ratios.interval(
+        more[0], less[0], Interval(*more[1:]), Interval(*less[1:]), of_gap, np.zeros(())
+    )
+    return (more[0] / less[0], float(low), float(high)) if high <= _WIDEST_RATIO * low else (np.nan,) * 3
 
 
 def _worse(metric: Metric) -> int:

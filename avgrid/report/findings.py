@@ -9,18 +9,20 @@ from avgrid.analysis.estimates.family import FEW_UNITS, Family
 from avgrid.analysis.layout import Comparison
 from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.results import Results
-from avgrid.analysis.wording import first_few, level, listed, number, row_name, span, varying
+from avgrid.analysis.wording import (
+    amount,
+    equals_p,
+    first_few,
+    level,
+    listed,
+    number,
+    row_name,
+    span,
+    varying,
+)
 from avgrid.models.base import grouped
 from avgrid.report import controlled
 from avgrid.tasks.metrics import Metric
-
-
-def _amount(value: float | None, metric: Metric) -> str:
-    return number(value) + (" points" if metric.percent else "")
-
-
-def _p(value: float) -> str:
-    return "< 0.0001" if value < 0.0001 else f"= {value:.2g}"
 
 
 def headline(results: Results) -> str:
@@ -104,8 +106,8 @@ def _gap(line: Line, family: Family, comparison: Comparison, others: int, famili
     metric, noun, alpha = family.metric, family.frame.layout.noun, family.analysis.alpha
     interval = f"{level(alpha)} interval {span(line)}, " if line["low"] is not None else ""
     yield (
-        f"by {line['compare']}, the {metric.title} is {_amount(line['gap'], metric)} higher for "
-        f"{line['highest']} than for {line['lowest']} ({interval}adjusted p {_p(line['p_adjusted'])})."
+        f"by {line['compare']}, the {metric.title} is {amount(line['gap'], metric)} higher for "
+        f"{line['highest']} than for {line['lowest']} ({interval}adjusted p {equals_p(line['p_adjusted'])})."
     )
     if family.fit.paired:
         yield f"That is within the same {noun}, so it can differ from the gap between the groups' values."
@@ -115,7 +117,7 @@ def _gap(line: Line, family: Family, comparison: Comparison, others: int, famili
     if line["p_new_clips"] is None and line["outcome"] == "gap_on_these_clips":
         yield f"It holds for new {noun} on these clips, which are too few to speak for others."
     elif line["outcome"] == "gap_on_these_clips":
-        p = _p(min(1, line["p_new_clips"] * families))
+        p = equals_p(min(1, line["p_new_clips"] * families))
         yield f"It holds for new {noun} on these clips, but is not shown for new clips ({new_clips}, p {p})."
     elif line["p_new_clips"] is not None and notes_of(line, "different_clips"):
         yield "The groups have different clips, so this holds only if neither's were chosen to be harder."
@@ -142,7 +144,7 @@ def _gap(line: Line, family: Family, comparison: Comparison, others: int, famili
 
 def _ruled_out(lines: list[Line], metric: Metric) -> str:
     tested = [line for line in lines if line["p_value"] is not None]
-    bound = _amount(max(line["gap_at_most"] for line in tested), metric)
+    bound = amount(max(line["gap_at_most"] for line in tested), metric)
     names = " or ".join(dict.fromkeys(line["compare"] for line in lines))
     everyone, compared = (
         {x[side] for x in some for side in ("highest", "lowest")} for some in (lines, tested)
@@ -164,27 +166,27 @@ def _undecided(lines: list[Line], family: Family, comparison: Comparison, famili
     if line["limited_by"] == "missing_answers":
         bounds = span(line, "missing_low", "missing_high")
         return (
-            f"too many answers are missing to tell {about}: {pair} is {_amount(line['gap'], metric)} among "
+            f"too many answers are missing to tell {about}: {pair} is {amount(line['gap'], metric)} among "
             f"the answered cells ({span(line)}), and could be from {bounds} with the rest."
         )
     if line["gap_at_most"] is None:
         return f"the study cannot tell {about}: the {noun} all score alike, so no gap has an interval."
     if suggestive:
         sentence = (
-            f"{pair} is {_amount(line['gap'], metric)} ({span(line)}), which would be significant if this "
+            f"{pair} is {amount(line['gap'], metric)} ({span(line)}), which would be significant if this "
             "row stood alone."
         )
     elif metric.percent and line["gap_at_most"] >= 100:
         sentence = f"no size of gap can be ruled out ({pair})."
     else:
-        sentence = f"a gap of {_amount(line['gap_at_most'], metric)} cannot be ruled out ({pair})."
+        sentence = f"a gap of {amount(line['gap_at_most'], metric)} cannot be ruled out ({pair})."
     if line["limited_by"] == "new_clips" and not suggestive:
         return f"the study has too few clips to tell {about}: {sentence} More {noun} would not help."
     size = power.units_needed(family, comparison, line, families)
     aim = (
         "settle that"
         if suggestive
-        else f"find or rule out {_amount(metric.shown(pairs.useful_gap(family)), metric)}"
+        else f"find or rule out {amount(metric.shown(pairs.useful_gap(family)), metric)}"
     )
     return f"the study is too small to tell {about}: {sentence} About {size:,} {noun} a group would {aim}."
 

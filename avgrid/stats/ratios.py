@@ -1,7 +1,5 @@
 """Differences and ratios of two rates."""
 
-import math
-
 import numpy as np
 
 from avgrid.stats.intervals import Interval
@@ -40,22 +38,6 @@ def log_ratio(
     """Each group's ratio of sums is the logarithm of its `rate` over its `base_rate`, by the delta method."""
     mean = (weights + base_weights) / 2
     return mean * np.log(rate / base_rate) + totals / rate - weights - base / base_rate + base_weights, mean
-
-
-def of_estimates(first: np.ndarray, second: np.ndarray) -> tuple[float, float, float]:
-    """A ratio with its interval, from each estimate with its own. NaN unless both are clearly above 0.
-
-    With symmetric intervals this is Fieller's, for independent estimates.
-    """
-    (a, a_low, a_high), (b, b_low, b_high) = first, second
-    if not (a_low > 0 and b_low > 0 and b_high < 2 * b):
-        return math.nan, math.nan, math.nan
-
-    def end(own: float, other: float, side: int) -> float:
-        top, bottom = own * (2 * a - own), other * (2 * b - other)
-        return (a * b + side * math.sqrt(max(0, (a * b) ** 2 - top * bottom))) / bottom
-
-    return a / b, end(a_low, b_high, -1), end(a_high, b_low, 1)
 
 
 def interval(

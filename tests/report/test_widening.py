@@ -9,7 +9,6 @@ import statsmodels.api as sm
 from scipy import optimize, stats
 
 import avgrid
-from avgrid.stats import ratios
 from report.test_run_reports import answered, less, number
 from support.studies import avgrid_cli, read_csv, toy_study, write_table
 from support.transcripts import analyzed, faces, heard, lines, one, speakers
@@ -177,14 +176,21 @@ def test_a_change_that_a_few_sentences_make_is_not_claimed_of_people(tmp_path):
     assert line["change"] > 20 and line["outcome"] == "undecided" and "different clips" in line["note"]
 
 
-def test_a_ratio_of_costs_has_fiellers_interval_and_none_near_zero():
-    (a, margin), (b, other) = (12, 2), (4, 1)
-    ends = [
-        optimize.brentq(lambda r: (a - r * b) ** 2 - margin**2 - (r * other) ** 2, *x)
-        for x in ((0, 3), (3, 99))
-    ]
-    assert ratios.of_estimates(np.array([12, 10, 14]), np.array([4, 3, 5])) == pytest.approx([3, *ends])
-    assert np.isnan(ratios.of_estimates(np.array([12, 10, 14]), np.array([1, -0.5, 2.5]))).all()
+def test_a_ratio_of_costs_has_fiellers_interval_and_none_near_zero(tmp_path):
+    report = analyzed(tmp_path, under(clean=(0.1, 0.1), phone=(0.6, 0.3), hall=(0.5, 0.1)))
+    line = one(report.widening, noise="phone")
+
+    def beyond(r, own, other):
+        margins = line[f"cost_{own}"] - line["cost"], line[f"other_cost_{other}"] - line["other_cost"]
+        return abs(line["cost"] - r * line["other_cost"]) - np.hypot(margins[0], r * margins[1])
+
+    ratio = line["cost"] / line["other_cost"]
+    ends = (
+        optimize.brentq(beyond, 0, ratio, ("low", "high")),
+        optimize.brentq(beyond, ratio, 99, ("high", "low")),
+    )
+    assert [line[f"cost_ratio{end}"] for end in ("", "_low", "_high")] == pytest.approx([ratio, *ends])
+    assert one(report.widening, noise="hall", outcome="widens")["cost_ratio"] is None
 
 
 def test_a_tables_faces_are_compared_between_pictures_and_not_with_audio_alone(tmp_path):

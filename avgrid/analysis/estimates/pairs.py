@@ -38,13 +38,8 @@ def lines(family: Family, families: int, draws: int, seed: int) -> list[Line]:
     shuffled, p_within = np.full((2, len(tested)), np.nan)
     if tested.any():
         shuffled[tested], p_within[tested] = _shuffle(family, by_unit, draws, seed)
-    wider, clips = fit.new_clips
-    people = _claim(family, fit.gaps, shuffled, families)
-    new_clips = people
-    if clips.variance.any() or clips.different.any():  # the latter have fewer degrees of freedom in any case
-        new_clips = _claim(family, wider, shuffled, families)
-    # Between groups that have different clips, a gap "on these clips" is no gap between people.
-    main, has_new_clips = new_clips.where(clips.different, people), clips.shared & clips.known
+    clips, (people, new_clips, main) = fit.new_clips[1], _claims(family, shuffled, families)
+    has_new_clips = clips.shared & clips.known
     strict = new_clips.where(has_new_clips, main)
     doubts, useful = family.doubts.of_gaps(frame.pairs), useful_gap(family)
     at_most, causes = bounds.of_gaps(fit.gaps.value, people.alone, strict.alone, doubts, useful)
@@ -125,10 +120,7 @@ def tests(family: Family, families: int, draws: int, seed: int) -> tuple[np.ndar
     shuffled = np.full(len(tested), np.nan)
     if tested.any():
         shuffled[tested] = whole_unit_p(family, fit.by_unit(), draws, np.random.default_rng(seed))
-    wider, clips = fit.new_clips
-    main = _claim(family, fit.gaps, shuffled, families)
-    if clips.different.any():
-        main = _claim(family, wider, shuffled, families).where(clips.different, main)
+    *_, main = _claims(family, shuffled, families)
     return np.minimum(1, main.p * families), main.together
 
 
@@ -152,6 +144,16 @@ def independent_tests(family: Family) -> float:
         intervals.independent_tests(len(np.unique(pairs[own & family.tested])), alpha)
         for _, _, own in family.frame.comparisons()
     )
+
+
+def _claims(family: Family, shuffled: np.ndarray, families: int) -> tuple[_Claim, _Claim, _Claim]:
+    """For new people, for new clips too, and whichever of the two each pair's verdict rests on."""
+    wider, clips = family.fit.new_clips
+    people = new_clips = _claim(family, family.fit.gaps, shuffled, families)
+    if clips.variance.any() or clips.different.any():  # the latter have fewer degrees of freedom in any case
+        new_clips = _claim(family, wider, shuffled, families)
+    # Between groups that have different clips, a gap "on these clips" is no gap between people.
+    return people, new_clips, new_clips.where(clips.different, people)
 
 
 def _claim(family: Family, gaps: Gaps, shuffled: np.ndarray, families: int) -> _Claim:
