@@ -31,7 +31,9 @@ def rows_at(
         columns = [name for name in table.schema_arrow.names if name in columns]
         for group in range(table.num_row_groups):
             end = start + table.metadata.row_group(group).num_rows
-            parts = [some[slice(*np.searchsorted(some, [start, end]))] - start for some in positions]
+            parts = [
+                some[slice(*np.searchsorted(some, [start, end]))] - np.int64(start) for some in positions
+            ]
             if (bounds := np.cumsum([0, *map(len, parts)]))[-1]:
                 found = table.read_row_group(group, columns, use_threads=False)
                 yield found.take(np.concatenate(parts)).combine_chunks(), bounds

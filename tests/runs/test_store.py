@@ -1,6 +1,7 @@
 import errno
 import logging
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from avgrid import files
 from avgrid.errors import InputError
 from avgrid.models.base import Answer
+from avgrid.runs import parquet
 from avgrid.runs.store import Lookup, Store, Stored
 
 STAGE = "0123456789abcdef"
@@ -114,3 +116,10 @@ def test_a_part_that_cannot_be_read_is_not_taken_for_unanswered_cells(tmp_path, 
     monkeypatch.setenv("AVGRID_STORAGE_PATIENCE_S", "0")
     with pytest.raises(InputError, match="cannot be read"):
         Store(str(tmp_path)).answers(PARTITION)
+
+
+def test_rows_are_found_by_positions_of_a_type_too_small_for_the_file(tmp_path):
+    path = tmp_path / "t.parquet"
+    path.write_bytes(parquet.to_bytes([pa.table({"n": range(at, at + 200)}) for at in (0, 200)]))
+    found = parquet.rows_at(str(path), [np.array([5], np.int8), np.array([150, 399], np.int16)], ["n"])
+    assert [table["n"].to_pylist() for table, _ in found] == [[5, 150], [399]]
