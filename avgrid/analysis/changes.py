@@ -160,7 +160,7 @@ class _Sides(NamedTuple):
     errors: np.ndarray  # its distance from a perfect score
     at_ceiling: np.ndarray
     gaps: np.ndarray  # of each pair
-    clear: np.ndarray  # whether the gap's own interval leaves out 0; known only where a gap turns over
+    clear: np.ndarray  # whether the gap's corrected interval leaves out 0; known only where a gap turns over
     costs: np.ndarray  # lines for each group's cost, and the ends of its interval
     missing: unseen.Allowance  # how far cells without a score could move each pair's change
 
@@ -181,6 +181,9 @@ class _Change:
         self._metric, self._analysis, scored = metric, analysis, cells.scored
         self._change = replace(_CHANGE, per_person=metric.per_person)
         self._before, self._after = (Counts(*(part[scored] for part in each)) for each in (before, after))
+        low, high = metric.ends(Counts(*map(np.concatenate, zip(self._before, self._after, strict=True))))
+        self._span = high - low
+        self._reach = self._span if metric.percent or metric.worst is not None else math.inf
         totals, weights = np.zeros(len(scored)), np.maximum(before.weights, after.weights)
         self._group = design.comparisons[0].group[scored] + 1  # it matters only if the weights differ
         totals[scored], weights[scored] = ratios.difference(*self._after, *self._before, self._group)
@@ -229,8 +232,10 @@ class _Change:
     def lines(self, families: int, seed: int) -> Iterator[Line]:
         family, frame, shown, alpha = self._family, self._frame, self._metric.shown, self._analysis.alpha
         fit, tested, worse = family.fit, family.tested, _worse(self._metric)
-        level = intervals.level_of_each(alpha / families, pairs.independent_tests(family))
+        level = intervals.level_of_each(alpha / families, tests := pairs.independent_tests(family))
         p, interval, p_new_clips = self._test(fit, level)
+        by_t_test = p * families <= alpha
+        p = np.maximum(p, intervals.corrected(fit.gaps.p_of_the_spared(self._reach), tests))
         by_estimator = p * families <= alpha
         if by_estimator.any():  # elsewhere the shuffles could change no verdict
             rng, draws = np.random.default_rng(seed), draws_for(families, alpha)
@@ -240,7 +245,7 @@ class _Change:
             np.where(significant, interval.low, np.minimum(interval.low, 0)),
             np.where(significant, interval.high, np.maximum(interval.high, 0)),
         )
-        sides = self._sides(significant)
+        sides = self._sides(significant, level)
         p_ratio, capped = self._p_ratio(sides.errors, significant, level), self._capped()
         with_missing = bounds.widened(interval, sides.missing)
 
@@ -256,6 +261,8 @@ class _Change:
                 outcome = self._outcome(index, sides, capped[index], notes)
             elif by_estimator[index]:
                 notes.append(Note("design", "the permutation test does not bear it out"))
+            elif by_t_test[index]:
+                notes.append(Note("design", f"so few {frame.layout.noun} could seem spared by luck"))
             (low, high), (missing_low, missing_high) = (
                 map(shown, np.sort([sign * each.low[index], sign * each.high[index]]))
                 for each in (interval, with_missing)
@@ -306,7 +313,7 @@ class _Change:
             )
             yield {**frame.scores.row, **line}
 
-    def _sides(self, significant: np.ndarray) -> _Sides:
+    def _sides(self, significant: np.ndarray, level: float) -> _Sides:
         fit, metric, analysis, worse = self._family.fit, self._metric, self._analysis, _worse(self._metric)
         before = self._fit(metric, self._before)
         values = np.array([before.values.value, before.values.value + fit.values.value])
@@ -314,16 +321,14 @@ class _Change:
         clear = np.zeros(gaps.shape, dtype=bool)
         if (significant & (gaps[0] * gaps[1] < 0)).any():
             both = (before, self._fit(metric, self._after))
-            clear = np.array([np.prod(each.gaps.interval(analysis.alpha), axis=0) > 0 for each in both])
+            clear = np.array([np.prod(each.gaps.interval(level), axis=0) > 0 for each in both])
         ends = np.array(against_zero(fit.values, fit.values.freedom).interval(analysis.alpha))
         ends = np.where(fit.values.units >= analysis.min_units, ends, np.nan)
         costs = np.vstack([worse * fit.values.value, np.sort(worse * ends, axis=0)])
         errors = worse * (values - metric.best) if metric.has_best else np.full(values.shape, np.nan)
-        low, high = metric.ends(Counts(*map(np.concatenate, zip(self._before, self._after, strict=True))))
-        has_ceiling = metric.percent or math.isfinite(metric.bounds[not metric.higher_is_better])
-        lost = unseen.missing(fit.values.value, self._family.missing, low - high, high - low)
+        lost = unseen.missing(fit.values.value, self._family.missing, -self._span, self._span)
         missing = bounds.Doubts(lost, lost, lost).of_gaps(self._frame.pairs).missing
-        at_ceiling = (errors >= _CEILING * (high - low)) & has_ceiling
+        at_ceiling = errors >= _CEILING * self._reach
         return _Sides(values, errors, at_ceiling, gaps, clear, costs, missing)
 
     def _own_clips(self, index: int) -> bool:

@@ -18,6 +18,7 @@ _MOST_SKEW, _MOST_CRITICAL = 2.4, 3  # Johnson's correction is a series, and doe
 _FEW_EVENTS = 2.5
 _LEAST_P = 1e-12
 _MOST_VARIATION = 1.2  # between the costs that people truly bear, as a multiple of their mean
+_MOST_HIDDEN = 2  # the same, where a few people who seem spared could hide it
 
 
 class Scale(NamedTuple):
@@ -113,6 +114,26 @@ class Gaps:
         freedom = _cautious_freedom(self.first, self.second) if factor > 1.001 else np.inf
         first, second = skewed(self.first), skewed(self.second)
         return replace(self, first=first, second=second, freedom=np.minimum(self.freedom, freedom))
+
+    def p_of_the_spared(self, reach: float) -> np.ndarray:
+        """For gaps between changes: how often the group whose cost is nearer 0 would seem so spared by luck.
+
+        A sample that misses the few who pay most has a low mean and a low spread, which fools a t test.
+        Their quotient stays as it is, so a gamma's mean is tested with that, or with the most that it can be
+        on a scale of this `reach`.
+        """
+        if self.within is not None:
+            return np.zeros(len(self.value))
+        turned = np.abs(self.first.value) > np.abs(self.second.value)
+        own = Rates(*np.where(turned, self.second, self.first))
+        other, error = np.where(turned, self.first.value, self.second.value), np.sqrt(own.variance)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = np.clip(np.fmax(own.value / other, error / np.abs(other)), ROUNDING, 1)
+            t = np.sqrt(2 * (share - 1 - np.log(share))) * np.abs(own.value) / error  # by likelihood ratio
+            shape = own.effective / np.minimum(_MOST_HIDDEN, reach / 2 / np.abs(other)) ** 2
+        return np.nan_to_num(
+            np.fmin(2 * special.stdtr(own.freedom, -t), special.gammainc(shape, shape * share))
+        )
 
     def interval(self, alpha: float | np.ndarray) -> Interval:
         t = critical(self.freedom, alpha)

@@ -103,6 +103,14 @@ def test_twenty_conditions_hold_the_level_together(sizes, spreads):
     assert alarms <= 0.075
 
 
+@pytest.mark.parametrize("size, spread", [(5, 1.5), (8, 2)])
+def test_a_few_people_with_very_skewed_costs_hold_the_level(size, spread):
+    rng, design = np.random.default_rng(0), partial(speakers, sizes=[30, size], clips=(40, 40))
+    alarms = np.mean([any(map(claimed, changes(rng, design, 20, spreads=[0.3, spread]))) for _ in range(100)])
+    print(f"\n20 conditions, {size} speakers with a spread of {spread}: {100 * alarms:.1f}")
+    assert alarms <= 0.075
+
+
 def test_errors_that_are_only_multiplied_seldom_change_their_ratio():
     rng, design = np.random.default_rng(0), partial(EVEN, sizes=[30, 30], gap=20)
     lines = [changes(rng, design, 1, times=2)[0] for _ in range(300)]
