@@ -16,7 +16,7 @@ COLUMNS = ("changed", "baseline", *GapChange.__annotations__)
 _STUDY_KEYS = {"noise": "noise", "video": "video", "prompt": "prompts"}
 # Where no study says which level is clean. The first of these that a table has is taken.
 _CLEAN_NAMES = ("clean", "none", "", "original", "baseline", "control", "quiet", "plain", "nonoise", "inf")
-_NUMBERED = re.compile(r"(\D*?)(-?\d+(?:\.\d+)?)(\D*)")
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _LEAST_NUMBERED = 3  # levels whose names differ only in a number, to be taken for a sweep
 
 
@@ -94,7 +94,14 @@ def sweeps_of(results: Results, study: Mapping[str, Any]) -> Iterator[Sweep]:
         return
     for axis in ("noise", "video"):
         names = dict.fromkeys(row.row[axis] for row in results.rows)
-        for alike in grouped(filter(None, map(_NUMBERED.fullmatch, names)), lambda name: name.group(1, 3)):
+        numbers = (number for name in names for number in _NUMBER.finditer(name))
+        for alike in grouped(numbers, _around):
             if len(alike) >= _LEAST_NUMBERED:
-                stem, unit = (part.strip("_ =") for part in alike[0].group(1, 3))
-                yield Sweep(axis, stem or axis, unit, {name[0]: float(name[2]) for name in alike})
+                (stem, unit), levels = _around(alike[0]), {each.string: float(each[0]) for each in alike}
+                if stem[-1:].isalnum() and all(each[0].startswith("-") for each in alike):  # babble-10
+                    stem, levels = f"{stem}-", {name: abs(value) for name, value in levels.items()}
+                yield Sweep(axis, stem.strip("_ =") or axis, unit.strip("_ ="), levels)
+
+
+def _around(number: re.Match[str]) -> tuple[str, str]:
+    return number.string[: number.start()], number.string[number.end() :]
