@@ -93,8 +93,7 @@ def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> list[S
     report.widening.extend(widening_lines(results, against_clean, source.study["seed"]))
     suite, curves = Suite(results, against_clean), Curves(results, source.study, against_clean)
     sections = suite.shortened(_sections(results, scoring, baselines, suite, curves))
-    report.findings.extend(suite.findings([each.remarks for each in sections]))
-    report.findings.extend(text for each in sections for text in each.findings)
+    report.findings.extend(suite.findings(sections, curves.advice()))
     warnings = [*(text for each in sections for text in each.warnings), *findings.warnings(results)]
     report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 

@@ -1,6 +1,6 @@
 """Keeps the report of many conditions readable. Its files, and the page's tables, still hold every row."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from avgrid.analysis.estimates.pairs import FOUND
@@ -9,6 +9,7 @@ from avgrid.analysis.results import Results
 from avgrid.analysis.widening import Condition
 from avgrid.analysis.wording import BLANK, heading, listed, number, row_name, varying
 from avgrid.models.base import grouped
+from avgrid.report.controlled import hidden_gaps
 from avgrid.report.findings import findings
 from avgrid.report.parts import Figure, Linked, Section, Table
 from avgrid.report.sections.headlines import by_metric
@@ -21,41 +22,55 @@ _MARKS = {"widens": "w", "narrows": "n", "reverses": "r"}
 
 
 class Suite:
-    """The rows of a crowded axis are folded into a sentence for each model, and one table."""
+    """What is not significant on a crowded axis is folded into a sentence for each model, and one table."""
 
     def __init__(self, results: Results, conditions: Sequence[Condition]) -> None:
-        self._results, report = results, results.report
+        self._results = results
         self._folded = {
             results.place(each.row.row)
             for some in grouped(conditions, lambda each: each.axis)
             if len({each.row.row[each.axis] for each in some}) >= _MOST_LEVELS
             for each in some
         }
-        self._pairs = [x for x in results.main(report.pairs) if results.place(x) in self._folded]
-        self.brief = results  # with the clean rows, and of the others each comparison's widest gap
-        if self._folded:
-            found = (line for line in self._pairs if line["outcome"] in FOUND)
-            widest = {
-                self._comparison(max(some, key=lambda x: (x["outcome"] == "gap", x["gap"])))
-                for some in grouped(found, lambda x: (*_model(x), x["compare"]))
-            }
-            pairs, gaps, groups = (
-                [x for x in lines if results.place(x) not in self._folded or self._comparison(x) in widest]
-                for lines in (report.pairs, report.gaps, report.groups)
-            )
-            self.brief = replace(results, report=replace(report, pairs=pairs, gaps=gaps, groups=groups))
+        self._pairs = [x for x in results.main(results.report.pairs) if results.place(x) in self._folded]
+        found = (line for line in self._pairs if line["outcome"] in FOUND)
+        self._widest = {
+            self._comparison(max(some, key=lambda x: (x["outcome"] == "gap", x["gap"])))
+            for some in grouped(found, lambda x: (*_model(x), x["compare"]))
+        }
+        self._significant = set(map(self._comparison, filter(results.significant, self._pairs)))
+        self.brief = self._only(self._significant)
 
     def _comparison(self, line: Line) -> tuple[str, ...]:
         return *self._results.place(line), line["compare"]
 
-    def findings(self, remarks: Sequence[Mapping[tuple[object, ...], str]]) -> list[str]:
-        """Those of changes come after a few of single rows, so that the terminal shows both kinds."""
-        results, of_rows = self._results, [*findings(self.brief, remarks), *self._summaries()]
-        found = (x for x in results.main(self.brief.report.pairs) if x["outcome"] in FOUND)
-        gaps = min(_LEADING, len(grouped(found, self._comparison)))
+    def _only(self, comparisons: Collection[tuple[str, ...]], clean: bool = True) -> Results:
+        """These comparisons of the folded rows, and with `clean` all of the other rows."""
+        results, report = self._results, self._results.report
+        if clean and not self._folded:
+            return results
+        pairs, gaps, groups = (
+            [
+                x
+                for x in lines
+                if self._comparison(x) in comparisons or (clean and results.place(x) not in self._folded)
+            ]
+            for lines in (report.pairs, report.gaps, report.groups)
+        )
+        return replace(results, report=replace(report, pairs=pairs, gaps=gaps, groups=groups))
+
+    def findings(self, sections: Sequence[Section], advice: Sequence[str]) -> list[str]:
+        """The terminal shows the first few, so each kind leads with some, and what was found comes first."""
+        results, remarks, leading = self._results, [x.remarks for x in sections], self._only(self._widest)
+        of_rows, others = findings(leading, remarks), self._significant - self._widest
+        found = (x for x in results.main(leading.report.pairs) if x["outcome"] in FOUND)
+        gaps = len(grouped(found, self._comparison))
         return [
-            *(*of_rows[:gaps], *changes_shown(results)),
-            *(*of_rows[gaps:_LEADING], *changes_not_shown(results), *of_rows[_LEADING:]),
+            *(*of_rows[: min(gaps, _LEADING)], *changes_shown(results), *of_rows[_LEADING:gaps], *advice),
+            *of_rows[gaps:_LEADING],
+            *(text for each in sections for text in each.findings),
+            *(*self._summaries(), *changes_not_shown(results), *of_rows[max(gaps, _LEADING) :]),
+            *(findings(self._only(others, clean=False), remarks) if others else ()),
         ]
 
     def _summaries(self) -> Iterator[str]:
@@ -63,14 +78,20 @@ class Suite:
         names = varying(results.report.overall, results.row_names)
         own = [name for name in names if name in ("stage", "model", "field")]
         rest = [name for name in names if name not in own]
+
+        def under(rows: list[list[Line]]) -> str:
+            where = [x[0][rest[0]] if len(rest) == 1 else f"({row_name(x[0], rest)})" for x in rows]
+            return f"under {len(rows)} ({listed(where, 3)})" if rows else "under none"
+
         for lines in grouped(self._pairs, _model):
             parts = []
             for some in grouped(lines, lambda line: line["compare"]):
-                found = grouped((line for line in some if line["outcome"] in FOUND), results.place)
-                where = [x[0][rest[0]] if len(rest) == 1 else f"({row_name(x[0], rest)})" for x in found]
-                under = f"{len(found)} ({listed(where, 3)})" if found else "none"
-                if any(line["p_value"] is not None for line in some):
-                    parts.append(f"by {some[0]['compare']} under {under}")
+                rows = grouped(some, results.place)
+                found = [row for row in rows if any(line["outcome"] in FOUND for line in row)]
+                untested = [row for row in rows if all(line["p_value"] is None for line in row)]
+                if len(untested) < len(rows):
+                    but = f", and none could be tested {under(untested)}" * bool(untested)
+                    parts.append(f"by {some[0]['compare']} {under(found)}{but}")
             if parts:
                 count = len(grouped(lines, results.place))
                 yield (
@@ -80,7 +101,9 @@ class Suite:
 
     def titled(self, figures: Sequence[Figure]) -> list[Figure]:
         """Of figures that were drawn from `brief`."""
-        more = ". Of many conditions, only the clean one and those with the widest gaps" * bool(self._folded)
+        more = ". Of many conditions, only the clean one and those with a significant gap" * bool(
+            self._folded
+        )
         return [replace(figure, title=figure.title + more) for figure in figures]
 
     def shortened(self, sections: list[Section]) -> list[Section]:
@@ -101,6 +124,13 @@ class Suite:
             marks.setdefault(results.place(line), set()).add(_MARKS.get(line["outcome"], ""))
         for line in results.main(results.report.pairs):
             marks.setdefault(results.place(line), set()).add("*" * (line["outcome"] in FOUND))
+        found = {
+            "c": hidden_gaps(results) if results.controls else [],
+            "s": [line for line in results.report.subgroups if line["outcome"] == "found"],
+        }
+        for mark, some in found.items():
+            for line in some:
+                marks.setdefault(results.place(line), set()).add(mark)
 
         def cell(line: Line) -> Linked:
             lacking = "†" * bool(line["failed"] or line["pending"])
@@ -117,6 +147,8 @@ class Suite:
                 cells = {row_name(line, own): cell(line) for line in some}
                 rows.append([*(some[0][name] for name in rest), *(cells.get(name, BLANK) for name in models)])
             note = "* A gap was found. The condition widens (w), narrows (n) or reverses (r) a gap."
+            note += " c: A gap shows only when controlled." * bool(found["c"])
+            note += " s: The search found a subgroup." * bool(found["s"])
             if any(line["failed"] or line["pending"] for line in lines):
                 note += " † Some cells failed or are pending."
             title = f"{heading(results.metrics[lines[0]['metric']])} under each condition"

@@ -140,12 +140,72 @@ def test_runaway_answers_that_make_a_change_are_named(tmp_path):
     rows = under(snr20=(0.1, 0.1), snr10=(0.1, 0.1), snr0=(0.1, 0.1))
     for row in (x for x in rows if (x["noise"], x["accent"], x["clip"][-1]) == ("snr0", "a", "0")):
         row["hypothesis"] += " la" * 100
-    assert "answers longer than their references make most of it" in finding(
-        analyzed(tmp_path, rows), "widens"
-    )
+    report = analyzed(tmp_path, rows)
+    assert "answers longer than their references make most of it" in finding(report, "widens")
     plain, capped = ((tmp_path / f"out/plots/sweep_snr_accent{x}.svg").read_text() for x in ("", "_capped"))
     worst = [float(re.search(r"a, snr0: ([\d.]+)", each)[1]) for each in (plain, capped)]
     assert worst[0] > 125 and worst[1] < 40
+    assert "plots/noise_capped.svg, plots/sweep_snr_accent_capped.svg" in finding(report, "bend the curves")
+    assert "Capped word error rate" in (tmp_path / "out/plots/noise_capped.svg").read_text()
+
+
+def scored(tmp_path, **errors):
+    """Each level has the scores of accent a's speakers, and of accent b's."""
+    rows = [
+        {"speaker": f"{accent}{n}", "accent": accent, "noise": noise, "errors": value}
+        for noise, both in errors.items()
+        for accent, values in zip("ab", both, strict=True)
+        for n, value in enumerate(values)
+    ]
+    return analyzed(tmp_path, rows, score="errors")
+
+
+def test_five_people_who_seem_spared_get_no_verdict_and_five_who_pay_more_do(tmp_path):
+    many, few = np.linspace(12, 18, 30), np.array([0.05, 0.1, 0.15, 1.2, 3.5])
+    assert stats.ttest_ind(many, few, equal_var=False).pvalue < 1e-5
+    clean = np.zeros(30), np.zeros(5)
+    spared, hit = scored(tmp_path, clean=clean, hall=(many, few), phone=(many, few + 40)).widening
+    # Five costs with the others' mean, and twice that as their spread, average as little this often.
+    assert spared["p_value"] == pytest.approx(stats.gamma(5 / 4, scale=15 * 4 / 5).cdf(few.mean()))
+    assert (spared["outcome"], spared["low"]) == ("undecided", 0) and "spared by luck" in spared["note"]
+    assert (hit["outcome"], hit["pays_more"]) == ("widens", "b")
+
+
+def test_a_gap_that_is_not_shown_after_correction_has_no_sign_to_reverse(tmp_path):
+    own = np.linspace(10, 20, 20)
+    assert 0.025 < stats.ttest_ind(own, own + 2.2).pvalue < 0.05
+    worse = own + own[::-1] * 2 + 10, own * 1.1 + 12
+    report = scored(tmp_path, clean=(own, own + 2.2), **dict.fromkeys(["hall", "phone", "wind"], worse))
+    assert [x["outcome"] for x in report.widening] == ["widens"] * 3
+
+
+def test_a_tables_sweeps_may_have_other_digits_and_dashes_in_their_names(tmp_path):
+    own = np.linspace(10, 20, 5)
+    names = ["clean", "rt60_0.3", "rt60_1.2", "rt60_0.6", "babble-10", "babble-0", "babble-5"]
+    scored(tmp_path, **dict.fromkeys([*names, "snr5", "snr-5", "snr0"], (own, own)))
+    for name, steps in {"rt60": "0.3 0.6 1.2", "babble": "0 5 10", "snr": "-5 0 5"}.items():
+        texts = ElementTree.parse(tmp_path / f"out/plots/sweep_{name}_accent.svg").findall(".//{*}text")
+        assert f" {steps} clean " in " ".join(text.text or "" for text in texts)
+
+
+def test_many_conditions_lose_no_significant_finding(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    costs = {"phone": (60, 10), "hall": (10, 40)} | dict.fromkeys(["clean", *"pqrstu", "lost"], (0, 0))
+    for noise, both in costs.items():
+        rows += [
+            {"speaker": f"{accent}{n}", "accent": accent, "room": f"r{n % 2}", "noise": noise}
+            | {"errors": "" if noise == "lost" else n % 5 + cost * rng.uniform(0.9, 1.1)}
+            for accent, cost in zip("ab", both, strict=True)
+            for n in range(14)
+        ]
+    report = analyzed(tmp_path, rows, score="errors", control_for="room", search="accent")
+    assert "higher for b than for a" in (said := finding(report, "noise hall: by accent"))
+    assert "Controlled for room, it remains" in said
+    assert "also widens under hall, where the change goes against b" in finding(report, "phone widens")
+    assert finding(report, "under 2 (phone, hall), and none could be tested under 1 (lost)")
+    assert finding(report, "noise hall: the search found") in report.findings[:6]
+    assert "noise hall" in (tmp_path / "out/plots/gaps.svg").read_text()
+    assert re.search(r"hall *\| *\\?\*sw ", (tmp_path / "out/tables/conditions.md").read_text())
 
 
 def test_what_cannot_be_tested_is_said(tmp_path):
@@ -227,7 +287,7 @@ def test_a_run_sets_each_condition_against_its_own_clean_one(tmp_path):
         if x["outcome"] != "undecided"
     ]
     assert shown == [("loud_db_12", video, "red", pytest.approx(45)) for video in ("dim", "plain")]
-    assert "also widens under (" in finding(report, "widens the gap by colour")
+    assert "also widens under (noise loud_db_12, video plain)" in finding(report, "widens the gap by colour")
 
     plots = tmp_path / "run/report/plots"
     assert {"noise", "sweep_loud_colour", "costs_video_colour"} <= {path.stem for path in plots.iterdir()}
@@ -283,6 +343,6 @@ def test_a_suite_of_many_conditions_stays_readable(tmp_path):
         (x, "a") for x in levels[1::2]
     }
     page = (tmp_path / "out/report.html").read_text()
-    assert len(re.findall("<li>", page.partition('class="warnings"')[0])) <= 12
+    assert len(re.findall("<li>.*?points higher for a than", page)) == 2 * len(levels[1::2])
     plots = {path.stem: ElementTree.parse(path) for path in (tmp_path / "out/plots").iterdir()}
     assert set(plots) == {"gaps", "groups", "noise", "sweep_snr_accent", "costs_noise_accent"}

@@ -8,7 +8,7 @@ from typing import Any
 from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.results import Results
 from avgrid.analysis.widening import Condition, sweeps_of
-from avgrid.analysis.wording import BLANK, heading, in_points, level, row_name, varying
+from avgrid.analysis.wording import BLANK, heading, in_points, level, listed, row_name, varying
 from avgrid.models.base import grouped
 from avgrid.report.parts import Figure
 from avgrid.report.render import svg
@@ -26,7 +26,7 @@ _SETTINGS = {"snr_db": "signal-to-noise ratio (dB)"}
 
 class Curves:
     def __init__(self, results: Results, study: Mapping[str, Any], conditions: Sequence[Condition]) -> None:
-        self._results, self._taken = results, set[str]()
+        self._results, self._taken, self._capped = results, set[str](), list[str]()
         self._sweeps = list(sweeps_of(results, study))
         self._swept = {(sweep.axis, name) for sweep in self._sweeps for name in sweep.levels}
         self._clean = {(axis, row.row[axis]): base.row[axis] for axis, row, base in reversed(conditions)}
@@ -39,7 +39,10 @@ class Curves:
     def noise(self) -> Iterator[Figure]:
         """Over everyone: a panel for each sweep, and for the levels outside any."""
         results = self._results
-        for suffix, lines in by_metric(results, results.report.overall):
+        drawn = list(by_metric(results, results.report.overall))
+        if any(map(_runs_away, results.main(results.report.overall))):
+            drawn.append(("_capped", [x for x in results.report.overall if x["metric"] == "capped_wer"]))
+        for suffix, lines in drawn:
             own = [name for name in varying(lines, results.row_names) if name in ("stage", "model", "video")]
             each = [self._steps(sweep, lines) for sweep in self._sweeps if sweep.axis == "noise"]
             levels = [("noise", name) for name in dict.fromkeys(line["noise"] for line in lines)]
@@ -61,6 +64,7 @@ class Curves:
                 axis = heading(results.metrics[lines[0]["metric"]])
                 title = f"{axis} under each level of noise, with {level(results.report.alpha)} intervals"
                 title += _first_of(panels)
+                self._capped += ["noise_capped"] * (suffix == "_capped")
                 yield Figure(f"noise{suffix}", title, svg.curves(title, axis, panels[:_MOST_PANELS]))
 
     def of_groups(self) -> Iterator[Figure]:
@@ -73,7 +77,7 @@ class Curves:
                 along = (line for line in of_metric if line[sweep.axis] in steps.labels)
                 for lines in grouped(along, lambda line: line["compare"]):
                     yield from self._along(sweep, steps, lines, suffix)
-                    if lines[0]["metric"] == "wer" and any(notes_of(line, "runaways") for line in lines):
+                    if any(map(_runs_away, lines)):
                         same = {(results.place(line), line["compare"]) for line in lines}
                         again = [x for x in capped if (results.place(x), x["compare"]) in same]
                         yield from self._along(sweep, steps, again, "_capped")
@@ -84,7 +88,21 @@ class Curves:
             axis, compare = heading(self._results.metrics[lines[0]["metric"]]), lines[0]["compare"]
             title = f"{axis} by {compare}, along the sweep '{sweep.name}'{remark}"
             drawn = svg.curves(title, axis, panels, self._key(panels), across)
-            yield Figure(self._name("sweep", sweep.name, compare, suffix), title, drawn)
+            name = self._name("sweep", sweep.name, compare, suffix)
+            self._capped += [name] * (suffix == "_capped")
+            yield Figure(name, title, drawn)
+
+    def advice(self) -> list[str]:
+        """A finding that leads to the capped curves, once the figures are drawn."""
+        if not self._capped:
+            return []
+        plots = listed((f"plots/{name}.svg" for name in self._capped), 3)
+        return [
+            "Runaway answers bend the curves of the word error rate, and can hide gaps and their changes. "
+            f"See the curves with each cell's errors capped: {plots}. To test that way, run the study again "
+            "with `primary_metric: capped_wer` under `analysis`, which calls no model, or give `analyze` "
+            "`--primary-metric capped_wer`."
+        ]
 
     def costs(self) -> Iterator[Figure]:
         results = self._results
@@ -197,6 +215,10 @@ class Curves:
             name = f"{stem}_{count}" if name in self._taken else name
         self._taken.add(name)
         return name
+
+
+def _runs_away(line: Line) -> bool:
+    return line["metric"] == "wer" and bool(notes_of(line, "runaways"))
 
 
 def _first_of(panels: Sequence[Panel]) -> str:

@@ -96,7 +96,7 @@ def changes_shown(results: Results) -> list[str]:
 
 
 def changes_not_shown(results: Results) -> list[str]:
-    of_axes = grouped(results.report.widening, lambda line: line["changed"])
+    of_axes = grouped(results.report.widening, lambda line: (line["changed"], line["baseline"]))
     return list(filter(None, (" ".join(_not_shown(lines, results)) for lines in of_axes)))
 
 
@@ -154,7 +154,7 @@ def _as_ratio(line: Line, results: Results) -> str:
 def _costs(line: Line, results: Results) -> str:
     metric, parts = results.metrics[line["metric"]], []
     both = [(line["group"], line["cost"]), (line["other_group"], line["other_cost"])]
-    (first, more), (second, less) = both if line["pays_more"] == line["group"] else both[::-1]
+    (first, more), (second, less) = sorted(both, key=lambda each: -each[1])
     if more > 0:
         parts.append(f"costs {first} {amount(more, metric)}")
         parts.append(f"{second} {number(less)}" if less >= 0 else f"helps {second} by {number(-less)}")
@@ -177,20 +177,24 @@ def _others(lines: list[Line], results: Results) -> Iterator[str]:
     if len(here) > 1:
         yield f"It {here[0]['outcome']} the gap of {counted(len(here) - 1, 'more pair')} too."
     if elsewhere:
-        own = [name for name in names if name not in ("stage", "model")]
-        where = (_level(x[0]) if own == [x[0]["changed"]] else f"({row_name(x[0], own)})" for x in elsewhere)
-        yield f"A gap by {here[0]['compare']} also {here[0]['outcome']} under {listed(where, 4)}."
+        own = [*dict.fromkeys([lines[0]["changed"], *(x for x in names if x not in ("stage", "model"))])]
+        for some in grouped((x[0] for x in elsewhere), lambda line: line["pays_more"]):
+            where = (_level(x) if len(own) == 1 else f"({row_name(x, own)})" for x in some)
+            yield (
+                f"A gap by {some[0]['compare']} also {some[0]['outcome']} under {listed(where, 4)}, "
+                f"where the change goes against {some[0]['pays_more']}."
+            )
 
 
 def _not_shown(lines: list[Line], results: Results) -> Iterator[str]:
-    """Of one axis. Not finding a change is never given as there being none."""
+    """Of one axis and baseline. Not finding a change is never given as there being none."""
     axis, names = lines[0]["changed"], varying(results.report.overall, results.row_names)
     by_level = grouped(lines, _level)
     tested = [[x for x in some if x["p_value"] is not None] for some in by_level]
     if quiet := [x for some in tested if not any(map(is_shown, some)) for x in some]:
         yield (
             f"No gap is shown to change under {axis} {listed(map(_level, quiet), 4)}, "
-            f"against {listed(x['baseline'] or BLANK for x in quiet)}."
+            f"against {quiet[0]['baseline'] or BLANK}."
         )
         if bounded := [x for x in quiet if x["low"] is not None]:
             line = max(bounded, key=lambda x: max(-x["low"], x["high"]))
