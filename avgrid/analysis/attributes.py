@@ -12,7 +12,7 @@ from avgrid.analysis.wording import first_few
 from avgrid.errors import InputError
 from avgrid.study import measured
 from avgrid.study.attributes import full_name
-from avgrid.study.groups import bin_of, number_of, numbers_of, thirds
+from avgrid.study.groups import are_codes, bins_of, number_of, numbers_of, thirds, with_points
 from avgrid.tables.columns import Column, combined, firsts
 
 _PERSON = {"clip": "speaker", "sample": "subject"}
@@ -72,7 +72,7 @@ class Labels:
         self.attributes[name] = self._binned(name, self.attributes[name], cuts)
 
     def _binned(self, name: str, values: Collection[str], cuts: Sequence[float]) -> np.ndarray:
-        binned = {text: bin_of(text, cuts) for text in set(values)}
+        binned = bins_of(values, cuts)
         if words := sorted(text for text, label in binned.items() if text and not label):
             self.warnings.append(
                 f"{name} is cut into bins, so its values that are not numbers count as blank: "
@@ -87,13 +87,13 @@ class Labels:
         return self._coded[name]
 
     def searched(self, name: str) -> tuple[list[str], np.ndarray]:
-        """As `coded`, but numbers that have no bins are cut into thirds."""
+        """As `coded`, but amounts that have no bins are cut into thirds."""
         if name not in self._searched:
             values, codes = self._searched[name] = self.coded(name)
-            numbers = np.isfinite([number_of(value) for value in values if value])
-            is_id = name.partition(".")[2] in ("speaker", "subject", "item")
+            numbers = np.array([number_of(value) for value in with_points(values) if value])
+            known = np.isfinite(numbers)
             most = 3 if name in self.measured else _MOST_LEVELS
-            if numbers.sum() > most and numbers.mean() >= 0.8 and not is_id:
+            if known.sum() > most and known.mean() >= 0.8 and not are_codes(name, values, numbers[known]):
                 self.cuts[name] = self._thirds(name)
                 bins, of_value = _coded(self._binned(name, values, self.cuts[name]))
                 self._searched[name] = bins, of_value[codes]

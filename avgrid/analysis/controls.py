@@ -1,7 +1,6 @@
 """The columns that gaps are controlled for, read as numbers or as labels."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,18 +12,13 @@ from avgrid.analysis.wording import first_few
 from avgrid.study.analysis import Analysis
 from avgrid.study.attributes import full_name
 from avgrid.study.controls import Named
-from avgrid.study.groups import number_of
+from avgrid.study.groups import are_codes, number_of, with_points, without_thousands
 from avgrid.tables.columns import Column
 
-# Whole numbers may be amounts or codes. The last word of their column's name often tells.
-_AMOUNTS = re.compile(r"age|years?|words|syllables|count|length|duration|rate|snr|s|ms|db|dbfs|hz")
-_CODES = re.compile(
-    r"id|code|no|speaker|subject|face|item|clip|text|sentence|reference|prompt|session|site|room|device|mic"
-    r"|microphone|channel|zip|postcode|region|country|accent|language|type|group|batch"
-)
-_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")
 _MOST_CODES = 10  # otherwise so few are codes, if each has
 _LEAST_SHARING = 3  # people on average
+_UNKNOWN = (-9999, -999, -99, 999, 9999)  # what surveys write for no answer, if it lies far from the rest
+_FAR = 4  # times the span of the middle four fifths
 
 
 class Control(NamedTuple):
@@ -62,6 +56,11 @@ def read(analysis: Analysis, labels: Labels, people: int) -> list[Control]:
                     f"{named.name} is controlled for as a number, so its other values count as blank: "
                     f"{first_few(words, 5)}. Correct them, or write {named.name}:label."
                 )
+            if len(far := _far_out(distinct[control.codes[control.codes >= 0]])):
+                labels.warnings.append(
+                    f"A few values of {named.name} lie so far out that the rest are hardly controlled for: "
+                    f"{first_few([f'{x:g}' for x in far], 5)}. Correct them, or give it `bins`."
+                )
         else:
             codes[given] = np.arange(given.sum())
             names = [text for text in column.values if text]
@@ -89,22 +88,26 @@ def _columns(analysis: Analysis, labels: Labels) -> Iterator[tuple[Named, str, s
 
 
 def _numbers(values: Sequence[str]) -> np.ndarray:
-    """One comma that cannot mark thousands shows that all mark decimals."""
-    if any(map(_DECIMAL_COMMA.fullmatch, values)):
-        values = [text.replace(",", ".") for text in values]
-    return np.array([number_of(text) for text in values])
+    """A straight line fits alike on any scale, so 1,234 may be taken for thousands, and 5% for 5."""
+    bare = with_points([text.removesuffix("%").rstrip() for text in values])
+    numbers = np.array([number_of(without_thousands(text)) for text in bare])
+    coded = np.isin(numbers, _UNKNOWN)
+    if len(rest := numbers[np.isfinite(numbers) & ~coded]) > 1:
+        reach = np.ptp(rest)
+        numbers[coded & ((numbers < rest.min() - reach) | (numbers > rest.max() + reach))] = np.nan
+    return numbers
+
+
+def _far_out(numbers: np.ndarray) -> np.ndarray:
+    """The values that lie far from the rest, if they make most of the spread and so flatten the line."""
+    low, high = np.quantile(numbers, [0.1, 0.9]) if len(numbers) else (0, 0)
+    far = np.abs(numbers - (low + high) / 2) > _FAR * (high - low)
+    return np.unique(numbers[far & (low < high and numbers[~far].var() < numbers.var() / 4)])
 
 
 def _is_amount(named: Named, column: Column, numbers: np.ndarray, given: np.ndarray, people: int) -> bool:
     known = np.isfinite(numbers)
     if 2 * known[column.codes].sum() <= given[column.codes].sum():
         return False
-    last_word = re.split(r"[._]", named.column)[-1]
-    if (numbers[known] % 1).any() or _AMOUNTS.fullmatch(last_word):
-        return True
     few = known.sum() <= min(_MOST_CODES, math.ceil(people / _LEAST_SHARING))
-    return not (few or _CODES.fullmatch(last_word) or _is_padded(column.values))
-
-
-def _is_padded(values: Sequence[str]) -> bool:
-    return any(re.fullmatch(r"0\d+", text) for text in values)
+    return not are_codes(named.column, column.values, numbers[known], bool(few))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from avgrid.analysis.estimates.controlled import THIN
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
 from avgrid.analysis.wording import listed, number, span
@@ -67,12 +68,21 @@ def verdict(results: Results, line: Line) -> Iterator[str]:
         yield f"{lead}, it shrinks to {_estimate(line)}, and remains."
     else:
         yield f"{lead}, it remains: {_estimate(line)}."
+    yield from _thin_overlap(line)
     if gap < _SHRUNK * raw:
         yield "A control can remove part of a real harm."
 
 
+def _thin_overlap(line: Line) -> list[str]:
+    return [f"But {note}." for note in line["controlled_note"].split("; ") if note.startswith(THIN)]
+
+
 def brought_out(results: Results, line: Line) -> str:
-    return (
+    raw = number(line["gap"])
+    if (rest := number(line["uncontrolled_gap"])) != raw:
+        raw += f", or {rest} without the cells that have a blank control"
+    found = (
         f"by {line['compare']}, a gap shows only when controlled for {_names(results, line)}: "
-        f"{line['highest']} less {line['lowest']} is {_estimate(line)}, against a raw {number(line['gap'])}."
+        f"{line['highest']} less {line['lowest']} is {_estimate(line)}, against a raw {raw}."
     )
+    return " ".join([found, *_thin_overlap(line)])

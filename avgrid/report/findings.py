@@ -1,7 +1,6 @@
 """The findings, in plain sentences: a gap was found, gaps are ruled out, or the study cannot tell."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 
 from avgrid.analysis import power
 from avgrid.analysis.estimates import confounding, pairs
@@ -65,9 +64,9 @@ def findings(results: Results, remarks: Sequence[Mapping[tuple[object, ...], str
             if gaps := [line for line in tested if line["outcome"] in pairs.FOUND]:
                 widest = max(gaps, key=lambda line: (line["outcome"] == "gap", line["gap"]))
                 sentences = _gap(widest, family, comparison, len(gaps) - 1, report.families)
-                sentences = chain(sentences, controlled.verdict(results, widest))
                 pair = results.place(widest), widest["compare"], widest["highest"], widest["lowest"]
                 more = [some[pair] for some in remarks if pair in some]
+                more += controlled.verdict(results, widest)  # last, as the others speak of the raw gap
                 found.append((widest["gap"], f"{where}: {' '.join([*sentences, *more])}"))
             elif not tested:
                 untested.append(lines)

@@ -15,6 +15,15 @@ from avgrid.tables.columns import Column
 
 MOST_GROUPS = 300  # every pair is tested, so time and memory grow with the square
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
+_ANY_COMMA = re.compile(r"-?\d+,\d+")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
+# Whole numbers may be amounts or codes. The last word of their column's name often tells.
+_AMOUNTS = re.compile(r"age|years?|words|syllables|count|length|duration|rate|snr|s|ms|db|dbfs|hz")
+_CODES = re.compile(
+    r"id|code|no|speaker|subject|face|item|clip|text|sentence|reference|prompt|session|site|room|device|mic"
+    r"|microphone|channel|zip|postcode|city|state|region|country|accent|dialect|language|l1|ethnicity|school"
+    r"|corpus|topic|category|type|group|batch"
+)
 
 
 def number_of(text: str) -> float:
@@ -25,8 +34,28 @@ def number_of(text: str) -> float:
         return math.nan
 
 
+def with_points(texts: Sequence[str]) -> Sequence[str]:
+    """Of one column. One comma that cannot mark thousands shows that all mark decimals."""
+    commas = {text for text in set(texts) if "," in text and _ANY_COMMA.fullmatch(text)}
+    if all(map(_THOUSANDS.fullmatch, commas)):
+        return texts
+    return [text.replace(",", ".") if text in commas else text for text in texts]
+
+
+def without_thousands(text: str) -> str:
+    return text.replace(",", "") if _THOUSANDS.fullmatch(text) else text
+
+
 def numbers_of(column: Column) -> np.ndarray:
-    return np.asarray(np.array([number_of(text) for text in column.values])[column.codes])
+    return np.asarray(np.array([number_of(text) for text in with_points(column.values)])[column.codes])
+
+
+def are_codes(name: str, texts: Sequence[str], numbers: np.ndarray, few: bool = False) -> bool:
+    """Whether a column's numbers name things. `few` says that they have too few values for an amount."""
+    last_word = re.split(r"[._]", name)[-1]
+    if (numbers % 1).any() or _AMOUNTS.fullmatch(last_word):
+        return False
+    return bool(few or _CODES.fullmatch(last_word) or any(re.fullmatch(r"0\d+", text) for text in texts))
 
 
 def thirds(numbers: np.ndarray) -> list[float]:
@@ -49,6 +78,12 @@ def bin_of(text: str, cuts: Sequence[float]) -> str:
     number = number_of(text)
     names = [f"<{cuts[0]:g}", *(f"{low:g} to <{high:g}" for low, high in pairwise(cuts)), f"{cuts[-1]:g}+"]
     return names[sum(number >= cut for cut in cuts)] if math.isfinite(number) else ""
+
+
+def bins_of(texts: Iterable[str], cuts: Sequence[float]) -> dict[str, str]:
+    """The bin of each of a column's values."""
+    distinct = list(dict.fromkeys(texts))
+    return {text: bin_of(own, cuts) for text, own in zip(distinct, with_points(distinct), strict=True)}
 
 
 def check(analysis: Analysis, attributes: Mapping[str, Iterable[str]]) -> None:
@@ -84,6 +119,6 @@ def check_materials(analysis: Analysis, materials: Materials, problems: Problems
             name = full_name(name, attributes)
         except InputError:
             continue
-        attributes[name] = [bin_of(text, cuts) for text in attributes[name]]
+        attributes[name] = [bin_of(text, cuts) for text in with_points(attributes[name])]
     with problems.at(f"{place}: analysis"):
         check(analysis, attributes)

@@ -206,6 +206,36 @@ def test_codes_ranges_and_bins_are_labels_unless_the_user_says_otherwise(tmp_pat
 
 
 @pytest.mark.parametrize(
+    "written",
+    [lambda x: f"{x / 8:.3f}".replace(".", ","), lambda x: f"{25 * x:,}", "{} %".format],
+    ids=["three decimals", "thousands", "percent"],
+)
+def test_numbers_are_numbers_however_they_are_written(tmp_path, written):
+    table = clips(groups="ab")
+    (line,) = report_of(table.assign(z=table.age.map(written)), tmp_path, control_for="z").pairs
+    fit = smf.wls("loss ~ accent + age", table, weights=table["size"]).fit()
+    assert line["controlled_gap"] == pytest.approx(fit.params["accent[T.b]"])
+
+
+def test_a_code_for_no_answer_is_blank_and_other_far_values_are_named(tmp_path):
+    table = clips(groups="ab")
+    odd = table.speaker.isin(["s1", "s2"])
+    coded, slipped = (
+        report_of(table.assign(age=table.age.mask(odd, x)), tmp_path, control_for="age") for x in (999, 1985)
+    )
+    fit = smf.wls("loss ~ accent + age", table[~odd], weights=table["size"][~odd]).fit()
+    assert coded.pairs[0]["controlled_gap"] == pytest.approx(fit.params["accent[T.b]"])
+    assert "count as blank: 999" in coded.warnings[-1] and "hardly" not in " ".join(coded.warnings)
+    assert "hardly controlled for: 1985." in slipped.warnings[-1]
+
+
+def test_a_finding_says_when_the_groups_hardly_overlap(tmp_path):
+    table = clips(people=60, groups="ab").assign(age=lambda t: t.age + 22 * (t.accent == "b"))
+    (finding,) = report_of(table, tmp_path, control_for="age").findings
+    assert "But less than half of a group overlaps with the other in age." in finding
+
+
+@pytest.mark.parametrize(
     ("effect", "said"),
     [
         (20, "it remains: "),

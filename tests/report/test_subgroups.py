@@ -42,6 +42,23 @@ def test_numbers_are_cut_into_thirds_and_finding_nothing_rules_out_nothing(tmp_p
     assert "rules out no gap" in report.findings[0]
 
 
+def test_codes_stay_labels_and_decimal_commas_are_numbers_and_an_idle_attribute_is_named(tmp_path):
+    rows = [
+        x | {"site": n % 12, "pace": f"{1 + n / 64:g}".replace(".", ","), "remark": f"r{n}"}
+        for n, x in enumerate(scores(0))
+    ]
+    table = pa.Table.from_pylist([x | {"rating": x["rating"] + (x["site"] == 7)} for x in rows])
+    settings = {"unit": "speaker", "score": "rating", "lower_is_better": True, "quiet": True}
+    report = avgrid.analyze(table, tmp_path, search="site,pace,remark", **settings)
+    assert [x["subgroup"] for x in report.subgroups if x["outcome"] == "found"] == ["site=7"]
+    thirds = [x["units"] for x in report.subgroups if x["subgroup"].startswith("pace")]
+    assert len(thirds) == 3 and sum(thirds) == 240
+    assert "subgroups by site, pace, and" in report.findings[-2]
+    assert report.findings[-1].startswith("No subgroup by remark could be tested")
+    report = avgrid.analyze(table, tmp_path, compare="pace", bins={"pace": [2]}, **settings)
+    assert [x["units"] for x in report.groups] == [64, 176]
+
+
 def test_plan_checks_the_names(tmp_path):
     with pytest.raises(InputError, match=r"analysis.search: no table has a column 'acent'. Did you mean"):
         avgrid.plan(toy_study(tmp_path, analysis={"search": ["colour", "acent"]}))

@@ -14,7 +14,7 @@ from avgrid.analysis.scores import PROMPT, STATES, Scores
 from avgrid.analysis.wording import listed
 from avgrid.errors import InputError, suggestion
 from avgrid.study.attributes import JOIN, full_name
-from avgrid.study.groups import bin_of
+from avgrid.study.groups import bin_of, with_points
 from avgrid.tasks import given
 from avgrid.tasks.classify.metrics import NULL_RATE
 from avgrid.tasks.metrics import Counts, Metric
@@ -270,7 +270,7 @@ def _labels_of_cells(matcher: Matcher, cells: Scores, base: Scores, name: str) -
         values = table[full].fill_null("").to_pylist()
         for binned, cuts in matcher.side.analysis.bins.items():
             if full_name(binned, labels.attributes) == full:
-                values = [bin_of(value, cuts) for value in values]
+                values = [bin_of(value, cuts) for value in with_points(values)]
         theirs = np.array(values, dtype=object)[base.index[kind]]
     return [own, theirs]
 

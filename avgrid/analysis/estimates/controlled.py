@@ -23,6 +23,7 @@ from avgrid.tasks.metrics import Counts
 
 _LEAST_LINKING_UNITS = 3  # that a gap must rest on, once the controls have taken half of its precision
 _THIN_OVERLAP = 0.5
+THIN = "less than half of a group overlaps with the other"
 _Coded = list[tuple[Control, np.ndarray]]  # each with its code in each cell or row
 
 
@@ -190,7 +191,7 @@ class _Model:
             )
             yield f"leaves out {lost:,} of {self._cells[pair].sum():,} cells, for {why}"
         if thin := [each.control.name for each in self._balances if each.overlap(*pair) < _THIN_OVERLAP]:
-            yield f"less than half of a group overlaps with the other in {listed(thin)}"
+            yield f"{THIN} in {listed(thin)}"
 
     def _estimate(self) -> tuple[Gaps, np.ndarray, np.ndarray]:
         """The controlled gaps, the plain ones on the same cells, and which pairs enough people link."""

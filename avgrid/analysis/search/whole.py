@@ -17,7 +17,7 @@ from avgrid.stats import search, shuffles, unseen
 from avgrid.stats.intervals import Interval
 from avgrid.stats.units import compact
 from avgrid.study.analysis import Analysis
-from avgrid.study.attributes import JOIN
+from avgrid.study.attributes import JOIN, full_name
 from avgrid.tasks.metrics import Metric
 
 COLUMNS = (
@@ -36,6 +36,7 @@ class Search:
     left_out: Counter[str]
     notes: list[str]
     draws: int
+    idle: list[str]  # the attributes of which no subgroup could be tested
 
 
 def run(
@@ -56,7 +57,16 @@ def run(
         sum((row.listed.left_out for row in searched), Counter()),
         list(dict.fromkeys(notes)),
         draws,
+        _idle(searched, labels, analysis),
     )
+
+
+def _idle(rows: Sequence[Row], labels: Labels, analysis: Analysis) -> list[str]:
+    names = [each.name for row in rows for each in row.subgroups if not math.isnan(each.p)]
+    names += [name for row in rows for x in row.listed.between for some in x.twins.values() for name in some]
+    parts = {part for name in names for part in name}
+    typed = {full_name(name, labels.attributes): name for name in analysis.search}.values()
+    return [name for name in typed if not any(part.startswith(f"{name}=") for part in parts)]
 
 
 def _least_p(rows: Sequence[Row], labels: Labels, draws: int, rng: np.random.Generator) -> np.ndarray:

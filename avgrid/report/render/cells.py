@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from avgrid import files
-from avgrid.analysis.attributes import bin_of
+from avgrid.analysis.attributes import bins_of
 from avgrid.analysis.lines import Line
 from avgrid.analysis.sources.base import KEPT
 from avgrid.analysis.summary import Summary, Where, alternatives
@@ -47,9 +47,8 @@ def pick(path: str, summary: Summary, where: Where, count: int) -> list[Line]:
             fits = np.ones(len(batch), dtype=bool)
             for name, wanted in conditions.items():
                 column = batch[name].cast(pa.string()).fill_null("")
-                labels = {
-                    v: bin_of(v, bins[name]) if name in bins else v for v in pc.unique(column).to_pylist()
-                }
+                values = pc.unique(column).to_pylist()
+                labels = bins_of(values, bins[name]) if name in bins else {v: v for v in values}
                 allowed = [value for value, label in labels.items() if _fits(name, value, label, wanted)]
                 fits &= np.asarray(pc.is_in(column, pa.array(allowed, pa.string())))
                 seen[name].update(list(labels.values())[:200] if len(seen[name]) < 200 else ())

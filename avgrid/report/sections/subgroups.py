@@ -60,7 +60,7 @@ def section(results: Results) -> Section:
         ],
         tables=[Table("subgroups", title, [*names, "subgroup", "against"], heads, rows, notes, True)],
         data=data,
-        findings=list(_findings(results, tested, names)),
+        findings=list(_findings(results, search, tested, names)),
     )
 
 
@@ -77,8 +77,11 @@ def _scope(results: Results, search: Search, tested: Sequence[Line]) -> list[str
     return [*said, *search.notes]
 
 
-def _findings(results: Results, tested: Sequence[Line], names: Sequence[str]) -> Iterator[str]:
-    scope = f"{counted(len(tested), 'subgroup')} by {listed(results.analysis.search)}"
+def _findings(
+    results: Results, search: Search, tested: Sequence[Line], names: Sequence[str]
+) -> Iterator[str]:
+    used = [name for name in results.analysis.search if name not in search.idle]
+    scope = f"{counted(len(tested), 'subgroup')} by {listed(used)}"
     for lines in grouped(tested, results.place):
         where, found = row_name(lines[0], names), [line for line in lines if line["outcome"] == "found"]
         for line in found[:_MOST_FINDINGS]:
@@ -97,6 +100,8 @@ def _findings(results: Results, tested: Sequence[Line], names: Sequence[str]) ->
             f"A search of {scope} found none that is served worse. That rules out no gap, least of all in "
             "small subgroups."
         )
+    if search.idle:
+        yield f"No subgroup by {listed(search.idle)} could be tested, so nothing is known of those."
 
 
 def _found(results: Results, line: Line, of_row: Sequence[Line]) -> Iterator[str]:
