@@ -70,6 +70,23 @@ def within_units(totals: np.ndarray, weights: np.ndarray, signs: np.ndarray) -> 
     )
 
 
+def lopsided_variance(
+    totals: np.ndarray, weights: np.ndarray, unit: np.ndarray, inside: np.ndarray, counting: np.ndarray
+) -> float:
+    """The least variance of a gap within units, from cells. `counting` is each unit's weight in the gap.
+
+    A few cells hide their skew, which no swap of sides shows. So as far as a unit's sides differ in size,
+    they are taken to vary as all of its cells do.
+    """
+    side = 2 * unit + inside
+    total, weight, cells = (np.bincount(side, x, 2 * len(counting)) for x in (totals, weights, weights > 0))
+    squares = np.bincount(unit, (totals - weights * (total / np.maximum(weight, 1e-300))[side]) ** 2)
+    used = (counting > 0) & ((cells := cells[::2] + cells[1::2]) > 2)
+    rest, own = weight.reshape(-1, 2)[used].T
+    variance = (squares * cells)[used] / (cells[used] - 2) / (own * rest) * np.abs(own - rest) / (own + rest)
+    return float(counting[used] ** 2 @ variance / counting.sum() ** 2)
+
+
 def one_sided(p: np.ndarray, gap: np.ndarray) -> np.ndarray:
     return np.where(gap > 0, p / 2, 1 - p / 2)
 

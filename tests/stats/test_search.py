@@ -106,6 +106,14 @@ def test_a_kind_of_clips_is_set_against_the_same_peoples_others():
     assert line["p_value"] == pytest.approx(stats.ttest_rel(*means.T, alternative="greater").pvalue, rel=0.01)
 
 
+def test_a_rare_kind_of_clips_that_missed_the_bad_answers_by_luck_makes_no_finding():
+    speaker, place = np.divmod(np.arange(400), 20)
+    errors = np.where(place == 1 + speaker % 19, 9 + speaker % 3, 0)  # a third of studies would look so
+    lines = search(*people(errors, WER, 10, speaker=speaker, a=(place == 0).astype(int))).lines
+    assert lines[0]["gap"] > 5 and lines[0]["p_value"] > 0.1
+    assert found(search(*searches.rare_clips(np.random.default_rng(0), gap=40))) == ["a=1"]
+
+
 def test_more_rows_cost_power_unless_they_are_copies():
     rng = np.random.default_rng(0)
     own = searches.labelled(rng, 200)

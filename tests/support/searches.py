@@ -92,6 +92,15 @@ def grid(rng, faces=120, voices=24, gap=0.0):
     return [row({"face": face, "clip": clip}, WER, errors, 10)], Labels(tables, {})
 
 
+def rare_clips(rng, count=20, gap=0.0):
+    """One of each speaker's 20 very skewed clips has a=1, and `gap` points more."""
+    speaker, place = np.divmod(np.arange(20 * count), 20)
+    words, rare = rng.integers(5, 15, len(speaker)), (place == 0).astype(int)
+    rate = 0.1 * factors(rng, 0.4, count)[speaker] * factors(rng, 1.5, len(speaker)) + gap / 100 * rare
+    scores = row({"clip": np.arange(len(speaker))}, WER, rng.poisson(words * rate), words)
+    return [scores], Labels({"clip": table("clip", {"speaker": speaker, "a": rare})}, {})
+
+
 def _long_tail(rng, own):
     return np.ceil(rng.lognormal(1, 1.5, len(own["a"]))).clip(1, 500).astype(int)
 
@@ -125,4 +134,5 @@ LOPSIDED = {
     ),
     "Their lists overlap by half": partial(readers, pick=lambda _, a: np.arange(8) + 4 * a, searched="ad"),
     "One group loses its hard clips": partial(readers, pick=lambda *_: np.arange(12), loses=True),
+    "A kind of clip is 1 in 20, and clips are very skewed": rare_clips,
 }

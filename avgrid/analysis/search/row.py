@@ -108,6 +108,8 @@ class Row:
         scored, own = self.scores.scored, self.statistics(kind)
         design = replace(kind.design, shuffled=compact(self.scores.index[kind.design.table])[1])
         measured = self._fitted(design, kind.cells, np.ones_like(scored))
+        least = search.lopsided_variance(*self._counts, design.unit, kind.cells, self.differences(kind)[1])
+        own = own._replace(variance=np.maximum(own.variance, least))
         p = np.maximum(search.one_sided(own.p(), own.value)[0], self._p(measured))
         missing = 1 - scored[kind.cells].mean(), 1 - scored[~kind.cells].mean()
         return Subgroup(kind.name, kind, 0, measured, float(p), int(scored[kind.cells].sum()), missing)
