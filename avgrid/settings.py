@@ -1,7 +1,7 @@
 """What every section of a study file is made of."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -73,6 +73,15 @@ def as_in_a_file(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [*map(as_in_a_file, value)]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """However deep they lie among its values."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(part)
 
 
 class Settings(BaseModel):

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from avgrid import files
 from avgrid.analysis import layout
 from avgrid.analysis.attributes import Labels
+from avgrid.analysis.column_names import told_apart
 from avgrid.analysis.judged.scores import JudgeScorer
 from avgrid.analysis.own_metrics import OwnFunctions
 from avgrid.analysis.results import primary_of
@@ -62,6 +63,7 @@ class Scoring:
 
     def __init__(self, source: AnswerSource, path: str) -> None:
         self.source, self.path = source, path
+        source.analysis = told_apart(source)
         self.judging = JudgeScorer(source) if source.task.judged else None
         self._own = OwnFunctions(source)
         self.scorers: dict[str, Scorer] = {}  # by the type of their task

@@ -126,7 +126,7 @@ class RunFolder:
             {"face_id": name, "sha256": f.image.sha256, **f.attributes} for name, f in materials.faces.items()
         ]
         kind = "sample" if materials.has_samples else "clip"
-        items = [
+        items: list[dict[str, object]] = [
             {f"{kind}_id": name, "sha256": item.content, "reference": item.text, **item.attributes}
             for name, item in materials.items.items()
         ]

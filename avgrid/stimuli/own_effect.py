@@ -20,7 +20,7 @@ from pydantic import (
 
 from avgrid import files, hub
 from avgrid.errors import InputError, describe, suggestion
-from avgrid.settings import File, Version, study_folder
+from avgrid.settings import File, Version, study_folder, texts_in
 from avgrid.stimuli.condition import Condition
 from avgrid.user_code.functions import split_reference
 from avgrid.user_code.script import Script
@@ -124,7 +124,8 @@ class OwnEffect(Condition):
             _loaded.pop((self.function, self._folder, None), None)
         settings = self.model_dump(mode="json", exclude={"function", "sha256"})
         seen = _roughly(result) if result is not None and not self.version else None
-        return files.digest([script.name, script.digest(), settings, sorted(self._files.values()), seen])
+        read = sorted([os.path.basename(path), sha256] for path, sha256 in self._files.items())
+        return files.digest([script.name, script.digest(), settings, read, seen])
 
     def _checked_trial(self, script: Script) -> np.ndarray | None:
         try:
@@ -181,7 +182,7 @@ class OwnEffect(Condition):
     def _named_files(self, script: Script) -> dict[str, str]:
         texts = [
             text
-            for text in (*script.texts, *_texts(self._given()))
+            for text in (*script.texts, *texts_in(self._given()))
             if re.fullmatch(r"[^\0\n]{0,1000}\w/?", text)
         ]
         folders = {self._folder, *script.folders[:1]}
@@ -195,14 +196,6 @@ def _signature(function: SeededFunction) -> inspect.Signature:
         return inspect.signature(function.function)
     except ValueError:  # a compiled function may not tell
         return inspect.signature(lambda stimulus, /, **arguments: None)
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
 
 
 def _files_at(place: str) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 
 from avgrid.errors import InputError, Problems, suggestion
-from avgrid.models.base import STATUSES
 from avgrid.study import measured
 from avgrid.study.analysis import Analysis
 from avgrid.study.controls import Named
@@ -12,17 +11,6 @@ from avgrid.tables.read import column_name
 
 JOIN = " × "
 REFERENCE = "reference"
-# The report's columns, beside which those of `within` stand.
-_TAKEN_BY_BALANCE = {"control", "label", "overlap"}
-_TAKEN = {
-    *("stage", "model", "noise", "video", "field", "compare", "group", "metric", "units", "cells", "value"),
-    *("low", "high", "note", "highest", "lowest", "gap", "p_value", "p_adjusted", "p_within_clip"),
-    *(*STATUSES, "pending"),
-    *("accuracy", "groups", "mean", "top", "truth", "prediction", "count", "share", "clips", "noun", "pairs"),
-    *("changed", "baseline", "other_group", "difference", "unstable", "spread", "paired", "rough"),
-    *("paper_low", "paper_high"),
-    "ratio",
-}
 
 
 def full_name(name: str, known: Collection[str]) -> str:
@@ -81,9 +69,7 @@ def table_of(names: Sequence[str], known: Collection[str]) -> str:
     return tables.pop()
 
 
-def check(
-    analysis: Analysis, known: Collection[str], problems: Problems, place: str, *, worded: bool = False
-) -> None:
+def check(analysis: Analysis, known: Collection[str], problems: Problems, place: str) -> None:
     for name in analysis.bins:
         with problems.at(f"{place}: analysis.bins"):
             full_name(name, known)
@@ -99,14 +85,6 @@ def check(
         with problems.at(f"{place}: analysis.within"):
             if (full := full_name(name, known)) in within:
                 raise InputError(f"'{name}' is given twice. Remove one.")
-            if analysis.search and name in ("subgroup", "against", "outcome"):
-                raise InputError(f"subgroups.csv has a column '{name}' of its own. Write {full}.")
-            if (
-                name in _TAKEN
-                or (analysis.control_for and name in _TAKEN_BY_BALANCE)
-                or (worded and name == "prompt")
-            ):
-                raise InputError(f"the report has a column '{name}' of its own. Write {full}.")
             within.add(full)
     for names in analysis.comparisons():
         found = set()

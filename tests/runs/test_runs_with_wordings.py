@@ -235,8 +235,8 @@ def test_an_attribute_cannot_take_the_columns_name(tmp_path):
     options = ["analyze", tmp_path / "t.csv", "--unit", "who", "--within", "prompt", "--out", tmp_path / "a"]
     assert avgrid_cli(*options).code == 0
     assert (tmp_path / "a/overall.csv").read_text().startswith("stage,model,noise,video,field,prompt,metric")
-    result = avgrid_cli(*options, "--column", "prompt=w")
-    assert result.code == 2 and "a column 'prompt' of its own" in result.err
+    assert avgrid_cli(*options, "--column", "prompt=w").code == 0
+    assert ",field,prompt,clip.prompt,metric" in (tmp_path / "a/overall.csv").read_text()
 
 
 @pytest.mark.slow

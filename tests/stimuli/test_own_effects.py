@@ -125,6 +125,17 @@ def test_keys_follow_what_it_reads_and_not_where_it_lies(tmp_path, what):
     assert "beside" not in sys.modules
 
 
+def test_two_files_that_swap_their_contents_change_the_keys(tmp_path):
+    study = study_with(
+        tmp_path, "def fx(sound, near, far):\n    return sound\n", near="c0.wav", far="noise.wav"
+    )
+    before = prepare(study).study.noise["mine"].effects[0].sha256
+    near, far = (tmp_path / "c0.wav").read_bytes(), (tmp_path / "noise.wav").read_bytes()
+    (tmp_path / "c0.wav").write_bytes(far)
+    (tmp_path / "noise.wav").write_bytes(near)
+    assert prepare(study).study.noise["mine"].effects[0].sha256 != before
+
+
 def test_its_log_is_in_no_key(tmp_path):
     study = study_with(tmp_path, "def fx(sound):\n    print(1, file=open('fx.log', 'a'))\n    return sound\n")
     assert keys(study) == keys(study)

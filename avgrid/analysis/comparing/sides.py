@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from avgrid import files
 from avgrid.analysis import summary
 from avgrid.analysis.cells import Scoring
+from avgrid.analysis.column_names import told_apart
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import primary_of
 from avgrid.analysis.scores import PROMPT, Scores
@@ -27,6 +28,10 @@ from avgrid.tasks.given import GivenScores
 from avgrid.tasks.metrics import Metric
 from avgrid.tasks.transcribe.metrics import ODD_RATES, SIMILARITY
 
+_OWN_COLUMNS = (
+    *("run", "baseline_run", "dataset", "task", "modality", "judge", "unanswered"),
+    *("only_in_run", "only_in_baseline", "worse_at_least", "worse_at_most"),
+)
 _RUN_BY_AVGRID = ("avgrid.models.local.", "avgrid.models.vllm.")
 _ASKING = ("question", "confidence", "score", "truth")  # a field's settings that do not bear on its scoring
 
@@ -74,7 +79,7 @@ class Side:
         self.path, self.label = path, label
         self.source = RunAnswers(path) if is_run(path) else ReportAnswers(path, finished_report(path))
         source = self.source
-        self.analysis, self.labels = source.analysis, source.labels  # as the folder has them
+        self.analysis, self.labels = told_apart(source, _OWN_COLUMNS), source.labels  # as the folder has them
         self.contents = (
             source.contents if isinstance(source, ReportAnswers) else contents.of_run(source.folder)
         )

@@ -14,7 +14,7 @@ from avgrid.stats.shuffles import KeptOrders
 from avgrid.tasks.metrics import Counts
 
 FOUND: tuple[Outcome, ...] = ("gap", "gap_on_these_clips")
-_UNEVEN_LOSS = 2  # as a ratio of two groups' missing shares
+UNEVEN_LOSS = 2  # as a ratio of two groups' missing shares
 
 
 class _Claim(NamedTuple):
@@ -213,7 +213,7 @@ def _shuffle(family: Family, by_unit: Counts, draws: int, seed: int) -> tuple[np
 
 def is_uneven(family: Family, pair: np.ndarray) -> bool:
     less, more = np.sort(family.missing[pair])
-    return bool(more > _UNEVEN_LOSS * less)
+    return bool(more > UNEVEN_LOSS * less)
 
 
 def pair_caveats(family: Family, index: int, interval: Interval) -> list[Note]:

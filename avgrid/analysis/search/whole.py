@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from avgrid.analysis.attributes import Labels
+from avgrid.analysis.estimates.pairs import UNEVEN_LOSS
 from avgrid.analysis.lines import Line, Note, Notes
 from avgrid.analysis.scores import Scores
 from avgrid.analysis.search.row import Row, Subgroup
@@ -27,7 +28,6 @@ COLUMNS = (
 EVERYONE = "everyone else"
 _PRICE_OF_DEPTH = 2  # in a squared z, as Akaike's criterion charges for a parameter
 _LEAST_INDEPENDENT = 0.1  # the share of a row's subgroups that always count as tests of their own
-_UNEVEN_LOSS = 2  # as a ratio of two missing shares
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ def _could_be_missing(subgroup: Subgroup, sign: int, ends: tuple[float, float]) 
     below, above = unseen.missing(values, np.array(subgroup.missing), *ends)
     reach = below[0] + above[1] if sign > 0 else above[0] + below[1]
     return bool(
-        max(subgroup.missing) > _UNEVEN_LOSS * min(subgroup.missing) and sign * gaps.value[at] <= reach
+        max(subgroup.missing) > UNEVEN_LOSS * min(subgroup.missing) and sign * gaps.value[at] <= reach
     )
 
 

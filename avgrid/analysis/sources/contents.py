@@ -43,7 +43,7 @@ def of_run(folder: RunFolder) -> Contents:
     }
     prompts = {
         stage.name: {
-            name: _short(text) for name, text in (stage.wordings or {"": stage.prompt}).items() if text
+            name: _short(text) for name, text in (stage.wordings or {"": stage.prompt or ""}).items() if text
         }
         for stage in folder.record.stages
     }

@@ -85,7 +85,7 @@ class TableAnswers(AnswerSource):
         problems, known = Problems(), self.labels.attributes
         rest = [each for each, name in controls.items() if name not in of_rows]
         checked = self.analysis.model_copy(update={"control_for": rest})
-        attributes.check(checked, known, problems, path, worded=self.worded)
+        attributes.check(checked, known, problems, path)
         problems.raise_any()
         self._cells_of: dict[str, tuple[str, np.ndarray]] = {}  # each stage's column of answers, and rows
         self.stages = list(self._list_stages(default=os.path.splitext(file_name.removesuffix(".gz"))[0]))

@@ -65,7 +65,7 @@ def read_tables(
     if found.whole:  # or every attribute would look unknown
         kind, items = "sample" if study.samples else "clip", found.materials.items.values()
         known = [*found.known, *measured.available(kind, items, found.known)]
-        attributes.check(study.analysis, known, problems, path, worded=bool(study.prompts))
+        attributes.check(study.analysis, known, problems, path)
         groups.check_materials(study.analysis, found.materials, problems, path)
         found.notes += study.task.check_truths(found, problems, path)
     return found

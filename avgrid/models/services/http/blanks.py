@@ -2,11 +2,12 @@
 
 import base64
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from avgrid.errors import suggestion
 from avgrid.models.services.client import Attachment
+from avgrid.settings import texts_in
 
 MEDIA = ("audio", "image", "image2")
 NAMES = (*MEDIA, "prompt", "key")
@@ -18,7 +19,7 @@ _LEFT_OUT = object()
 
 
 def names(template: Any) -> set[str]:
-    return {name for text in _texts(template) for name in _BLANK.findall(text)}
+    return {name for text in texts_in(template) for name in _BLANK.findall(text)}
 
 
 def check(template: Any, allowed: Collection[str]) -> None:
@@ -85,11 +86,3 @@ def _filled(template: Any, values: Values) -> Any:
 
 def _as_text(value: str | Attachment) -> str:
     return value if isinstance(value, str) else base64.b64encode(value.data).decode()
-
-
-def _texts(template: Any) -> Iterator[str]:
-    if isinstance(template, str):
-        yield template
-    elif isinstance(template, dict | list):
-        for item in template.values() if isinstance(template, dict) else template:
-            yield from _texts(item)
