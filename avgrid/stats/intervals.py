@@ -105,8 +105,11 @@ class Gaps:
             with np.errstate(divide="ignore", invalid="ignore"):
                 variance = np.minimum(side.variance, (_MOST_VARIATION * side.value) ** 2 / side.effective)
                 expected = np.nan_to_num(2 * variance**2 / side.value)
+            # Nor does a bound say that nobody could pay more than the most, or less than the least, yet met.
             return side._replace(
-                third=factor * np.where(abs(expected) > abs(side.third), expected, side.third)
+                third=factor * np.where(abs(expected) > abs(side.third), expected, side.third),
+                lower=np.where(side.lower > ROUNDING, side.lower, side.higher),
+                higher=np.where(side.higher > ROUNDING, side.higher, side.lower),
             )
 
         if self.within is not None:

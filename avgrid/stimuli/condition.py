@@ -4,9 +4,20 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+from pydantic import BeforeValidator
+
 from avgrid import files
 from avgrid.settings import FILE_MARK, MARKING_FILES, Settings
 from avgrid.stimuli.items import Item
+
+
+def _not_in_percent(given: Any) -> Any:
+    if "%" in str(given) or (isinstance(given, int | float) and given > 1):
+        raise ValueError("this is a share of 1. For 10%, write 0.1.")
+    return given
+
+
+NOT_IN_PERCENT = BeforeValidator(_not_in_percent)
 
 
 class Condition(Settings):

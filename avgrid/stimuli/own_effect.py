@@ -122,7 +122,7 @@ class OwnEffect(Condition):
             result = self._checked_trial(script)
         finally:
             _loaded.pop((self.function, self._folder, None), None)
-        settings = self.model_dump(mode="json", exclude={"function", "sha256"})
+        settings = self.model_dump(mode="json", exclude={"function", "sha256", "moves_face"})
         seen = _roughly(result) if result is not None and not self.version else None
         read = sorted([os.path.basename(path), sha256] for path, sha256 in self._files.items())
         return files.digest([script.name, script.digest(), settings, read, seen])

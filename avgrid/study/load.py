@@ -18,6 +18,14 @@ from avgrid.text import lines
 
 Loaded = TypeVar("Loaded", bound=Settings)
 
+_OWN = "and one of your own is {type: python, function: mine.py:name}."
+# What someone who gave an unknown type there may have been after.
+_OTHER_TYPES = {
+    "noise": f" Effects on pictures go under `video`, {_OWN}",
+    "effects": f" Effects on sound go under `noise`, {_OWN}",
+    "video": " Effects go in a list, as in {type: still, effects: [grey]}.",
+}
+
 
 class _Loader(yaml.SafeLoader):
     """YAML without its guesses: `no` is Norwegian, `010` is an id, and a repeated key is a mistake."""
@@ -154,6 +162,8 @@ def _explain_yaml(path: str, text: str, error: yaml.YAMLError) -> str:
         remedy = f"Line {line} holds a no-break space, as text from web pages does. Type a plain one."
     elif "escape" in str(error.problem):
         remedy = "Write a Windows path without double quotes, or with forward slashes."
+    elif re.search(r":\s+\{[\w. ]+\}[ \t]*$", text[: mark.index]):
+        remedy = "Put a text that starts with a brace in quotes."
     elif error.context_mark and error.context_mark.line != mark.line:
         remedy = f"Correct the YAML, here or from line {error.context_mark.line + 1} on."
     return f"{path}, line {mark.line + 1}: {error.problem}. {remedy}"
@@ -164,6 +174,10 @@ def _explain(detail: Any, locate: Callable[[Sequence[str | int]], tuple[str, lis
     steps = list(detail["loc"])
     if detail["type"] == "missing":
         message = f"the key '{steps.pop()}' is missing. Add it."
+    elif found := re.fullmatch(r"Input tag '(.*)' found using 'type' .* tags: (.*)", message, re.DOTALL):
+        given, known = found[1], found[2].replace("'", "")
+        axis = "effects" if "effects" in steps[2:] and steps[0] == "video" else next(iter(steps), "")
+        message = f"unknown type '{given}'. Choose from: {known}.{_OTHER_TYPES.get(axis, '')}"
     elif detail["type"] != "value_error":
         message = f"{message[0].lower()}{message[1:]}."
     unknown = re.match(r"unknown key '(.*?)'", message)

@@ -103,6 +103,13 @@ class Study(Settings):
             raise ValueError(f"the name '{NO_VIDEO}' is kept for cells without video. Choose another.")
         return video
 
+    @field_validator("noise", "video", "prompts", mode="before")
+    @classmethod
+    def _levels_have_names(cls, levels: Any, info: ValidationInfo) -> Any:
+        if isinstance(levels, list | str):
+            raise ValueError(f"each level needs a name, as in `{info.field_name}: {{first: …, second: …}}`.")
+        return levels
+
     @field_validator("task", mode="before")
     @classmethod
     def _transcribe_by_default(cls, task: Any) -> Any:

@@ -1,5 +1,6 @@
 """A prompt in a study file: its text, or `{file: prompt.txt}`."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ValidationInfo
@@ -16,10 +17,12 @@ class PromptFile(Settings):
 
 
 def _read(given: Any, info: ValidationInfo) -> Any:
+    if isinstance(given, str) and study_folder(info) and re.fullmatch(r"\S+\.(txt|md)", given, re.I):
+        raise ValueError(f"the model would be sent this name. To send its text, write {{file: {given}}}.")
     if not isinstance(given, dict):
         return given
     if set(given) != {"file"} or not isinstance(given["file"], str):
-        raise ValueError("give the text itself, or {file: prompt.txt}.")
+        raise ValueError("give the text itself, in quotes if it starts with a brace, or {file: prompt.txt}.")
     path = files.absolute(given["file"], study_folder(info))
     try:
         # It is in the cells' keys, and an editor's last line end must not bill anyone again.

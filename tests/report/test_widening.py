@@ -346,3 +346,15 @@ def test_a_suite_of_many_conditions_stays_readable(tmp_path):
     assert len(re.findall("<li>.*?points higher for a than", page)) == 2 * len(levels[1::2])
     plots = {path.stem: ElementTree.parse(path) for path in (tmp_path / "out/plots").iterdir()}
     assert set(plots) == {"gaps", "groups", "noise", "sweep_snr_accent", "costs_noise_accent"}
+
+
+def test_a_change_that_most_people_share_exactly_is_inside_its_interval(tmp_path):
+    """Nobody in the sample pays more than 30 points, which does not show that nobody could."""
+    rows = [
+        {"speaker": f"{accent}{n}", "accent": accent, "noise": noise} | heard(20, errors)
+        for accent in "ab"
+        for n in range(12)
+        for noise, errors in (("clean", 2), ("phone", 8 if accent == "a" else 2))
+    ]
+    line = one(analyzed(tmp_path, rows).widening)
+    assert line["change"] == pytest.approx(30) and line["low"] < 29 and line["high"] > 31

@@ -15,6 +15,7 @@ from avgrid.engine.remake import Remaker
 from avgrid.report.sections.sounds import own_effect
 from avgrid.study.cells import cells_of
 from avgrid.study.design import prepare
+from avgrid.study.load import load_study
 from avgrid.study.sweeps import Sweep, sweeps
 from fake_models import events, fingerprint
 from support.studies import avgrid_cli, avgrid_process, cells, toy_study, write_sound
@@ -264,3 +265,40 @@ def test_workers_get_the_function_and_a_second_run_asks_nothing(tmp_path, shared
     assert [cell["status"] for cell in cells(tmp_path / "run")] == ["ok"] * 4
     expected = {fingerprint(request) for _, request in asked(study).values()}
     assert sorted(event["answered"] for event in events(log, "answered")) == sorted(expected)
+
+
+MOVING = ["frame[:, ::-1]", "frame[::-1]", "np.roll(frame, 40, axis=1)"]
+STAYING = [
+    "255 - frame",
+    "frame // 2",
+    "(frame + rng.integers(0, 9, frame.shape)).clip(0, 255).astype('uint8')",
+]
+
+
+def before_a_cover(folder, result, **settings):
+    effects = [*own(**settings), {"type": "cover", "part": "mouth"}]
+    study = toy_study(folder, video={"mine": {"type": "still", "effects": effects}})
+    (folder / "fx.py").write_text(f"import numpy as np\ndef fx(frame, rng):\n    return {result}\n")
+    return study
+
+
+@pytest.mark.parametrize("result", MOVING)
+def test_a_cover_is_refused_after_a_function_that_moves_the_face(tmp_path, result):
+    with pytest.raises(avgrid.InputError, match=r"would miss it\. Put `cover` first"):
+        load_study(before_a_cover(tmp_path, result))
+    assert load_study(before_a_cover(tmp_path, result, moves_face=False)).video["mine"].effects
+
+
+@pytest.mark.parametrize("result", STAYING)
+def test_a_cover_may_follow_a_function_that_leaves_the_face_in_place(tmp_path, result):
+    assert len(load_study(before_a_cover(tmp_path, result)).video["mine"].effects) == 2
+    with pytest.raises(avgrid.InputError, match="would miss it"):
+        load_study(before_a_cover(tmp_path, result, moves_face=True))
+
+
+def test_saying_that_the_face_stays_asks_nothing_again(tmp_path):
+    code = "def fx(frame):\n    return 255 - frame\n"
+    said, unsaid = (
+        keys(study_with(tmp_path, code, picture=True, **given)) for given in ({"moves_face": False}, {})
+    )
+    assert said == unsaid

@@ -16,6 +16,8 @@ from avgrid.stimuli.picture.base import Picture
 from avgrid.stimuli.picture.effect import PictureEffect
 from avgrid.stimuli.picture.effects import AnyEffect
 
+_UNLESS = "If the face does stay in place, give that effect `moves_face: false`"
+
 
 class AffectedPicture(Picture):
     effects: list[AnyEffect] = []
@@ -28,7 +30,12 @@ class AffectedPicture(Picture):
 
     @model_validator(mode="after")
     def _effects_can_act(self) -> Self:
-        for effect in self.effects:
+        for place, effect in enumerate(self.effects):
+            if effect.needs_landmarks and any(earlier.displaces() for earlier in self.effects[:place]):
+                raise ValueError(
+                    f"an earlier effect moves or mirrors the face, so `{effect.type}` would miss it. "
+                    f"Put `{effect.type}` first. {_UNLESS}."
+                )
             if effect.in_time and not self.moves:
                 raise ValueError(
                     f"`{effect.type}` does nothing to a still. Remove it, or give a video that moves."
@@ -65,6 +72,8 @@ class AffectedPicture(Picture):
                 return f"`{effect.type}` does nothing to a single image"
             if effect.needs_sound and not hears:
                 return f"`{effect.type}` does nothing where no sound is heard"
+        if "mouth" in forms and any(effect.displaces() for effect in self.effects):
+            return f"an effect moves or mirrors the face, so crops of the mouth would miss it. {_UNLESS}"
         if self.effects and forms == {"mouth"} and not any(e.shows_in_mouth_crops() for e in self.effects):
             return "its effects do not show in grey crops of the mouth"
         return None

@@ -38,6 +38,10 @@ class PictureEffect(Condition):
         """The same for the photographs of a faces table, which all have one height."""
         return False
 
+    def displaces(self) -> bool:
+        """Whether the face is no longer at its landmarks afterwards."""
+        return False
+
     def shows_in_mouth_crops(self) -> bool:
         return True
 

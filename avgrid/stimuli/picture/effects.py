@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BeforeValidator, Field, field_validator
 
+from avgrid.stimuli.condition import NOT_IN_PERCENT
 from avgrid.stimuli.face import mouth
 from avgrid.stimuli.media.images import HEIGHT
 from avgrid.stimuli.media.video import FPS
@@ -155,7 +156,7 @@ class Cover(PictureEffect):
 
 class DroppedFrames(PictureEffect):
     type: Literal["dropped_frames"]
-    rate: float = Field(ge=0, le=1)
+    rate: Annotated[float, Field(ge=0, le=1), NOT_IN_PERCENT]
     """The share of frames that are lost. The last one that arrived stays on screen."""
     burst: int = Field(1, ge=1, le=250)
     """How many frames in a row are lost together."""
@@ -223,7 +224,8 @@ def _spelled(given: Any) -> Any:
     if isinstance(given, PictureEffect):
         return given
     if not (isinstance(given, dict) and isinstance(given.get("type"), str)):
-        raise ValueError("an effect needs a `type`, as in {type: blur, sigma: 2}. Add it.")
+        likely = "python" if isinstance(given, dict) and "function" in given else "blur, sigma: 2"
+        raise ValueError(f"an effect needs a `type`, as in {{type: {likely}}}. Add it.")
     word = re.sub(r"[ -]", "_", given["type"].strip().lower())
     meant = OTHER_WORDS.get(word, {"type": word})
     if given.get("part", meant.get("part")) != meant.get("part", given.get("part")):

@@ -55,7 +55,8 @@ class Chain(Sound):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        """A study gives the list alone, or one effect."""
+        """A study gives the list alone, or one effect, or `effects` as for a picture."""
+        given = given["effects"] if isinstance(given, dict) and given.keys() == {"effects"} else given
         listed = given if isinstance(given, list) else [given]
         return {"effects": [*map(_as_meant, listed)]}
 
@@ -119,7 +120,8 @@ def _as_meant(effect: Any) -> Any:
     if not isinstance(effect, dict):
         raise ValueError("this is no effect. Write one as in {type: telephone}, or null for clean speech.")
     if not isinstance(kind := effect.get("type", "noise" if "snr_db" in effect else None), str):
-        raise ValueError("an effect has no type. Add one, as in {type: telephone}.")
+        likely = "python" if "function" in effect else "telephone"
+        raise ValueError(f"an effect has no type. Add one, as in {{type: {likely}}}.")
     effect = effect | {"type": kind.strip().lower().replace("-", "_").replace(" ", "_")}
     if effect["type"] == "noise" and "color" in effect and "colour" not in effect:
         effect["colour"] = effect.pop("color")
@@ -129,7 +131,14 @@ def _as_meant(effect: Any) -> Any:
 
 
 def _form(level: Any) -> str:
-    if isinstance(level, dict) and not level.keys() & {"type", "colour", "color", "folder"}:
+    if isinstance(level, dict) and not level.keys() & {
+        "type",
+        "colour",
+        "color",
+        "folder",
+        "effects",
+        "function",
+    }:
         return "(noise)"
     return "(noise)" if isinstance(level, Noise) else "(effects)"
 

@@ -1,12 +1,13 @@
 """Effects on a sound's level, band, speed and pitch, and lost packets. None of them delays it."""
 
 import math
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import soxr
 from pydantic import Field, model_validator
 
+from avgrid.stimuli.condition import NOT_IN_PERCENT
 from avgrid.stimuli.media import audio
 from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.stimuli.media.cache import Media
@@ -28,7 +29,7 @@ class Gain(SoundEffect):
 
 class Clipping(SoundEffect):
     type: Literal["clipping"]
-    share: float = Field(ge=0, le=0.9)
+    share: Annotated[float, Field(ge=0, le=0.9), NOT_IN_PERCENT]
     """Of the samples that are not zero, however loud the recording is."""
 
     def is_idle(self) -> bool:
@@ -67,7 +68,7 @@ class Band(SoundEffect):
 
 class PacketLoss(SoundEffect):
     type: Literal["packet_loss"]
-    rate: float = Field(ge=0, le=0.9)
+    rate: Annotated[float, Field(ge=0, le=0.9), NOT_IN_PERCENT]
     """The share of each clip's packets that become silence."""
     burst: float = Field(1, ge=1, le=100)
     """How many packets one loss takes, on average."""
