@@ -19,3 +19,4 @@ models:
   whisper-tiny: {type: whisper, model: openai/whisper-tiny}  # add `language: en`, or that of the clips
 analysis:
   compare: []  # the table's columns whose groups to compare, as in [accent, gender]. Adding one calls no model
+  primary_metric: capped_wer  # harsh conditions make recognisers run away, which swamps the plain WER
