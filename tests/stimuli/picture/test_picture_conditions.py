@@ -311,7 +311,7 @@ def test_a_resolution_that_no_face_has_is_not_paid_for_again(tmp_path):
         ),
         ({"type": "natural", "effects": [LATE | {"ms": [0, 100]}]}, "v.effects.0.ms: a frame .* 80 or 120"),
         ({"type": "natural", "effects": ["blur"]}, "the key 'sigma' is missing"),
-        ({"type": "natural", "effects": ["sepia"]}, "'sepia' .* 'exposure', 'darkness'"),
+        ({"type": "natural", "effects": ["sepia"]}, "'sepia'.* exposure, darkness"),
         (
             {"type": "natural", "effects": [{"type": "covered_eyes", "part": "mouth"}]},
             "already names its part",
