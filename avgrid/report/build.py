@@ -14,8 +14,9 @@ from avgrid.analysis.widening import conditions, widening_lines
 from avgrid.analysis.wording import with_decimals
 from avgrid.report import doubts, findings
 from avgrid.report.destination import Destination
-from avgrid.report.parts import Data, Section
-from avgrid.report.render import text_tables
+from avgrid.report.opening import Opening
+from avgrid.report.parts import Data, Figure, Section
+from avgrid.report.render import figure_files, text_tables
 from avgrid.report.render.html import for_notebooks, page
 from avgrid.report.render.terminal import print_report
 from avgrid.report.sections import (
@@ -34,6 +35,7 @@ from avgrid.report.sections import (
     widening,
 )
 from avgrid.report.sections.curves import Curves
+from avgrid.report.sections.first_screen import opening_of
 from avgrid.report.suites import Suite
 from avgrid.report.written import WrittenReport
 from avgrid.study import groups
@@ -52,11 +54,11 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Writte
         scoring = Scoring(source, files.join(scratch, "cells.parquet"))
         results = analyse(scoring.rows_for_tests(), source.labels, source.analysis, source.study["seed"])
         with with_decimals(results.decimals):
-            sections = _write(results, scoring, scratch, destination.path)
+            opening, sections = _write(results, scoring, scratch, destination.path)
     report = results.report
     if not quiet:
         console = terminal.output()
-        print_report(console, sections, report.findings, report.warnings)
+        print_report(console, sections, report.findings, report.warnings, opening=opening)
         if destination.copies:
             terminal.say(console, f"The files that this report replaced are kept in {destination.copies}")
         terminal.say(console, f"The report is {files.join(destination.path, 'report.html')}")
@@ -75,7 +77,8 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Writte
         path=destination.path,
         headline=findings.headline(results),
         _data={data.name: data for section in sections for data in section.data},
-        _html=for_notebooks(source.study["name"], results, sections, shown_as),
+        _html=for_notebooks(source.study["name"], results, opening, sections, shown_as),
+        _figures=_figures(opening, sections),
         _sha256=files.sha256(files.join(destination.path, summary.NAME)),
     )
 
@@ -85,7 +88,7 @@ def _folder_name(source: AnswerSource, out: str) -> str:
     return "RUN" if files.is_uri(folder) else os.path.basename(folder)
 
 
-def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> list[Section]:
+def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> tuple[Opening, list[Section]]:
     source = scoring.source
     report, baselines = results.report, {s.name: s.upstream for s in source.stages if s.upstream}
     report.contrasts.extend(paired_differences(results, baselines))
@@ -98,16 +101,26 @@ def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> list[S
     report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 
     shown_as = _folder_name(source, out)
+    opening = opening_of(results, sections)
     texts = dict(text_tables.files_of(sections))
-    texts["report.html"] = page(source.study["name"], results, sections, _notes(source), scratch, shown_as)
+    texts["report.html"] = page(
+        source.study["name"], results, opening, sections, _notes(source), scratch, shown_as
+    )
     if source.folder:
         texts[contents.NAME] = contents.of_run(source.folder).model_dump_json()
-    for path, text in texts.items():
-        files.write(files.join(scratch, path), text.encode(errors="replace"))
+    written = {path: text.encode(errors="replace") for path, text in texts.items()}
+    written.update(figure_files.files_of(_figures(opening, sections).values()))
+    for path, content in written.items():
+        files.write(files.join(scratch, path), content)
     basis = doubts.basis(source, scoring.versions, out)
     numbers = summary.summarise(results, power.spreads(results), source.fingerprint, basis)
-    files.write(files.join(scratch, summary.NAME), summary.finished(numbers, ["cells.parquet", *texts]))
-    return sections
+    files.write(files.join(scratch, summary.NAME), summary.finished(numbers, ["cells.parquet", *written]))
+    return opening, sections
+
+
+def _figures(opening: Opening, sections: Sequence[Section]) -> dict[str, Figure]:
+    of_sections = [figure for section in sections for figure in section.figures]
+    return {figure.name: figure for figure in [*opening.figures, *of_sections]}
 
 
 def _notes(source: AnswerSource) -> Sequence[str]:

@@ -11,7 +11,7 @@ from avgrid import files
 from avgrid.analysis import summary
 from avgrid.analysis.results import Report
 from avgrid.errors import InputError, printable, suggestion
-from avgrid.report.parts import Data
+from avgrid.report.parts import Data, Figure
 
 # A column that is blank throughout has the type that it would have had.
 _OF_TEXT = {
@@ -34,6 +34,7 @@ class WrittenReport(Report):
     path: str = field(compare=False)  # of its folder
     headline: str = field(compare=False)
     _data: Mapping[str, Data] = field(compare=False)
+    _figures: Mapping[str, Figure] = field(compare=False)
     _html: str = field(compare=False)
     _sha256: str = field(compare=False)  # of its report.json
 

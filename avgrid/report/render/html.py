@@ -10,6 +10,7 @@ from avgrid import files
 from avgrid.analysis.results import Results
 from avgrid.errors import printable
 from avgrid.report.findings import headline
+from avgrid.report.opening import Opening
 from avgrid.report.parts import Linked, Section, text_of
 from avgrid.report.render.examples import examples
 
@@ -33,7 +34,13 @@ def _environment() -> jinja2.Environment:
 
 
 def page(
-    name: str, results: Results, sections: Sequence[Section], notes: Sequence[str], out: str, shown_as: str
+    name: str,
+    results: Results,
+    opening: Opening,
+    sections: Sequence[Section],
+    notes: Sequence[str],
+    out: str,
+    shown_as: str,
 ) -> str:
     """`shown_as` is the folder's name in the commands that the page suggests."""
     report = results.report
@@ -48,6 +55,7 @@ def page(
             name=name,
             report=report,
             headline=headline(results),
+            opening=opening,
             notes=notes,
             sections=[each for each in sections if each.text or each.figures or each.tables or each.html],
             most_rows=_MOST_ROWS,
@@ -68,6 +76,7 @@ def plain_page(
             name=name,
             report={"findings": findings, "warnings": warnings},
             headline=headline,
+            opening=None,
             notes=[],
             sections=[each for each in sections if each.tables],
             most_rows=_MOST_ROWS,
@@ -76,7 +85,9 @@ def plain_page(
     )
 
 
-def for_notebooks(name: str, results: Results, sections: Sequence[Section], shown_as: str) -> str:
+def for_notebooks(
+    name: str, results: Results, opening: Opening, sections: Sequence[Section], shown_as: str
+) -> str:
     """What the terminal shows. It holds no answers and no script, since notebooks are passed around."""
     return (
         _environment()
@@ -85,6 +96,7 @@ def for_notebooks(name: str, results: Results, sections: Sequence[Section], show
             name=name,
             report=results.report,
             headline=headline(results),
+            opening=opening,
             tables=[table for section in sections for table in section.tables if table.in_terminal],
             most=12,
             most_rows=60,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from avgrid.report.opening import Opening
 from avgrid.report.parts import Section, text_of
 from avgrid.terminal import print_table, say
 
@@ -18,6 +19,7 @@ def print_report(
     findings: Sequence[str],
     warnings: Sequence[str],
     page: str = "report.html",
+    opening: Opening | None = None,
 ) -> None:
     for table in (table for section in sections for table in section.tables if table.in_terminal):
         rows = [[*map(text_of, row)] for row in table.rows[:_MOST_ROWS]]

@@ -86,7 +86,6 @@ def as_latex(table: Table) -> str:
 def files_of(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
     for section in sections:
         yield from ((f"{data.name}.csv", as_csv(data)) for data in section.data)
-        yield from ((f"plots/{figure.name}.svg", figure.svg) for figure in section.figures)
         for table in section.tables:
             yield f"tables/{table.name}.md", as_markdown(table)
             yield f"tables/{table.name}.tex", as_latex(table)
