@@ -1,19 +1,20 @@
 """report.html, one file that needs nothing else; and its headlines, for a notebook."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import jinja2
 
-from avgrid import files
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
 from avgrid.errors import printable
 from avgrid.report.findings import headline
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Linked, Section, text_of
-from avgrid.report.render.examples import examples
 
+MOST_BYTES = 5_000_000  # of the page, without any sound and pictures
+_PANEL_BYTES = 60_000  # kept for the panel's own markup and script
 _MOST_ROWS = 500  # of a table; its files have the rest
 
 
@@ -39,16 +40,20 @@ def page(
     opening: Opening,
     sections: Sequence[Section],
     notes: Sequence[str],
-    out: str,
-    shown_as: str,
+    examples: Callable[[Sequence[Line], int], object] | str,
+    shown_as: str = "",
 ) -> str:
-    """`shown_as` is the folder's name in the commands that the page suggests."""
+    """`examples` makes the panel's data, from the lines that the page links to and the bytes left."""
+    if isinstance(examples, str):
+        from avgrid.report.render.examples import examples as chosen
+
+        path, command = f"{examples}/cells.parquet", f"avgrid show {shlex.quote(shown_as)}"
+        return page(name, results, opening, sections, notes, lambda x, _: chosen(results, x, path, command))
     report = results.report
     cells = (cell for s in sections for table in s.tables for row in table.rows[:_MOST_ROWS] for cell in row)
     linked = [line for cell in cells if isinstance(cell, Linked) for line in cell.lines]
     plotted = results.main([*report.overall, *report.gaps, *report.groups[:20_000]])
-    command = f"avgrid show {shlex.quote(shown_as)}"
-    return (
+    text = (
         _environment()
         .get_template("report.html")
         .render(
@@ -60,9 +65,13 @@ def page(
             sections=[each for each in sections if each.text or each.figures or each.tables or each.html],
             most_rows=_MOST_ROWS,
             anchor=lambda cell: " ".join(map(results.anchor, cell.lines)),
-            examples=examples(results, [*plotted, *linked], files.join(out, "cells.parquet"), command),
+            examples=True,
         )
     )
+    room = max(0, MOST_BYTES - _PANEL_BYTES - len(text.encode(errors="replace")))
+    panel = _environment().get_template("panel.html").render(examples=examples([*plotted, *linked], room))
+    before, end, after = text.rpartition("</body>")
+    return f"{before}{panel}\n{end}{after}"
 
 
 def plain_page(
