@@ -141,7 +141,7 @@ class RunFolder:
             for name, rows in (("face", faces), (kind, items))
             if rows
         }
-        unused = set() if design.study.prompts else {"prompts"}
+        unused = {key for key in ("prompts", "about") if not getattr(design.study, key)}
         record = Record(
             format_version=1,
             study=secrets.in_study(design.study.model_dump(mode="json", exclude=unused)),

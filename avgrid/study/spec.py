@@ -62,6 +62,8 @@ class Balance(Settings):
 
 class Study(Settings):
     name: Name
+    about: str = ""
+    """A sentence or two that the report shows under its title. It is in no cell's key."""
     seed: int = Field(0, ge=0)
     """Fixes the order of work and the permutations."""
     faces: AnyTable | None = None
