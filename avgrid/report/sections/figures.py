@@ -112,3 +112,15 @@ def seeing(results: Results, baselines: Mapping[str, str]) -> Iterator[Figure]:
         title = f"Audio-visual less audio-only, paired, with its {level(results.report.alpha)} interval"
         axis = f"Change in {in_points(metric)} when the model sees the picture"
         yield Figure(f"audio_visual{suffix}", title, svg.forest(title, axis, [("", points)], _key(results)))
+
+
+def lead(results: Results, line: Line) -> Figure | None:
+    """The first screen's figure: the groups of a gap's attribute, under its conditions, for each model."""
+    same = [name for name in results.row_names if name not in ("stage", "model")] + ["compare", "metric"]
+    lines = [x for x in results.report.groups if all(x[name] == line.get(name) for name in same)]
+    if not any(x["value"] is not None for x in lines):
+        return None
+    axis = heading(results.metrics[line["metric"]])
+    points = [_point(results, x, x["group"], "value") for x in lines]
+    title = f"{axis} by {line['compare']}, with {level(results.report.alpha)} intervals"
+    return _forest(results, "lead", title, axis, points, [])
