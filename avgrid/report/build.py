@@ -1,6 +1,7 @@
 """A whole report, from batches of answers to the files in its folder."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from avgrid import files, terminal
@@ -17,6 +18,7 @@ from avgrid.report.destination import Destination
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Data, Figure, Section
 from avgrid.report.render import figure_files, text_tables
+from avgrid.report.render.examples import examples
 from avgrid.report.render.html import for_notebooks, page
 from avgrid.report.render.terminal import print_report
 from avgrid.report.sections import (
@@ -103,8 +105,14 @@ def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> tuple[
     shown_as = _folder_name(source, out)
     opening = opening_of(results, sections)
     texts = dict(text_tables.files_of(sections))
+    command = f"avgrid show {shlex.quote(shown_as)}"
     texts["report.html"] = page(
-        source.study["name"], results, opening, sections, _notes(source), scratch, shown_as
+        source.study["name"],
+        results,
+        opening,
+        sections,
+        _notes(source),
+        lambda lines, room: examples(results, lines, scoring.path, command, room),
     )
     if source.folder:
         texts[contents.NAME] = contents.of_run(source.folder).model_dump_json()

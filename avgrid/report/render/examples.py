@@ -21,7 +21,6 @@ Aligned = list[str | tuple[str, str]]  # runs of words heard rightly, and (said,
 
 _MOST_CELLS = 5_000
 _MOST_A_NUMBER = 60
-_MOST_BYTES = 4 << 20
 _MOST_LETTERS = 600
 _MOST_PARTS = 60
 _LEAST = np.finfo(float).min
@@ -57,7 +56,9 @@ def harm(metric: Metric | MetricFacts, counts: Counts) -> np.ndarray:
     return np.asarray(np.divide(excess, weights, np.full(len(excess), _LEAST), where=weights > 0))
 
 
-def examples(results: Results, lines: Iterable[Line], path: str, command: str) -> dict[str, Any]:
+def examples(
+    results: Results, lines: Iterable[Line], path: str, command: str, room: int = 4 << 20
+) -> dict[str, Any]:
     """What the page needs to show the cells of `lines`. `command` starts the one that shows them all."""
     subjects = {subject.anchor: subject for line in lines for subject in results.subjects(line)}
     # The other metrics' numbers mostly lead to the same cells.
@@ -69,7 +70,7 @@ def examples(results: Results, lines: Iterable[Line], path: str, command: str) -
     sizes = {position: len(json.dumps(cell)) for position, cell in cells.items()}
     while True:
         kept = {position for _, *kinds in chosen.values() for some in kinds for position in some[:each]}
-        if not each or sum(sizes[position] for position in kept) <= _MOST_BYTES:
+        if not each or sum(sizes[position] for position in kept) <= room:
             break
         each //= 2
     return {
