@@ -35,6 +35,10 @@ class Pretrained(Model):
             identity["adapter of"] = (base or own).identity
         return identity | self._identify_code(pins)
 
+    def repositories(self) -> list[hub.Repository]:
+        """Where `identify` found its files: its own, then those of an adapter's base."""
+        return [found for found in (self._parts.own, self._parts.base) if found]
+
     def _find(self, pins: hub.Pins) -> model_parts.Parts:
         own = hub.find(self.model, self.revision, pins, own_code=self.IS_CODE)
         file_checks.check_files(own)

@@ -47,6 +47,11 @@ class Whisper(Adaptable):
         return {"audio"}
 
     def load(self, device: str) -> Answerer:
+        net, processor = self.network(device)
+        return halves.on(device, net, lambda net: self.transcriber(net, processor))
+
+    def network(self, device: str) -> tuple[Any, Any]:
+        """The network and its processor."""
         import transformers
 
         net = self._weights(transformers.WhisperForConditionalGeneration, device)
@@ -59,7 +64,10 @@ class Whisper(Adaptable):
                 f"{self.model} has the tokenizer of another model, or part of one. "
                 "Copy all of its files from the Whisper that this was trained from."
             )
-        return halves.on(device, net, lambda net: _Transcriber(self, net, processor))
+        return net, processor
+
+    def transcriber(self, net: Any, processor: Any) -> Answerer:
+        return _Transcriber(self, net, processor)
 
 
 class _Transcriber:
