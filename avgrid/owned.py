@@ -212,6 +212,20 @@ def write(path: str, data: bytes, inputs: Iterable[str] = ()) -> None:
     folder.write(name, data)
 
 
+def check_new(path: str) -> None:
+    if files.is_link(path) or files.exists(path):
+        raise InputError(f"{path} exists, and this command replaces no file. Give a new name.")
+
+
+@contextmanager
+def create_new(path: str) -> Iterator[BinaryIO]:
+    """For a file that holds people's work. It replaces nothing and is on no record, so nothing replaces it."""
+    check_new(path)
+    with files.create(path) as file:
+        yield file
+        check_new(path)
+
+
 def append(path: str, data: bytes) -> None:
     """Add to a file's end, after an empty line. What it holds stays, so it needs no record."""
     if files.is_uri(path):

@@ -19,7 +19,7 @@ from avgrid.runs import lease, manifest, parquet, table_copies
 from avgrid.runs.manifest import BlockPlace
 from avgrid.runs.record import FORMAT_VERSION, JudgingRecord, Record, StageRecord, libraries_so_far
 from avgrid.runs.store import PART, Lookup, Store, Stored
-from avgrid.study import measured
+from avgrid.study import measured, reviewed
 from avgrid.study.analysis import DEFAULT_NORMALISER
 from avgrid.study.cells import cells_of
 from avgrid.study.cells.base import Earlier
@@ -133,6 +133,9 @@ class RunFolder:
         for name, values in measured.of_items(list(materials.items.values())).items():
             for item, value in zip(items, values.to_pylist(), strict=True):
                 item[name] = value
+        if any(item.review for item in materials.items.values()):
+            for item, own in zip(items, materials.items.values(), strict=True):
+                item[reviewed.STATUS] = own.review
         if materials.has_samples:
             for item, sample in zip(items, materials.items.values(), strict=True):
                 item["has_video"] = "video" in sample.media

@@ -31,6 +31,7 @@ class Item:
     text: str
     attributes: Mapping[str, str]
     place: str
+    review: str = ""  # what listeners made of its text, as in `study/reviewed.py`
     was_hidden: bool = False  # see `audio.Recording.hidden_from`
     acoustics: Acoustics | None = None  # of its sound, before any effect
     detector: Detector | None = None  # finds the face in its video, if a mouth is cropped or a part covered

@@ -37,7 +37,11 @@ def write_table(path: str, columns: Sequence[str], entries: Iterable[Entry]) -> 
             yield row
 
     with owned.create(path) as file:
-        _WRITERS[files.suffix(path)](file, columns, rows())
+        write_rows(file, files.suffix(path), columns, rows())
+
+
+def write_rows(file: BinaryIO, suffix: str, columns: Sequence[str], rows: Rows) -> None:
+    _WRITERS[suffix](file, columns, rows)
 
 
 def _delimited(separator: str, file: BinaryIO, columns: Sequence[str], rows: Rows) -> None:

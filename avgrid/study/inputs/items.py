@@ -10,6 +10,7 @@ from avgrid.errors import InputError, Problems
 from avgrid.stimuli.items import Item
 from avgrid.stimuli.media import acoustics, audio, containers, footage, images
 from avgrid.stimuli.media.header import Header, read_header
+from avgrid.study import reviewed
 from avgrid.study.inputs import rows
 from avgrid.study.limits import Limits
 from avgrid.tables import spans
@@ -69,6 +70,10 @@ class ItemReader:
         """`sound` says whether any condition plays a video's soundtrack."""
         return self._read(partial(self._sample, sound=sound))
 
+    def one(self, row: Row) -> Item:
+        """A single row with its sound. No other row's file is opened."""
+        return self._clip(row, min_s=0) if self._kind == "clip" else self._sample(row, sound=True)
+
     def _read(self, read_row: Callable[[Row], Item]) -> dict[str, Item]:
         table, id_column, found = self._table, f"{self._kind}_id", {}
         named = rows.identified(table, id_column, self._problems)
@@ -106,6 +111,7 @@ class ItemReader:
             text=row.values.get("text", ""),
             attributes={name: row.values[column] for name, column in self._attributes.items()},
             place=self._table.place(row),
+            review=row.values.get(reviewed.STATUS, "").lower(),
             **measured,
         )
 

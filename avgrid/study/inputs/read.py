@@ -71,21 +71,32 @@ def read_tables(
     return found
 
 
-def _read(kind: str, settings: TableSettings, needed: list[str]) -> Sharded:
-    """With avgrid's names for its columns, and an id for each row."""
-    media, mapping = rows.media_columns(kind), settings.columns
+def as_written(kind: str, settings: TableSettings) -> Sharded:
+    """With its own columns."""
+    mapping = settings.columns
     usual = [f"{kind}_id", *(rows.NEEDED[kind] or ["image", "audio", "video"])]
     expected = [*(name for name in usual if name not in mapping), *filter(None, mapping.values())]
     given = settings.file if isinstance(settings.file, MemoryTable) else settings.paths
     if settings.folder and not files.is_uri(settings.folder) and not files.is_folder(settings.folder):
         raise InputError(f"{KEYS[kind]}.folder: {settings.folder} is not a folder. Correct it.")
-    table = read_shards(given, expected, settings.folder)
+    return read_shards(given, expected, settings.folder)
+
+
+def name_columns(table: Sharded, kind: str, settings: TableSettings, needed: list[str]) -> dict[str, str]:
+    """Give it avgrid's names for its columns and an id for each row. Returns each column's own name."""
+    media = rows.media_columns(kind)
     read_as = naming.rename(table, kind, settings, needed)
     table.find_embedded(
         {ours: theirs for ours, theirs in read_as.items() if ours in media and theirs in table.embedded}
     )
     if f"{kind}_id" not in table.columns:
         make_ids(table, kind)
+    return read_as
+
+
+def _read(kind: str, settings: TableSettings, needed: list[str]) -> Sharded:
+    table = as_written(kind, settings)
+    name_columns(table, kind, settings, needed)
     return table
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from avgrid import files
 from avgrid.errors import Problems
 from avgrid.models.base import grouped
+from avgrid.study import reviewed
 from avgrid.tables import spans
 from avgrid.tables.labels import merge_labels
 from avgrid.tables.paths import MEDIA
@@ -16,8 +17,8 @@ NEEDED: dict[str, list[str]] = {"face": ["image"], "clip": ["audio", "text"], "s
 PERSON = {"clip": "speaker", "sample": "subject"}
 _OPTIONAL = {
     "face": ["box", "landmarks"],
-    "clip": [],
-    "sample": ["text", *MEDIA, *(name for names in spans.TIMES for name in names)],
+    "clip": [*reviewed.COLUMNS],
+    "sample": ["text", *MEDIA, *(name for names in spans.TIMES for name in names), *reviewed.COLUMNS],
 }
 # These attributes keep their spelling: `aB` and `Ab` can be two people.
 _NOT_LABELS = {

@@ -1,0 +1,1 @@
+"""The correction loop: people hear clips, and their corrections make a new table."""
