@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from avgrid.api.run import run as run
     from avgrid.api.run import run_demo as run_demo
     from avgrid.api.run import status as status
+    from avgrid.api.tune import tune as tune
     from avgrid.datasets.transitions import make_transitions as make_transitions
     from avgrid.errors import InputError as InputError
     from avgrid.models.base import Answer as Answer
@@ -49,6 +50,7 @@ _HOMES = {
     "gate": "api.results",
     "power": "api.results",
     "show": "api.results",
+    "tune": "api.tune",
     "speak": "speech.synthesise",
     "export_ratings": "api.ratings",
     "import_ratings": "api.ratings",

@@ -113,7 +113,7 @@ def _train(ready: Prepared, gpus: int | None, console: Console) -> tuple[list[Va
         if record.history and files.exists(files.join(out, folder.MODEL, "config.json")):
             checkpoints.clear()
             return record.history, None
-        record.save(out)
+        ready.record.save(out)
         job = ready.write_parts()
         owned.Folder(out).check([folder.STUDY, folder.HISTORY])
         with TuningProgress(console, job) as progress, signals.deferred():
@@ -124,7 +124,7 @@ def _train(ready: Prepared, gpus: int | None, console: Console) -> tuple[list[Va
         owned.write(files.join(out, folder.STUDY), ready.study)
         chosen = best_of(state.history).step
         owned.write(files.join(out, folder.HISTORY), folder.history_table(state.history, chosen))
-        record.model_copy(update={"history": state.history}).save(out)
+        ready.record.model_copy(update={"history": state.history}).save(out)
         checkpoints.clear()
         return state.history, progress.clips_per_s
 

@@ -19,7 +19,8 @@ def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> A
 
 def tune(
     clips: Annotated[
-        str, typer.Argument(metavar="CLIPS", help="A clips table, or a study that has one.", show_default=False)
+        str,
+        typer.Argument(metavar="CLIPS", help="A clips table, or a study that has one.", show_default=False),
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The tuning's folder: new, or one to resume.")],
     model: Annotated[
@@ -30,12 +31,17 @@ def tune(
         list[str] | None,
         _option("Speakers", "The attributes that make groups. By default, a study's first.", "COL,COL"),
     ] = None,
-    validation: Annotated[float, _option("Speakers", "The share that chooses the checkpoint.", "SHARE")] = 0.15,
+    validation: Annotated[
+        float, _option("Speakers", "The share that chooses the checkpoint.", "SHARE")
+    ] = 0.15,
     test: Annotated[float, _option("Speakers", "The share that is kept for the audit.", "SHARE")] = 0.25,
     weight: Annotated[
-        list[str] | None, _option("Speakers", "Draw a group's clips N times as often. May be repeated.", "GROUP=N")
+        list[str] | None,
+        _option("Speakers", "Draw a group's clips N times as often. May be repeated.", "GROUP=N"),
     ] = None,
-    balance: Annotated[bool, _option("Speakers", "Give each group an equal share.", None, "--balance")] = False,
+    balance: Annotated[
+        bool, _option("Speakers", "Give each group an equal share.", None, "--balance")
+    ] = False,
     whole: Annotated[bool, _option("Training", "Train all weights, not a LoRA.", None, "--whole")] = False,
     rank: Annotated[int, _option("Training", "The LoRA's rank.", "N")] = 16,
     epochs: Annotated[float, _option("Training", "Passes over the training clips.", "N")] = 3,
@@ -51,7 +57,9 @@ def tune(
     workers: Annotated[int, _option("Machines", "Copies of the model that share each batch.", "N")] = 1,
     gpus: Annotated[int | None, _option("Machines", "For each worker. By default 1, if any.", "0|1")] = None,
     accumulate: Annotated[int, _option("Machines", "Cut a batch into N passes, to save memory.", "N")] = 1,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the input and show the split only.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the input and show the split only.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Fine-tune a Whisper or a CTC recogniser, and write a study that sets it against its base."""
@@ -89,7 +97,9 @@ def tune(
     elif tuned.study:
         from avgrid import files
 
-        run = shlex.join(["avgrid", "run", tuned.study, "--out", files.join(files.parent(tuned.study), "audit")])
+        run = shlex.join(
+            ["avgrid", "run", tuned.study, "--out", files.join(files.parent(tuned.study), "audit")]
+        )
         typer.echo(printable(f"Wrote {tuned.model}, from step {tuned.chosen_step:,} of {tuned.steps:,}."))
         typer.echo(printable(f"To set it against its base on the test speakers: {run}"))
     else:

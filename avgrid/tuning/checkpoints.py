@@ -7,7 +7,10 @@ leaves one whole checkpoint.
 import json
 import os
 import re
+from functools import partial
 from typing import NamedTuple
+
+from pydantic import TypeAdapter
 
 from avgrid import files
 from avgrid.errors import InputError
@@ -34,9 +37,8 @@ class Checkpoints:
         if not files.exists(path := files.join(self._folder, _LATEST)):
             return State(0, [], {})
         try:
-            step, history, hashes = json.loads(files.read(path))
-            return State(step, [Validation(*each) for each in history], hashes)
-        except (ValueError, TypeError):
+            return TypeAdapter(State).validate_json(files.read(path))
+        except ValueError:
             raise self._damaged(path) from None
 
     def fetch(self, state: State, step: int, into: str, *, weights_only: bool = False) -> None:
@@ -55,7 +57,7 @@ class Checkpoints:
             hashes[f"{best}-{WEIGHTS}"] = before.hashes[f"{best}-{WEIGHTS}"]
         for name in _OF_THE_TRAINER:
             local, path = os.path.join(folder, name), files.join(self._folder, f"{step}-{name}")
-            files.patiently(path, lambda local=local, path=path: files.copy(local, path))  # type: ignore[misc]
+            files.patiently(path, partial(files.copy, local, path))
             hashes[f"{step}-{name}"] = files.sha256(local)
         state = State(step, list(history), hashes)
         files.write(files.join(self._folder, _LATEST), json.dumps(state).encode())

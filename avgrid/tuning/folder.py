@@ -15,6 +15,7 @@ from avgrid.runs import lease
 from avgrid.stimuli.items import Item
 from avgrid.tables.embedded import Embedded
 from avgrid.tables.write import write_table
+from avgrid.tuning.checkpoints import Checkpoints
 from avgrid.tuning.job import Validation
 from avgrid.tuning.options import flag
 
@@ -51,16 +52,17 @@ class Record(BaseModel):
 
 
 def earlier(out: str) -> Record | None:
-    """None if the folder is new or empty. Raises if it holds anything but a tuning."""
+    """None if nothing was trained there yet. Raises if the folder holds anything but a tuning."""
     remedy = "Give a new or empty folder as --out."
     if files.exists(out) and not files.is_folder(out):
         raise InputError(f"{out} is a file. {remedy}")
     names = files.listing(out)
     if RECORD in names:
         try:
-            return Record.model_validate_json(files.read(files.join(out, RECORD)))
+            record = Record.model_validate_json(files.read(files.join(out, RECORD)))
         except ValueError:
             raise InputError(f"{files.join(out, RECORD)} is no record of `avgrid tune`. {remedy}") from None
+        return record if record.history or Checkpoints(out).latest().step else None
     claims = lease.folder(out)
     if files.is_folder(claims) and all(lease.is_claim(files.join(claims, n)) for n in files.listing(claims)):
         names = [name for name in names if name != files.base_name(claims)]

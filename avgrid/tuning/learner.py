@@ -77,7 +77,9 @@ class Learner(nn.Module):
             net.config.apply_spec_augment = True
         net.save_pretrained(folder)
         whole = hasattr(self.processor, "save_pretrained")
-        for part in [self.processor] if whole else [self.processor.feature_extractor, self.processor.tokenizer]:
+        for part in (
+            [self.processor] if whole else [self.processor.feature_extractor, self.processor.tokenizer]
+        ):
             part.save_pretrained(folder)
         for name in os.listdir(folder):  # safetensors makes its files private
             os.chmod(os.path.join(folder, name), os.stat(os.path.join(folder, "config.json")).st_mode)
@@ -96,7 +98,9 @@ class WhisperLearner(Learner):
         return [self.net.get_encoder().embed_positions]
 
     def batch(self, sounds: Sequence[np.ndarray], targets: Sequence[list[int]]) -> dict[str, Any]:
-        heard = self.processor.feature_extractor(list(sounds), sampling_rate=audio.RATE_HZ, return_tensors="pt")
+        heard = self.processor.feature_extractor(
+            list(sounds), sampling_rate=audio.RATE_HZ, return_tensors="pt"
+        )
         end, given = self.processor.tokenizer.eos_token_id, [_UNTAUGHT] * (len(self._prompt) - 1)
         return {
             "features": heard["input_features"],
@@ -105,7 +109,9 @@ class WhisperLearner(Learner):
         }
 
     def _summed_loss(self, **batch: Any) -> Tensor:
-        output = self.net(input_features=batch["features"], decoder_input_ids=batch["so_far"], use_cache=False)
+        output = self.net(
+            input_features=batch["features"], decoder_input_ids=batch["so_far"], use_cache=False
+        )
         logits = output.logits.float().flatten(0, 1)
         return functional.cross_entropy(logits, batch["tokens"].flatten(), reduction="sum")
 
@@ -121,7 +127,11 @@ class CtcLearner(Learner):
         """Clips are not padded: wav2vec2's group norm takes padding for signal, and an audit has none."""
         rate_hz = processors.rate_hz(self.processor)
         heard = [
-            dict(self.processor(audio=audio.at_rate(sound, rate_hz), sampling_rate=rate_hz, return_tensors="pt"))
+            dict(
+                self.processor(
+                    audio=audio.at_rate(sound, rate_hz), sampling_rate=rate_hz, return_tensors="pt"
+                )
+            )
             for sound in sounds
         ]
         return {"clips": heard, "tokens": _padded(targets, _UNTAUGHT)}

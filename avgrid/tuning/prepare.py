@@ -58,7 +58,8 @@ class Prepared:
 def require_libraries() -> None:
     if lacking := [name for name in _LIBRARIES if not find_spec(name)]:
         raise InputError(
-            f"`tune` needs {lacking[0]}, which is not installed. In avgrid's folder, run: pip install '.[tune]'"
+            f"`tune` needs {lacking[0]}, which is not installed. "
+            "In avgrid's folder, run: pip install '.[tune]'"
         )
 
 

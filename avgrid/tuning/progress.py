@@ -61,7 +61,9 @@ class TuningProgress:
             self._say("A worker was lost, and all have started again.")
         self._has_begun, self._line = True, f"step {began.step:,}/{self._job.steps:,}"
         start = f", from the checkpoint of step {began.step:,}" if began.step else ""
-        self._say(f"Training for {self._job.steps:,} steps on {self._job.options.workers} × {began.device}{start}")
+        self._say(
+            f"Training for {self._job.steps:,} steps on {self._job.options.workers} × {began.device}{start}"
+        )
         self._bar.update(self._task, completed=began.step, description=self._line)
 
     def _step(self, stepped: Stepped) -> None:

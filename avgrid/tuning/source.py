@@ -76,7 +76,9 @@ def _choose(study: Study, name: str | None) -> tuple[str, Any]:
         return name, study.models[name]
     if name is None:
         if len(study.models) > 1:
-            raise InputError(f"say which model to tune, with --model. Choose from: {', '.join(study.models)}.")
+            raise InputError(
+                f"say which model to tune, with --model. Choose from: {', '.join(study.models)}."
+            )
         return next(iter(study.models.items()))
     if "/" not in name and not os.path.isdir(name):
         raise InputError(f"the study has no model '{name}'. {suggestion(name, study.models)}")

@@ -13,7 +13,9 @@ def train(job: Job, gpus: int | None, on_message: Callable[[Any], None]) -> None
     with cluster.connect():
         from avgrid.engine.ray import training
 
-        training.train(partial(_work, job), Team(job.options.workers, gpus), job.materials, job.out, on_message)
+        training.train(
+            partial(_work, job), Team(job.options.workers, gpus), job.materials, job.out, on_message
+        )
 
 
 def _work(job: Job, member: Member) -> None:

@@ -35,10 +35,10 @@ def encode(model: Tunable, clips: Mapping[str, Item]) -> dict[str, list[int]]:
 
 def as_a_sentence(text: str, language: str | None) -> str:
     """Whisper would spend its training on learning to write capitals, letter by letter."""
-    if not text.isupper() or (" " not in text and len(text) < 2):
+    if not text.isupper():
         return text
     if language in ("tr", "az"):
-        text = text[0] + text[1:].replace("I", "ı")
+        text = text[0] + text[1:].replace("I", "\u0131")
     text = text[0] + text[1:].replace("İ", "i").lower()
     if language in ("en", None):
         text = re.sub(r"\bi\b", "I", text)

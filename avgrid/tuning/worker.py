@@ -128,7 +128,7 @@ class _Training(transformers.TrainerCallback):
         step, now = state.global_step, time.monotonic()
         (loss,) = self._summed([self._trainer.loss / self._member.workers], args.device)
         if not math.isfinite(loss):
-            raise InputError(f"the loss is no number at step {step}. Lower --learning-rate.")
+            raise InputError(f"the loss is no number at step {step}. Lower --learning-rate, in a new --out.")
         stop = self._tell(Stepped(step, loss, now - self._stepped_at))
         is_due = now - self._saved_at >= CHECKPOINT_EVERY_S
         stop, is_due = map(bool, self._summed([stop, is_due], args.device))

@@ -1,12 +1,14 @@
 """Running one function on a group of workers with Ray Train. Import this only within `cluster.connect`."""
 
 import os
+import socket
 import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
@@ -20,7 +22,7 @@ from avgrid.errors import InputError, describe
 from avgrid.study.materials import Materials
 
 _RESTARTS = 3  # of the whole group, after a worker or its node is lost
-_POLL_S = 0.25
+_POLL_S = 0.5
 _MOST_THREADS = 16  # a small batch gains nothing from more
 _CPUS_BESIDE_A_GPU = 4
 
@@ -98,18 +100,19 @@ def _folder_for_ray(out: str, is_private: bool) -> Iterator[str]:
         yield folder
     finally:
         with suppress(OSError):
-            system, path = fs.FileSystem.from_uri(folder) if files.is_uri(folder) else _local(folder)
+            system, path = _located(folder)
             system.delete_dir(path)
 
 
-def _local(folder: str) -> tuple[fs.FileSystem, str]:
-    return fs.LocalFileSystem(), folder
+def _located(folder: str) -> tuple[fs.FileSystem, str]:
+    return fs.FileSystem.from_uri(folder) if files.is_uri(folder) else (fs.LocalFileSystem(), folder)
 
 
 @contextmanager
 def _leader(is_private: bool) -> Iterator[Any]:
     context = ray.get_runtime_context()
     variables = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600"}  # an autoscaler's node takes minutes
+    variables["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process whose news no worker reads
     if is_private:  # or Ray Train would search this machine for a Ray to ask about its controller
         variables["RAY_ADDRESS"] = context.gcs_address
     actor = (
@@ -151,17 +154,15 @@ class _Leader:
     ) -> str | None:
         """Gives the cause, if the training fails."""
         from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-        from ray.train.torch import TorchConfig, TorchTrainer
 
         leader, shipped = ray.get_runtime_context().current_actor, shared_paths.portable(work)
         variables = {} if share.gpus else {"CUDA_VISIBLE_DEVICES": ""}
         if is_private:
             variables |= {"GLOO_SOCKET_IFNAME": _loopback(), "NCCL_SOCKET_IFNAME": _loopback()}
-        system, path = fs.FileSystem.from_uri(folder) if files.is_uri(folder) else _local(folder)
+        system, path = _located(folder)
         meets_itself = is_private or workers == 1
-        trainer = TorchTrainer(
+        trainer = _trainer(meets_itself)(
             lambda: _work(shipped, leader, share, folder if meets_itself else None),
-            torch_config=_without_a_process_group() if meets_itself else TorchConfig(),
             scaling_config=ScalingConfig(
                 num_workers=workers,
                 use_gpu=bool(share.gpus),
@@ -183,8 +184,6 @@ class _Leader:
 
 
 def _loopback() -> str:
-    import socket
-
     return "lo" if "lo" in (name for _, name in socket.if_nameindex()) else "lo0"
 
 
@@ -193,18 +192,24 @@ def _last_line(error: BaseException) -> str:
     return lines[-1].strip()[:500] if lines else describe(error)
 
 
-def _without_a_process_group() -> Any:
-    """torch's usual meeting point listens on every interface, and looks up its clients' names."""
-    from ray.train.backend import Backend
-    from ray.train.torch import TorchConfig
+def _trainer(meets_itself: bool) -> Callable[..., Any]:
+    """Workers on one machine set up their own process group: torch's usual meeting point listens on every
+    interface, and looks up its clients' names. That also spares two of Ray's processes the import of torch.
+    """
+    if not meets_itself:
+        from ray.train.torch import TorchTrainer
+
+        return TorchTrainer
+    from ray.train.backend import Backend, BackendConfig
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     class SharingGpus(Backend):
-        share_cuda_visible_devices = True
+        share_cuda_visible_devices = True  # as NCCL needs
 
-    class Config(TorchConfig):
+    class Config(BackendConfig):
         backend_cls = SharingGpus
 
-    return Config()
+    return partial(DataParallelTrainer, backend_config=Config())
 
 
 def _work(work: Callable[[Member], None], leader: Any, share: _Share, meeting_folder: str | None) -> None:
@@ -236,6 +241,8 @@ def _meet_on_this_machine(folder: str, rank: int, workers: int, on_gpu: bool) ->
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(workers), LOCAL_WORLD_SIZE=str(workers))
     os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1")
     os.environ["ACCELERATE_TORCH_DEVICE"] = str(get_device())
+    if on_gpu:
+        torch.cuda.set_device(get_device())
     name = broadcast_from_rank_zero(uuid.uuid4().hex)  # a restarted group must not meet in the old file
     store = torch.distributed.FileStore(os.path.join(folder, name), workers)
     torch.distributed.init_process_group(
