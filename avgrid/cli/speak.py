@@ -23,7 +23,8 @@ def speak(
     if spoken.failures:
         for failure in spoken.failures[:10]:
             warn(f"- {failure}")
-        warn("Incomplete: no table was written. The speech so far is kept, and the same command goes on.")
+        next_step = "" if spoken.rejected else ", and the same command goes on"
+        warn(f"Incomplete: no table was written. The speech so far is kept{next_step}.")
         raise typer.Exit(Exit.INCOMPLETE)
     done = f"Wrote {spoken.table}" if spoken.table else f"The script is in {out}"
     typer.echo(printable(f"{spoken.clips:,} clips, {spoken.new:,} of them new speech. {done}"))

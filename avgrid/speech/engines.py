@@ -1,4 +1,4 @@
-"""Where speech comes from: Piper, a speech endpoint, or the user's recordings."""
+"""Where speech comes from: Piper, a cloned voice, a speech endpoint, or the user's recordings."""
 
 import asyncio
 import io
@@ -18,7 +18,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 import soundfile
 import tenacity
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from avgrid import files, hub
 from avgrid.errors import InputError, describe, suggestion
@@ -27,7 +27,9 @@ from avgrid.models.services.client import CallError, Client, may_pass
 from avgrid.models.services.gemini import Gemini
 from avgrid.models.services.openai import OpenAI
 from avgrid.models.services.token_service import TokenService
-from avgrid.settings import File, Name, Settings
+from avgrid.settings import File, Name, Settings, study_folder
+from avgrid.speech import pocket
+from avgrid.speech.references import Reference, read_reference
 
 _PIPER_VOICES = "rhasspy/piper-voices"
 _PIPER_NAME = re.compile(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)")
@@ -47,6 +49,7 @@ class Voice(NamedTuple):
         ..., bytes
     ]  # a sound file of a `Utterance`. An endpoint's also takes a context for each call
     former: Any = None  # its identity with the secrets in it, under which older speech may be kept
+    reference: Reference | None = None  # of a cloned voice, whose lines go to workers and not to `say`
 
 
 class Engine(Settings):
@@ -117,6 +120,42 @@ def _piper_say(model: str, config: str, speaker: int | None, text: str) -> bytes
 def _wav(samples: np.ndarray, rate_hz: int) -> bytes:
     soundfile.write(file := io.BytesIO(), samples, rate_hz, format="WAV", subtype="PCM_16")
     return file.getvalue()
+
+
+class PocketTTS(Engine):
+    """A voice is a recording of 1 to 30 s, whose speaker has agreed to be cloned."""
+
+    type: Literal["pocket_tts"]
+    model: Name = "english"
+    """One of the library's models, or the path of a configuration file like theirs."""
+    temperature: float | None = Field(None, gt=0, le=2)
+    """By default, the model's own."""
+    workers: int | None = Field(None, ge=1)
+    """Copies of the model on Ray. By default one for every two cores, and a few clips need no Ray."""
+
+    @field_validator("model")
+    @classmethod
+    def _from_the_speech_file(cls, model: str, info: ValidationInfo) -> str:
+        is_file = files.suffix(model) in pocket.CONFIG_FILES
+        return files.absolute(model, study_folder(info)) if is_file else model
+
+    def voice(self, name: str, instructions: str, folder: str) -> Voice:
+        """It has no identity until `identified` gives it one."""
+        _takes_no(instructions)
+        return Voice(None, _only_in_workers, reference=read_reference(files.absolute(name, folder)))
+
+    def identified(self, voice: Voice, seed: int) -> Voice:
+        """This fetches the model, so it waits until the tables are known to be sound."""
+        assert voice.reference
+        return voice._replace(identity=[self.type, self.cloner.identity, voice.reference.sha256, seed])
+
+    @cached_property
+    def cloner(self) -> pocket.Cloner:
+        return pocket.find(self.model, self.temperature, self.workers)
+
+
+def _only_in_workers(*_: object) -> bytes:
+    raise AssertionError("a cloned voice speaks through its engine's `cloner`")
 
 
 def _folded(name: str) -> str:
@@ -292,4 +331,6 @@ class GeminiSpeech(Endpoint):
         return {"type": self.type, "text": "script"}
 
 
-AnyEngine = Annotated[Piper | Recordings | OpenAISpeech | GeminiSpeech, Field(discriminator="type")]
+AnyEngine = Annotated[
+    Piper | PocketTTS | Recordings | OpenAISpeech | GeminiSpeech, Field(discriminator="type")
+]

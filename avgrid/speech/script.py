@@ -2,20 +2,22 @@
 
 import re
 import unicodedata
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
-from avgrid import files
+from avgrid import files, hub
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.settings import File, Name, Settings
-from avgrid.speech.engines import AnyEngine, Engine, Piper, Utterance, Voice
+from avgrid.speech.engines import AnyEngine, Engine, Piper, PocketTTS, Utterance, Voice
 from avgrid.speech.hesitation import FILLERS, hesitate
+from avgrid.speech.references import check_consent
 from avgrid.tables.labels import merge_labels
-from avgrid.tables.read import Table, open_table
+from avgrid.tables.read import Row, Table, open_table
 
 _MADE = ("clip_id", "audio", "item", "question", "hesitation")
 _OF_VOICES = ("engine", "voice", "instructions")
+SAYS_LINE = "says_line"
 
 
 class Hesitation(Settings):
@@ -24,16 +26,43 @@ class Hesitation(Settings):
     fillers: list[Name] = Field(list(FILLERS), min_length=1)
 
 
+class Check(Settings):
+    model: hub.NameOrFolder = "openai/whisper-small"
+    """The Whisper that hears each clip: a name on the Hugging Face hub, or a folder."""
+    language: Name | None = None
+    """A code such as `fr`. By default, that of the cloning model, or else English."""
+    most_wer: float = Field(0.25, ge=0, le=1)
+    """A clip fails above this word error rate."""
+    most_in_a_row: int = Field(3, ge=0)
+    """A clip fails with more errors than this in a row, as when a long line loses its last words."""
+    takes: int = Field(3, ge=1, le=20)
+    """How often a cloned voice may try a line."""
+    on_failure: Literal["stop", "leave_out", "keep"] = "stop"
+    """Write no table, or one without the clips that failed, or one that marks them in `says_line`."""
+    accept: list[Annotated[str, StringConstraints(pattern=r"^take-[0-9a-f]{12}$")]] = []
+    """The `mark` of each failed clip that a person has heard say its line."""
+    workers: int | None = Field(None, ge=1)
+    gpus: Literal[0] | Annotated[float, Field(ge=0.001, le=1)] | None = None
+    """For each worker on Ray. By default 1, if there are any."""
+
+
 class Speech(Settings):
     prompts: File
     """A table of scenario and text, optional wording and hesitant, then any attributes."""
     voices: File
-    """A table of speaker and voice, optional engine and instructions, then any attributes."""
+    """A table of speaker and voice, optional engine, instructions and consent, then any attributes."""
     engines: dict[Name, AnyEngine] = Field({"piper": Piper()}, min_length=1)
     hesitation: Hesitation | None = Hesitation()
     """Null makes fluent clips only."""
     loudness_lufs: float = Field(-26, ge=-50, le=-10)
     seed: int = Field(0, ge=0)
+    check: Check | None = None
+    """Recognition of every clip. By default it is on if a voice is cloned. Null turns it off."""
+
+    def check_of(self, speakers: "list[Speaker]") -> Check | None:
+        if "check" not in self.model_fields_set and any(each.voice.reference for each in speakers):
+            return Check()
+        return self.check
 
 
 class Prompt(NamedTuple):
@@ -64,16 +93,43 @@ def read_script(speech: Speech) -> tuple[list[Prompt], list[Speaker], list[str]]
             tables.append(open_table(path, required))
     problems.raise_any()
     prompts, voices = tables
-    taken = {"wording", "text", *_MADE}
-    for table, clashes in ((prompts, {"speaker", *_MADE}), (voices, taken | set(prompts.columns))):
+    _require_consent(speech, voices)
+    made = {*_MADE, *([SAYS_LINE] if speech.check and speech.check.on_failure == "keep" else [])}
+    taken = {"wording", "text", *made}
+    for table, clashes in ((prompts, {"speaker", *made}), (voices, taken | set(prompts.columns))):
         problems += (
             f"{table.path}: the clips table gets a column '{name}' from elsewhere. Rename this one."
             for name in table.columns
             if name in clashes
         )
-    found = _prompts(speech, prompts, problems), _speakers(speech, voices, problems)
+    lines, speakers = _prompts(speech, prompts, problems), _speakers(speech, voices, problems)
     problems.raise_any()
-    return *found, prompts.notes + voices.notes
+    for place, speaker in enumerate(speakers):
+        if isinstance(speaker.engine, PocketTTS):
+            speakers[place] = speaker._replace(voice=speaker.engine.identified(speaker.voice, speech.seed))
+    return lines, speakers, prompts.notes + voices.notes
+
+
+def _engine_name(speech: Speech, row: Row) -> str:
+    return row.values.get("engine") or (next(iter(speech.engines)) if len(speech.engines) == 1 else "")
+
+
+def _cloned(speech: Speech, table: Table) -> list[Row]:
+    return [row for row in table.rows if isinstance(speech.engines.get(_engine_name(speech, row)), PocketTTS)]
+
+
+def _require_consent(speech: Speech, table: Table) -> None:
+    """Before any recording is opened, or any model fetched."""
+    problems, cloned = Problems(), _cloned(speech, table)
+    if cloned and "consent" not in table.columns:
+        raise InputError(
+            f"{table.path} has no column 'consent', so no voice is cloned. Add it, with yes for each "
+            "recording whose speaker has agreed to be cloned."
+        )
+    for row in cloned:
+        with problems.at(table.place(row)):
+            check_consent(row.values["consent"])
+    problems.raise_any()
 
 
 def _prompts(speech: Speech, table: Table, problems: Problems) -> list[Prompt]:
@@ -104,12 +160,13 @@ def _prompts(speech: Speech, table: Table, problems: Problems) -> list[Prompt]:
 
 
 def _speakers(speech: Speech, table: Table, problems: Problems) -> list[Speaker]:
-    columns = [name for name in table.columns if name not in _OF_VOICES]
+    own = (*_OF_VOICES, "consent") if _cloned(speech, table) else _OF_VOICES
+    columns = [name for name in table.columns if name not in own]
     merge_labels(table, (name for name in columns if name != "speaker"))
     speakers, first_rows = [], dict[object, int]()
     for row in table.rows:
         name, voice, instructions = (row.values.get(key, "") for key in ("speaker", "voice", "instructions"))
-        engine = row.values.get("engine") or (next(iter(speech.engines)) if len(speech.engines) == 1 else "")
+        engine = _engine_name(speech, row)
         with problems.at(table.place(row)):
             if not (name and voice):
                 raise InputError(f"{'voice' if name else 'speaker'} is blank. Fill it in.")
@@ -122,6 +179,13 @@ def _speakers(speech: Speech, table: Table, problems: Problems) -> list[Speaker]
             ):
                 if (first := first_rows.setdefault(key, row.number)) != row.number:
                     raise InputError(f"row {first} has the same {what}. Give each row its own.")
+            if isinstance(speech.engines[engine], PocketTTS):
+                voice = table.file(row, "voice")
             found = speech.engines[engine].voice(voice, instructions, files.parent(table.path))
+            first = (
+                first_rows.setdefault(found.reference.sha256, row.number) if found.reference else row.number
+            )
+            if first != row.number:
+                raise InputError(f"row {first} has the same recording. Give each row its own.")
             speakers.append(Speaker(speech.engines[engine], found, {key: row.values[key] for key in columns}))
     return speakers

@@ -4,74 +4,49 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
 from threading import Event
-from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import track
 
-from avgrid import files, owned
+from avgrid import files, owned, signals
 from avgrid.errors import InputError, Problems
 from avgrid.files import Path
 from avgrid.models.services.client import CallError
-from avgrid.speech import budget
-from avgrid.speech.engines import Endpoint
-from avgrid.speech.script import Prompt, Speaker, Speech, file_name, read_script
+from avgrid.speech import budget, check_report, pocket
+from avgrid.speech.check_report import Checked
+from avgrid.speech.engines import Endpoint, PocketTTS
+from avgrid.speech.recognition import Recogniser, judge
+from avgrid.speech.script import SAYS_LINE, Check, Prompt, Speaker, Speech, file_name, read_script
+from avgrid.speech.takes import LONGEST_S, Take
+from avgrid.speech.workers import Workers
 from avgrid.stimuli.media import audio, loudness
 from avgrid.study.cells.trials import lone_voices
 from avgrid.study.load import load_settings
 from avgrid.tables.write import write_table
 
 _MOST_FAILURES = 8  # of one voice, before the rest of its lines are left for the next run
-_LONGEST_S = 600
+_LANGUAGES = {
+    "french": "fr",
+    "german": "de",
+    "spanish": "es",
+    "italian": "it",
+    "portuguese": "pt",
+    "dutch": "nl",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spoken:
-    table: str | None  # None after a dry run, or while any clip is missing
+    table: str | None  # None after a dry run, or while any clip is missing or stops the check
     clips: int
     new: int  # of them, those that an engine had not made before
     failures: list[str]
     notes: list[str]
-
-
-class _Take(NamedTuple):
-    speaker: Speaker
-    prompt: Prompt
-    out: str
-
-    @property
-    def clip_id(self) -> str:
-        return f"{self.speaker.attributes['speaker']}/{self.prompt.line.name}"
-
-    @property
-    def characters(self) -> int:
-        return len(self.prompt.line.text)
-
-    @property
-    def name(self) -> str:
-        return f"audio/{file_name(self.speaker.attributes['speaker'])}/{self.prompt.line.name}.wav"
-
-    @property
-    def path(self) -> str:
-        return files.join(self.out, self.name)
-
-    @property
-    def original(self) -> str | None:
-        """Where the engine's own file is kept. Speech costs money, and is never the same twice."""
-        return self._kept(self.speaker.voice.identity)
-
-    @property
-    def former(self) -> str | None:
-        """Where it may be, under an identity that held a secret."""
-        return self._kept(self.speaker.voice.former)
-
-    def _kept(self, identity: object) -> str | None:
-        name = files.digest([identity, self.prompt.line.text])
-        return files.join(self.out, "originals", name) if identity else None
+    rejected: list[str] = field(default_factory=list)  # the ids of the clips that do not say their line
 
 
 def speak(speech: Path, out: Path, *, dry_run: bool = False, quiet: bool = False) -> Spoken:
@@ -82,27 +57,123 @@ def speak(speech: Path, out: Path, *, dry_run: bool = False, quiet: bool = False
     out, wanted = files.absolute(out), "a speech file. It needs at least the keys prompts and voices."
     settings = load_settings(files.absolute(speech), Speech, wanted)
     prompts, speakers, notes = read_script(settings)
-    takes = [_Take(speaker, prompt, out) for speaker in speakers for prompt in prompts]
-    folder = _claim(out, prompts, takes, [files.absolute(speech), settings.prompts, settings.voices])
+    takes, check = (
+        [Take(speaker, prompt, out) for speaker in speakers for prompt in prompts],
+        settings.check_of(speakers),
+    )
+    references = [each.voice.reference.path for each in speakers if each.voice.reference]
+    inputs = [files.absolute(speech), settings.prompts, settings.voices, *references]
+    recogniser = Recogniser(check, check.language or _language(speakers)) if check else None
+    folder = _claim(out, prompts, takes, inputs, bool(check))
     new = [take for take in takes if take.original and not _is_made(take, dry_run)]
     endpoints = {name: engine for name, engine in settings.engines.items() if isinstance(engine, Endpoint)}
     notes += _voice_notes(speakers) + list(_outside_notes(new, endpoints))
-    if dry_run:
-        return Spoken(table=None, clips=len(takes), new=len(new), failures=[], notes=notes)
-    if failures := _make(new, _meters(out, endpoints, takes, new), Console(stderr=True, quiet=quiet)):
-        return Spoken(table=None, clips=len(takes), new=len(new), failures=failures, notes=notes)
+    if not check and any(take.original for take in takes):
+        notes.append("Nothing checks that each clip says its line. To have Whisper do so, set `check: {}`.")
+    spoken, clips = partial(Spoken, clips=len(takes), new=len(new), notes=notes), list[Checked]()
+    with signals.interruptible(), Workers(Console(stderr=True, quiet=quiet)) as workers:
+        for cloner in _by_cloner(new):
+            workers.here(cloner)  # weights that cannot clone are refused before any speech is made
+        if dry_run:
+            return spoken(table=None, failures=[])
+        try:
+            _clone(new, workers)
+            others = [take for take in new if not take.is_cloned]
+            if failures := _make(others, _meters(out, endpoints, takes, new), workers.console):
+                return spoken(table=None, failures=failures)
+            if check and recogniser:
+                clips = _checked(takes, settings, check, recogniser, workers)
+        except signals.RunStopped as error:
+            return spoken(table=None, failures=[f"A model failed: {error}"])
+    rejected = [clip.chosen.take.clip_id for clip in clips if clip.failed]
+    if check:
+        notes += check_report.notes(clips, out)
+        takes = _admitted(folder, clips, check, notes)
+        if not takes:
+            return spoken(table=None, failures=[_advice(len(rejected), out)], rejected=rejected)
+    else:
+        with folder.replacing([check_report.CLIPS, check_report.GROUPS, *check_report.rejected_files(out)]):
+            pass  # an earlier check's findings may not be about these clips
     notes += _odd_lengths(takes, _level(folder, takes, settings.loudness_lufs))
+    marked = check and check.on_failure == "keep"
     rows = [
         {"clip_id": take.clip_id, "audio": take.path, "text": take.prompt.line.text}
         | take.speaker.attributes
         | take.prompt.attributes
+        | ({SAYS_LINE: "no" if take.clip_id in rejected else "yes"} if marked else {})
         for take in takes
     ]
     write_table(table := files.join(out, "clips.csv"), list(rows[0]), rows)
-    return Spoken(table=table, clips=len(takes), new=len(new), failures=[], notes=notes)
+    return spoken(table=table, clips=len(takes), failures=[], rejected=rejected)
 
 
-def _claim(out: str, prompts: list[Prompt], takes: list[_Take], inputs: list[str]) -> owned.Folder:
+def _language(speakers: list[Speaker]) -> str:
+    """Left to detect it, Whisper may take an accent for another language."""
+    names = (each.engine.model.partition("_")[0] for each in speakers if isinstance(each.engine, PocketTTS))
+    return _LANGUAGES.get(next(names, ""), "en")
+
+
+def _by_cloner(takes: list[Take]) -> dict[pocket.Cloner, list[Take]]:
+    found: dict[pocket.Cloner, dict[str | None, Take]] = defaultdict(dict)
+    for take in takes:
+        if isinstance(take.speaker.engine, PocketTTS):
+            found[take.speaker.engine.cloner][take.original] = take
+    return {cloner: list(own.values()) for cloner, own in found.items()}
+
+
+def _clone(takes: list[Take], workers: Workers) -> None:
+    for cloner, own in _by_cloner(takes).items():
+        lines = [
+            pocket.Line(reference.pcm, take.prompt.line.text, take.seed)
+            for take in own
+            if (reference := take.speaker.voice.reference)
+        ]
+        for place, data in workers.map("cloning", cloner, lines):
+            files.write(str(own[place].original), data)
+
+
+def _checked(
+    takes: list[Take], speech: Speech, check: Check, recogniser: Recogniser, workers: Workers
+) -> list[Checked]:
+    """Only a clone tries again. Other speech costs money, or a study may hold answers to it."""
+    clips = {take.clip_id: Checked([]) for take in takes}
+    while takes:
+        _clone([take for take in takes if take.is_cloned and not files.exists(str(take.original))], workers)
+        verdicts = judge(takes, speech, check, recogniser, workers)
+        for verdict in verdicts:
+            clips[verdict.take.clip_id].verdicts.append(verdict)
+        failed = (verdict.take for verdict in verdicts if not verdict.says_line)
+        takes = [t._replace(number=t.number + 1) for t in failed if t.is_cloned and t.number < check.takes]
+    return list(clips.values())
+
+
+def _admitted(folder: owned.Folder, clips: list[Checked], check: Check, notes: list[str]) -> list[Take]:
+    """Write the check's findings, and return the takes for the clips table: none, if there is to be none."""
+    failed = [clip.chosen.take for clip in clips if clip.failed]
+    takes = [clip.chosen.take for clip in clips if not clip.failed or check.on_failure == "keep"]
+    if failed and check.on_failure == "stop":
+        takes = []
+    elif failed and check.on_failure == "keep":
+        notes.append(f"{len(failed):,} clips that failed are in the table, with 'no' under {SAYS_LINE}.")
+    elif failed and takes:
+        notes.append(f"{len(failed):,} clips that failed are left out, so the voices differ in their lines.")
+    # An earlier table may list the very clips that have now failed.
+    outdated = ["clips.csv", *(take.name for take in failed)] if len(takes) < len(clips) else []
+    check_report.write(folder, clips, outdated)
+    return takes
+
+
+def _advice(failed: int, out: str) -> str:
+    return (
+        f"{failed:,} clips were not heard to say their line. Listen to them in "
+        f"{files.join(out, check_report.REJECTED)}, beside {check_report.CLIPS}. Then, under `check`, "
+        "list the marks of the good ones in `accept`, raise `takes`, or set `on_failure: leave_out`."
+    )
+
+
+def _claim(
+    out: str, prompts: list[Prompt], takes: list[Take], inputs: list[str], checked: bool
+) -> owned.Folder:
     """A file of the user's that is in the way is found before anything is paid for."""
     if files.exists(out) and not files.is_folder(out):
         raise InputError(f"{out} is a file. Give a folder for the clips.")
@@ -111,6 +182,9 @@ def _claim(out: str, prompts: list[Prompt], takes: list[_Take], inputs: list[str
         if not folder.knows("script.csv") and _was_spoken_into(out):
             voices = files.subfolders(files.join(out, "audio")).items()
             folder.adopt([*tables, *(f"audio/{voice}/{name}" for voice, names in voices for name in names)])
+        if checked:
+            tables += [check_report.CLIPS, check_report.GROUPS]
+            tables += (take.name_in(check_report.REJECTED) for take in takes)
         folder.check([*tables, *(take.name for take in takes)])
         lines = ({"line": prompt.line.name, "text": prompt.line.text} for prompt in prompts)
         write_table(files.join(out, "script.csv"), ["line", "text"], lines)
@@ -129,7 +203,7 @@ def _was_spoken_into(out: str) -> bool:
     return any(files.is_folder(path) and files.listing(path) for path in made)
 
 
-def _is_made(take: _Take, dry_run: bool) -> bool:
+def _is_made(take: Take, dry_run: bool) -> bool:
     if files.exists(original := str(take.original)):
         return True
     if not (take.former and files.exists(take.former)):
@@ -139,13 +213,13 @@ def _is_made(take: _Take, dry_run: bool) -> bool:
     return True
 
 
-def _lengths(takes: list[_Take], engine: Endpoint) -> list[int]:
+def _lengths(takes: list[Take], engine: Endpoint) -> list[int]:
     """In characters, of each line that an engine says."""
     return [*{take.original: take.characters for take in takes if take.speaker.engine is engine}.values()]
 
 
 def _meters(
-    out: str, endpoints: Mapping[str, Endpoint], takes: list[_Take], new: list[_Take]
+    out: str, endpoints: Mapping[str, Endpoint], takes: list[Take], new: list[Take]
 ) -> dict[int, budget.Meter]:
     """By the id of each endpoint."""
     if not any(_lengths(new, engine) for engine in endpoints.values()):
@@ -156,9 +230,9 @@ def _meters(
     return {id(endpoints[name]): found for name, found in budget.open_meters(out, endpoints, made).items()}
 
 
-def _make(takes: list[_Take], meters: dict[int, budget.Meter], console: Console) -> list[str]:
+def _make(takes: list[Take], meters: dict[int, budget.Meter], console: Console) -> list[str]:
     failures: list[str] = []
-    by_voice: dict[str, dict[str | None, _Take]] = defaultdict(dict)
+    by_voice: dict[str, dict[str | None, Take]] = defaultdict(dict)
     for take in takes:
         by_voice[take.speaker.attributes["speaker"]][take.original] = take
     for name, own in by_voice.items():
@@ -177,7 +251,7 @@ def _make(takes: list[_Take], meters: dict[int, budget.Meter], console: Console)
     return failures
 
 
-def _make_one(take: _Take, stop: Event, paid: budget.Meter | None) -> str | None:
+def _make_one(take: Take, stop: Event, paid: budget.Meter | None) -> str | None:
     if stop.is_set():
         return None
     try:
@@ -196,7 +270,7 @@ def _make_one(take: _Take, stop: Event, paid: budget.Meter | None) -> str | None
         return f"{take.clip_id}: {error}"
     length_s = None
     try:
-        pcm = audio.decode(data, "the speech", longest_s=_LONGEST_S)
+        pcm = audio.decode(data, "the speech", longest_s=LONGEST_S)
         length_s = len(pcm) / audio.RATE_HZ
         if audio.is_silent(pcm):
             return f"{take.clip_id}: the speech is silent"
@@ -211,16 +285,13 @@ def _make_one(take: _Take, stop: Event, paid: budget.Meter | None) -> str | None
     return None
 
 
-def _level(folder: owned.Folder, takes: list[_Take], target_lufs: float) -> list[float]:
+def _level(folder: owned.Folder, takes: list[Take], target_lufs: float) -> list[float]:
     """Write each clip at the common loudness, and return their lengths in seconds."""
     problems, lengths_s = Problems(), []
     with folder.replacing() as scratch:
         for take in takes:
             with problems.at(take.clip_id):
-                data = (
-                    files.read(take.original) if take.original else take.speaker.voice.say(take.prompt.line)
-                )
-                pcm = audio.decode(data, take.original or "the recording", longest_s=_LONGEST_S)
+                pcm = take.pcm()
                 levelled = audio.wav_file(loudness.at_loudness(pcm, target_lufs))
                 files.write(files.join(scratch, take.name), levelled)
                 lengths_s.append(len(pcm) / audio.RATE_HZ)
@@ -238,7 +309,7 @@ def _voice_notes(speakers: list[Speaker]) -> list[str]:
     return notes
 
 
-def _outside_notes(takes: list[_Take], endpoints: Mapping[str, Endpoint]) -> Iterator[str]:
+def _outside_notes(takes: list[Take], endpoints: Mapping[str, Endpoint]) -> Iterator[str]:
     for name, engine in endpoints.items():
         if sent := _lengths(takes, engine):
             address = engine.service.shown_address
@@ -248,7 +319,7 @@ def _outside_notes(takes: list[_Take], endpoints: Mapping[str, Endpoint]) -> Ite
             yield from (f"'{name}' {note}" for note in engine.notes())
 
 
-def _odd_lengths(takes: list[_Take], lengths_s: list[float]) -> list[str]:
+def _odd_lengths(takes: list[Take], lengths_s: list[float]) -> list[str]:
     """Speech models sometimes stop early or run on, and that would pass for a model's bias."""
     of_line = defaultdict(list)
     for take, length_s in zip(takes, lengths_s, strict=True):
