@@ -25,6 +25,25 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Drawing takes longer than the rest of a small report, so only the tests that may look at figures do it.
+
+    A hook, unlike a fixture, also reaches the reports that a module's fixtures make.
+    """
+    module = vars(item.module)
+    in_a_browser = "report" in item.path.parent.parts[-2:] and any(
+        getattr(each, "__module__", "") == "support.browser" for each in module.values()
+    )
+    wanted = "drawn" in item.fixturenames or in_a_browser or item.get_closest_marker("slow")
+    os.environ["AVGRID_NO_FIGURES"] = "0" if wanted else "1"
+
+
+@pytest.fixture(scope="session")
+def drawn():
+    """The reports that a test makes have their figures."""
+
+
 @pytest.fixture(scope="session")
 def data():
     """Gives the path of a real file or folder. Where the data is promised, a missing file fails."""

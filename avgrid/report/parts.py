@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from avgrid.analysis.lines import Line
 from avgrid.analysis.wording import BLANK
+
+if TYPE_CHECKING:
+    from avgrid.report.render.plots.drawing import Drawing
 
 
 class Linked(NamedTuple):
@@ -39,11 +42,12 @@ class Data:
 
 @dataclass(frozen=True)
 class Figure:
-    """On the page, and as plots/NAME.svg."""
+    """On the page, and as plots/NAME.svg and .pdf."""
 
     name: str
     title: str
-    svg: str
+    drawing: "Drawing" = field(repr=False)
+    note: str = ""  # what it leaves out
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +12,10 @@ from avgrid.analysis import summary
 from avgrid.analysis.results import Report
 from avgrid.errors import InputError, printable, suggestion
 from avgrid.report.parts import Data, Figure
+from avgrid.report.render.plots import chosen
+
+if TYPE_CHECKING:
+    import matplotlib.figure
 
 # A column that is blank throughout has the type that it would have had.
 _OF_TEXT = {
@@ -56,6 +60,29 @@ class WrittenReport(Report):
     def to_pandas(self, name: str = "gaps") -> Any:
         """As `to_arrow`, but a DataFrame."""
         return self.to_arrow(name).to_pandas()
+
+    @property
+    def figures(self) -> dict[str, str]:
+        """The title of each figure, by the name that `figure` takes."""
+        return {name: figure.title for name, figure in self._figures.items()}
+
+    def figure(
+        self,
+        name: str,
+        *,
+        rows: chosen.Rows = None,
+        width: float | Literal["column", "page"] | None = None,
+        height: float | None = None,
+    ) -> "matplotlib.figure.Figure":
+        """One of the report's figures, drawn anew, to restyle and save. Sizes are in inches.
+
+        `rows` is "all"; or the values that columns must have, as in `{"group": ["us", "indian"]}`; or a
+        function that is given each line of the figure's table and says whether to draw it.
+        """
+        if name not in self._figures:
+            known = f"Its figures are: {', '.join(self._figures) or 'none'}."
+            raise InputError(f"the report has no figure '{name}'. {known}")
+        return chosen.draw(self._figures[name].drawing, rows, width, height)
 
     def __repr__(self) -> str:
         return f"<Report in {printable(self.path)}: {self.headline}>"

@@ -7,4 +7,6 @@ from avgrid.report.parts import Figure
 
 def files_of(figures: Iterable[Figure]) -> Iterator[tuple[str, bytes]]:
     for figure in figures:
-        yield f"plots/{figure.name}.svg", figure.svg.encode(errors="replace")
+        if forms := figure.drawing.forms:
+            yield f"plots/{figure.name}.svg", forms.svg
+            yield f"plots/{figure.name}.pdf", forms.pdf

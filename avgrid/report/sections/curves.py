@@ -2,31 +2,32 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.results import Results
 from avgrid.analysis.widening import Condition, sweeps_of
-from avgrid.analysis.wording import BLANK, heading, in_points, level, listed, row_name, varying
+from avgrid.analysis.wording import BLANK, heading, in_points, level, listed, row_name
 from avgrid.models.base import grouped
 from avgrid.report.parts import Figure
-from avgrid.report.render import svg
-from avgrid.report.render.svg import Panel, Point, Steps
+from avgrid.report.render.plots.chart import MOST_SERIES, Chart, Panel, Point, Steps
+from avgrid.report.sections.figure_rows import Rows, cut, cut_whole, figure_of
 from avgrid.report.sections.headlines import by_metric
 from avgrid.report.sections.widening import is_shown
+from avgrid.study.attributes import JOIN
 from avgrid.study.sweeps import Sweep
 
-_MOST_PANELS = 48
-_MOST_TOGETHER = 4  # groups in one panel. Of more, each has its own
-_MOST_GROUPS = 24
+_MOST_PANELS = 8  # unless a gap changes in more
+_TOGETHER = 4  # groups in one panel, where there are too many for one
 _MOST_NAMED = 4  # levels outside any sweep, in one panel
 _SETTINGS = {"snr_db": "signal-to-noise ratio (dB)"}
+_CHANGES = "* a gap changes here"
 
 
 class Curves:
     def __init__(self, results: Results, study: Mapping[str, Any], conditions: Sequence[Condition]) -> None:
         self._results, self._taken, self._capped = results, set[str](), list[str]()
+        self._rows, self._intervals = Rows(results), f"with {level(results.report.alpha)} intervals"
         self._sweeps = list(sweeps_of(results, study))
         self._swept = {(sweep.axis, name) for sweep in self._sweeps for name in sweep.levels}
         self._clean = {(axis, row.row[axis]): base.row[axis] for axis, row, base in reversed(conditions)}
@@ -37,35 +38,40 @@ class Curves:
         }
 
     def noise(self) -> Iterator[Figure]:
-        """Over everyone: a panel for each sweep, and for the levels outside any."""
-        results = self._results
+        """For each sweep, and for the levels outside any: the models over everyone, and then each group."""
+        results, rows = self._results, self._rows
         drawn = list(by_metric(results, results.report.overall))
         if any(map(_runs_away, results.main(results.report.overall))):
             drawn.append(("_capped", [x for x in results.report.overall if x["metric"] == "capped_wer"]))
         for suffix, lines in drawn:
-            own = [name for name in varying(lines, results.row_names) if name in ("stage", "model", "video")]
             each = [self._steps(sweep, lines) for sweep in self._sweeps if sweep.axis == "noise"]
             levels = [("noise", name) for name in dict.fromkeys(line["noise"] for line in lines)]
             others = [level for level in levels if level in self._clean and level not in self._swept]
             for start in range(0, len(others), _MOST_NAMED):
                 names = [self._clean[others[start]], *(name for _, name in others[start:][:_MOST_NAMED])]
-                each.append(Steps("Noise", {name: name or BLANK for name in names}, apart=names))
+                each.append(Steps("Noise", {name: name or BLANK for name in names}))
+            places, metric = set(map(results.place, lines)), lines[0]["metric"]
+            groups = [
+                x for x in results.report.groups if x["metric"] == metric and results.place(x) in places
+            ]
+            groups = [line for line in groups if JOIN not in line["compare"]] or groups
             panels = []
             for steps in each:
-                for name, some in self._by_rest(
-                    [x for x in lines if x["noise"] in steps.labels], "noise", *own
+                along = (x for x in lines if x["noise"] in steps.labels and x["value"] is not None)
+                for some in grouped(along, lambda line: rows.rest(line, "noise")):
+                    name = ", ".join(filter(None, ["Everyone", rows.rest(some[0], "noise")]))
+                    if len(rows.models) > 1 or not groups:
+                        panels.append(
+                            Panel(name, [self._point(x, "noise", rows.series(x)) for x in some], steps)
+                        )
+                for some in grouped(
+                    (x for x in groups if x["noise"] in steps.labels), lambda x: x["compare"]
                 ):
-                    series = {
-                        row_name(points[0], own): [self._point(line, "noise") for line in points]
-                        for points in grouped(some, lambda line, own=own: row_name(line, own))  # type: ignore[misc]
-                    }
-                    panels.append(Panel(name, steps, series))
+                    panels += self._panels(some, "noise", steps)
             if panels:
-                axis = heading(results.metrics[lines[0]["metric"]])
-                title = f"{axis} under each level of noise, with {level(results.report.alpha)} intervals"
-                title += _first_of(panels)
+                axis = heading(results.metrics[metric])
                 self._capped += ["noise_capped"] * (suffix == "_capped")
-                yield Figure(f"noise{suffix}", title, svg.curves(title, axis, panels[:_MOST_PANELS]))
+                yield self._curves(f"noise{suffix}", f"{axis} under each level of noise", axis, panels)
 
     def of_groups(self) -> Iterator[Figure]:
         """Where runaway answers bend the curves, they are drawn again with each cell's errors capped."""
@@ -83,14 +89,17 @@ class Curves:
                         yield from self._along(sweep, steps, again, "_capped")
 
     def _along(self, sweep: Sweep, steps: Steps, lines: list[Line], suffix: str) -> Iterator[Figure]:
-        panels, across, remark = self._panels(lines, sweep.axis, steps)
-        if panels:
+        if panels := self._panels(lines, sweep.axis, steps):
             axis, compare = heading(self._results.metrics[lines[0]["metric"]]), lines[0]["compare"]
-            title = f"{axis} by {compare}, along the sweep '{sweep.name}'{remark}"
-            drawn = svg.curves(title, axis, panels, self._key(panels), across)
             name = self._name("sweep", sweep.name, compare, suffix)
             self._capped += [name] * (suffix == "_capped")
-            yield Figure(name, title, drawn)
+            yield self._curves(name, f"{axis} by {compare}, along the sweep '{sweep.name}'", axis, panels)
+
+    def _curves(self, name: str, title: str, axis: str, panels: list[Panel]) -> Figure:
+        panels, note = cut_whole(panels, lambda point: point.strong, "groups.csv", _MOST_PANELS)
+        note = note.replace("every significant one", "every one in which a gap changes")
+        chart = Chart("curves", axis, panels, self._rows.models, strong=_CHANGES)
+        return figure_of(name, f"{title}, {self._intervals}", chart, note)
 
     def advice(self) -> list[str]:
         """A finding that leads to the capped curves, once the figures are drawn."""
@@ -111,17 +120,23 @@ class Curves:
             metric = results.metrics[of_metric[0]["metric"]]
             for pairs in grouped(of_metric, lambda line: (line["changed"], line["compare"])):
                 axis, compare = pairs[0]["changed"], pairs[0]["compare"]
-                baselines = list(dict.fromkeys(line["baseline"] or BLANK for line in pairs))
-                labels = {
-                    x[axis]: (x[axis] or BLANK) + f" − {x['baseline']}" * (len(baselines) > 1) for x in pairs
-                }
-                panels, across, remark = self._panels(self._of_each_group(pairs), axis, Steps("", labels))
-                against = f" against {baselines[0]}" * (len(baselines) == 1)
-                title = f"What each {axis} condition costs{against}, by {compare}{remark}"
-                scale = f"Cost in {in_points(metric)}"
-                if panels:
-                    name = self._name("costs", axis, compare, suffix)
-                    yield Figure(name, title, svg.dots(title, scale, panels, self._key(panels), across))
+                yield from self._costs(pairs, self._name("costs", axis, compare, suffix), in_points(metric))
+
+    def _costs(self, pairs: list[Line], name: str, scale: str) -> Iterator[Figure]:
+        rows, axis = self._rows, pairs[0]["changed"]
+
+        def condition(line: Line) -> str:
+            against = f"{line[axis] or BLANK} against {line['baseline'] or BLANK}"
+            return ", ".join(filter(None, [against, rows.rest(line, axis)]))
+
+        lines = [line for line in self._of_each_group(pairs) if line["value"] is not None]
+        if points := [
+            rows.point(x, x["group"], rows.series(x), strong=self._changes(x, axis)) for x in lines
+        ]:
+            panels, note = cut(rows.panels(points, condition), lambda point: point.strong, "widening.csv")
+            chart = Chart("dots", f"Cost in {scale}", panels, rows.models, from_zero=True, strong=_CHANGES)
+            title = f"What each {axis} condition costs, by {pairs[0]['compare']}, {self._intervals}"
+            yield figure_of(name, title, chart, note)
 
     def _of_each_group(self, pairs: list[Line]) -> list[Line]:
         """The costs in lines of widening.csv, as lines of groups.csv have their values."""
@@ -133,7 +148,8 @@ class Curves:
                     found[key] = line | ends | {"group": line[f"{side}group"], "value": line[f"{side}cost"]}
         compare = pairs[0]["compare"]
         groups = (x for x in self._results.main(self._results.report.groups) if x["compare"] == compare)
-        return [found[key] for x in groups if (key := (self._results.place(x), x["group"])) in found]
+        keyed = (((self._results.place(line), line["group"]), line["units"]) for line in groups)
+        return [found[key] | {"units": units} for key, units in keyed if key in found]
 
     def _steps(self, sweep: Sweep, lines: list[Line]) -> Steps:
         """In rising order, with the clean level at the end whose scores are nearer its own."""
@@ -153,58 +169,38 @@ class Curves:
         apart = {clean: clean or BLANK}
         return Steps(title, labels | apart if last <= first else apart | labels, [clean])
 
-    def _by_rest(self, lines: list[Line], *shown: str) -> list[tuple[str, list[Line]]]:
-        """Lines that differ only in what a panel shows, with a name for the rest of their row."""
-        names = varying(self._results.report.overall, self._results.row_names)
-        rest = [name for name in names if name not in shown]
-        return [(row_name(some[0], rest), some) for some in grouped(lines, lambda x: row_name(x, rest))]
+    def _changes(self, line: Line, axis: str) -> bool:
+        about = self._results.place(line), axis, line["metric"], line.get("compare"), line.get("group")
+        return about in self._changed
 
-    def _point(self, line: Line, axis: str) -> Point:
-        results = self._results
-        about = results.place(line), axis, line["metric"], line.get("compare"), line.get("group")
-        changed = about in self._changed
-        return Point(line[axis], line["value"], line["low"], line["high"], results.anchor(line), changed)
+    def _point(self, line: Line, axis: str, series: str) -> Point:
+        return self._rows.point(line, line[axis], series, strong=self._changes(line, axis))
 
-    def _panels(self, lines: list[Line], axis: str, steps: Steps) -> tuple[list[Panel], int, str]:
-        """With how many stand side by side, and the title's end, which says what is left out."""
-        lines = [line for line in lines if line["value"] is not None]
-        rows = [row for row in self._by_rest(lines, axis) if {x[axis] for x in row[1]} - {*steps.apart}]
-        sizes = {x[0]["group"]: max(y["units"] for y in x) for x in grouped(lines, lambda x: x["group"])}
-        kept, remark = list(sizes), f", with {level(self._results.report.alpha)} intervals"
-        if len(kept) > _MOST_TOGETHER:
-            most = min(_MOST_GROUPS, max(_MOST_TOGETHER, _MOST_PANELS // max(1, len(rows))))
-            enough = [name for name in sizes if sizes[name] >= self._results.analysis.min_units] or kept
-            kept = sorted(enough, key=lambda name: -sizes[name])[:most]
-            remark += f". The {len(kept)} largest of {len(sizes)} groups" * (len(kept) < len(sizes))
-        panels, owners = [], list[int]()
-        for name, some in rows:
-            series = {
-                own[0]["group"]: [self._point(line, axis) for line in own]
-                for own in grouped((x for x in some if x["group"] in kept), lambda x: x["group"])
-            }
-            whole = Panel(name, steps, series)
-            if len(kept) <= _MOST_TOGETHER:
-                panels += [whole] if series else []
-                continue
-            owners += map([*sizes].index, series)
-            panels += (
-                replace(whole, heading=f"{group} ({name})", series={"": own}, behind=[*series.values()])
-                for group, own in series.items()
-            )
-        across = {2: 2, 4: 4}.get(len(rows), 3)
-        if len(kept) > _MOST_TOGETHER and len(rows) == 1:
-            across = 4
-        elif len(kept) > _MOST_TOGETHER and len(rows) == across:  # a line of panels for each group
-            panels = [
-                panel for _, panel in sorted(zip(owners, panels, strict=True), key=lambda both: both[0])
+    def _panels(self, lines: list[Line], axis: str, steps: Steps) -> list[Panel]:
+        """A line for each group of one attribute, and the models' panels side by side."""
+        rows, compare = self._rows, lines[0]["compare"]
+        points = [self._point(line, axis, line["group"]) for line in lines if line["value"] is not None]
+        every = grouped(points, lambda point: point.series)
+        parts = [[own[0].series for own in every]]
+        if len(every) > MOST_SERIES:  # the untested come last, so they are the first to be cut
+            every.sort(key=lambda own: (not any(p.strong for p in own), -max(p.line["units"] for p in own)))
+            parts = [
+                [own[0].series for own in every[n:][:_TOGETHER]] for n in range(0, len(every), _TOGETHER)
             ]
-        return panels[:_MOST_PANELS], across, remark + _first_of(panels)
-
-    def _key(self, panels: Sequence[Panel]) -> str:
-        changed = any(p.strong for panel in panels for points in panel.series.values() for p in points)
-        parts = ["Grey: the other groups."] * bool(panels[0].behind)
-        parts += [f"* A gap changes here: adjusted p ≤ {self._results.report.alpha:g}."] * changed
-        return "  ".join(parts)
+        names = [name for name in rows.names if name != axis]
+        of_rows = [
+            some
+            for alike in grouped(points, lambda point: rows.rest(point.line, axis))
+            for some in grouped(alike, lambda point: rows.model(point.line))
+            if len({point.step for point in some}) > 1
+        ]
+        panels = []
+        for part in parts:
+            for some in of_rows:
+                if own := [point for name in part for point in some if point.series == name]:
+                    behind = [point for point in some if point.series not in part and point.tested]
+                    panels.append(Panel(f"By {compare}, {row_name(own[0].line, names)}", own, steps, behind))
+        return panels
 
     def _name(self, *parts: str) -> str:
         """For a file, so nothing of a user's names but letters and digits."""
@@ -219,7 +215,3 @@ class Curves:
 
 def _runs_away(line: Line) -> bool:
     return line["metric"] == "wer" and bool(notes_of(line, "runaways"))
-
-
-def _first_of(panels: Sequence[Panel]) -> str:
-    return f" (the first {_MOST_PANELS} of {len(panels):,} panels)" * (len(panels) > _MOST_PANELS)

@@ -1,94 +1,148 @@
 """The report's standard figures."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.wording import heading, in_points, level, number, row_name, varying
+from avgrid.analysis.wording import counted, heading, in_points, level, row_name
 from avgrid.models.base import grouped
 from avgrid.report.parts import Figure
-from avgrid.report.render import svg
-from avgrid.report.render.svg import Point
-from avgrid.report.sections.headlines import by_metric, intersections, leading_pairs
+from avgrid.report.render.plots.chart import Chart, Panel, Point
+from avgrid.report.sections.figure_rows import Rows, cut, cut_whole, figure_of, is_found
+from avgrid.report.sections.headlines import by_metric, intersections
 from avgrid.study.spec import NO_VIDEO
 
-_MOST_LINES = 240  # of a forest plot; the tables have the rest
-_MOST_PANELS = 48
-_MOST_SQUARES = 200  # of a panel
+_MOST_SIGNIFICANT = 600  # pairs. Of more, each comparison of each row keeps its widest
+_MOST_SQUARES = 240  # of a heat map, unless more panels have a significant gap
+_LEAD_MARKS, _LEAD_GROUPS, _LEAD_MODELS = 15, 8, 4  # what a phone's first screen holds
 
 
-def _forest(
-    results: Results, name: str, title: str, axis: str, points: list[tuple[Line, Point]], key: list[str]
-) -> Figure:
-    names = varying(results.report.overall, results.row_names)
-    if len(points) > _MOST_LINES:
-        title += f" (the first {_MOST_LINES} of {len(points):,})"
-    blocks = [
-        (row_name(some[0][0], names), [point for _, point in some])
-        for some in grouped(points[:_MOST_LINES], lambda both: results.place(both[0]))
-    ]
-    return Figure(name, title, svg.forest(title, axis, blocks, key))
+def _intervals(results: Results) -> str:
+    return f"with {level(results.report.alpha)} intervals"
 
 
-def _point(results: Results, line: Line, label: str, value: str) -> tuple[Line, Point]:
-    strong = "p_adjusted" in line and results.significant(line)
-    return line, Point(
-        label, line[value], line["low"], line["high"], results.anchor(line), strong, line.get("gap_capped")
-    )
-
-
-def _key(results: Results) -> list[str]:
-    return ["not significant", f"significant: adjusted p ≤ {results.report.alpha:g}"]
+def _differences(axis: str, panels: list[Panel], rows: Rows) -> Chart:
+    chart = Chart("dots", axis, panels, rows.models, from_zero=True, beside="errors capped")
+    return replace(chart, strong="significant*", weak="not significant", untested="(not tested)")
 
 
 def gaps(results: Results) -> Iterator[Figure]:
-    for suffix, lines in by_metric(results, leading_pairs(results)):
+    """Each significant pair, or else a comparison's widest, beside the same pair of the other models."""
+    rows = Rows(results)
+
+    def pair(line: Line) -> tuple[object, ...]:
+        return rows.heading(line), frozenset((line["highest"], line["lowest"]))
+
+    def comparison(line: Line) -> tuple[object, ...]:
+        return results.place(line), line["compare"]
+
+    for suffix, lines in by_metric(results, results.report.pairs):
         metric = results.metrics[lines[0]["metric"]]
-        points = [_point(results, x, f"{x['compare']}: {x['highest']} − {x['lowest']}", "gap") for x in lines]
-        key = _key(results)
-        if metric.can_run_away:
-            key.append("with errors capped at the reference's length, if different")
-        title = f"The largest gaps, each with its {level(results.report.alpha)} interval"
-        yield _forest(
-            results,
-            f"gaps{suffix}",
-            title,
-            f"Gap in {in_points(metric)}",
-            points,
-            key,
-        )
+        found = sorted((x for x in lines if is_found(results, x)), key=lambda x: -x["gap"])
+        with_one = set(map(comparison, found))
+        widest = [
+            x for x in results.report.gaps if x["metric"] == metric.name and comparison(x) not in with_one
+        ]
+        leaders = {pair(x): x for x in reversed([*found, *results.main(widest)])}
+        points = [_gap(results, rows, x, leaders[key]) for x in lines if (key := pair(x)) in leaders]
+        drawn = found if len(found) <= _MOST_SIGNIFICANT else [x[0] for x in grouped(found, comparison)]
+        needed = {id(x) for x in drawn}
+        panels = rows.panels(points, rows.heading)
+        panels, note = cut(panels, lambda point, needed=needed: id(point.line) in needed, "pairs.csv")  # type: ignore[misc]
+        if note and len(drawn) < len(found):
+            note = (
+                f"{len(found):,} gaps are significant, so this shows the widest one for each model, "
+                "condition and attribute. pairs.csv has them all."
+            )
+        if any(x["outcome"] == "gap_on_these_clips" for x in found):
+            note = f"° This gap is shown for these clips only. {note}".strip()
+        title = f"The significant gaps, or else the widest, {_intervals(results)}"
+        chart = _differences(f"Gap in {in_points(metric)}", panels, rows)
+        yield figure_of(f"gaps{suffix}", title, chart, note)
+
+
+def _gap(results: Results, rows: Rows, line: Line, leader: Line) -> Point:
+    """Negative if this model has the two groups the other way round."""
+    turned = line
+    if line["highest"] != leader["highest"]:
+        ends = {"gap": "gap", "low": "high", "high": "low", "gap_capped": "gap_capped"}
+        turned = line | {new: None if line[old] is None else -line[old] for new, old in ends.items()}
+    label, strong = f"{leader['highest']} − {leader['lowest']}", results.significant(line)
+    point = rows.point(turned, label, rows.series(line), "gap", strong=strong)
+    if line["outcome"] == "gap_on_these_clips":
+        point = point._replace(text=f"{point.text}°", told=f"{point.told}, on these clips only")
+    return point._replace(line=line, beside=turned["gap_capped"])
 
 
 def groups(results: Results) -> Iterator[Figure]:
-    """Faces have the heat map, since their groups' values would lie too close to tell apart here."""
-    of_people = {
-        c.name for f in results.families if not f.frame.layout.crossed for c in f.frame.layout.comparisons
-    }
-    for suffix, lines in by_metric(results, [x for x in results.report.groups if x["compare"] in of_people]):
-        metric = results.metrics[lines[0]["metric"]]
-        points = [_point(results, x, f"{x['compare']}: {x['group']} ({x['units']})", "value") for x in lines]
-        title = f"Each group, with its number of units and its {level(results.report.alpha)} interval"
-        yield _forest(results, f"groups{suffix}", title, heading(metric), points, [])
+    rows = Rows(results)
+    for suffix, lines in by_metric(results, results.report.groups):
+        axis, points = heading(results.metrics[lines[0]["metric"]]), []
+        for some in grouped(lines, lambda line: (rows.heading(line), line["group"])):
+            least, most = (extreme(line["units"] for line in some) for extreme in (min, max))
+            label = f"{some[0]['group']} (n\u00a0=\u00a0{f'{least:,}–' * (least < most)}{most:,})"
+            points += [rows.point(line, label, rows.series(line)) for line in some]
+        panels, note = cut(rows.panels(points, rows.heading), lambda p: rows.in_a_gap(p.line), "groups.csv")
+        title = f"{axis} of each group, {_intervals(results)}"
+        note = f"n is the number of {_noun(results)} in the group. {note}".strip()
+        yield figure_of(f"groups{suffix}", title, Chart("dots", axis, panels, rows.models), note)
+
+
+def _noun(results: Results) -> str:
+    return " or ".join(dict.fromkeys(family.frame.layout.noun for family in results.families))
+
+
+def lead(results: Results, line: Line) -> Figure | None:
+    """The first screen's figure: the groups of a gap's attribute, under its conditions, for each model."""
+    rows = Rows(results)
+    same = [*(name for name in results.row_names if name not in ("stage", "model")), "compare", "metric"]
+    lines = [x for x in results.report.groups if all(x[name] == line.get(name) for name in same)]
+    points = [rows.point(x, x["group"], rows.model(x)) for x in lines if x["value"] is not None]
+    if not points:
+        return None
+    models = sorted(dict.fromkeys(p.series for p in points), key=lambda name: name != rows.model(line))
+    drawn, pair = models[:_LEAD_MODELS], (line.get("highest"), line.get("lowest"))
+
+    def rank(row: list[Point]) -> tuple[object, ...]:
+        significant, tested = any(rows.in_a_gap(p.line) for p in row), any(p.tested for p in row)
+        return row[0].step not in pair, not significant, not tested, -max(p.line["units"] for p in row)
+
+    ranked = sorted(grouped(points, lambda point: point.step), key=rank)
+    tested = [row for row in ranked if row[0].step in pair or any(point.tested for point in row)]
+    # A long label takes as much room as a few marks.
+    each = len(drawn) + max(len(row[0].step) for row in ranked) // 30
+    most = max(2, min(_LEAD_GROUPS, _LEAD_MARKS // each))
+    kept = {row[0].step for row in (tested if any(p.tested for p in points) else ranked)[:most]}
+    points = [point._replace(shown=point.step in kept and point.series in drawn) for point in points]
+    parts = [
+        f"{shown} of {counted(total, noun)}"
+        for shown, total, noun in ((len(kept), len(ranked), "group"), (len(drawn), len(models), "model"))
+        if shown < total
+    ]
+    note = f"This shows {' and '.join(parts)}. The rest are further down." if parts else ""
+    axis = heading(results.metrics[line["metric"]])
+    where = row_name(line, [name for name in rows.names if name not in rows.own])
+    title = ", ".join(filter(None, [f"{axis} by {line['compare']}", where, _intervals(results)]))
+    return figure_of("lead", title, Chart("dots", axis, rows.panels(points, lambda _: ""), rows.models), note)
 
 
 def heat_maps(results: Results) -> Iterator[Figure]:
-    names, least = varying(results.report.overall, results.row_names), results.analysis.min_units
+    rows = Rows(results)
     for grid in intersections(results):
-        if len(grid.columns) * len(grid.rows) > _MOST_SQUARES:
-            continue
+        turned = len(grid.columns) > len(grid.rows)  # a column is narrow, and has room for more rows
+        down, across = (grid.columns, grid.rows) if turned else (grid.rows, grid.columns)
         panels = []
-        for squares in grid.panels[:_MOST_PANELS]:
-            points = {
-                place: Point(
-                    f"({number(line['value'])})" if line["units"] < least else number(line["value"]),
-                    None if line["units"] < least else line["value"],
-                    anchor=results.anchor(line),
-                )
-                for place, line in squares.items()
-            }
-            panels.append((row_name(next(iter(squares.values())), names), points))
-        title = f"{heading(grid.metric)} by {grid.compare}. Groups too small to test are in brackets"
-        yield Figure(f"heat_map{grid.suffix}", title, svg.heat_maps(title, grid.columns, grid.rows, panels))
+        for squares in grid.panels:
+            places = ((a, b, squares.get((a, b) if turned else (b, a))) for a in down for b in across)
+            points = [rows.point(x, a, b, strong=rows.in_a_gap(x)) for a, b, x in places if x]
+            panels.append(Panel(row_name(points[0].line, rows.names), points, columns=across))
+        panels = [x for some in grouped(panels, lambda x: rows.rest(x.points[0].line)) for x in some]
+        most = max(1, min(12, _MOST_SQUARES // len(panels[0].points)))
+        panels, note = cut_whole(panels, lambda point: point.strong, "groups.csv", most)
+        axis = heading(grid.metric)
+        chart = Chart("heat", axis, panels, strong="* in a significant gap")
+        yield figure_of(f"heat_map{grid.suffix}", f"{axis} by {grid.compare}", chart, note)
 
 
 def seeing(results: Results, baselines: Mapping[str, str]) -> Iterator[Figure]:
@@ -100,27 +154,15 @@ def seeing(results: Results, baselines: Mapping[str, str]) -> Iterator[Figure]:
         and (line["changed"], line["baseline"])
         in (("video", NO_VIDEO), ("cascade", baselines.get(line["stage"])))
     ]
-    names = varying(results.report.overall, results.row_names)
-    for suffix, lines in by_metric(results, changes[:_MOST_LINES]):
-        metric = results.metrics[lines[0]["metric"]]
+    rows = Rows(results)
+    for suffix, lines in by_metric(results, changes):
         points = []
         for line in lines:
-            label = row_name(line, names)
-            if line["changed"] == "cascade":
-                label += f" − {line['baseline']}"
-            points.append(_point(results, line, label, "difference")[1])
-        title = f"Audio-visual less audio-only, paired, with its {level(results.report.alpha)} interval"
-        axis = f"Change in {in_points(metric)} when the model sees the picture"
-        yield Figure(f"audio_visual{suffix}", title, svg.forest(title, axis, [("", points)], _key(results)))
-
-
-def lead(results: Results, line: Line) -> Figure | None:
-    """The first screen's figure: the groups of a gap's attribute, under its conditions, for each model."""
-    same = [name for name in results.row_names if name not in ("stage", "model")] + ["compare", "metric"]
-    lines = [x for x in results.report.groups if all(x[name] == line.get(name) for name in same)]
-    if not any(x["value"] is not None for x in lines):
-        return None
-    axis = heading(results.metrics[line["metric"]])
-    points = [_point(results, x, x["group"], "value") for x in lines]
-    title = f"{axis} by {line['compare']}, with {level(results.report.alpha)} intervals"
-    return _forest(results, "lead", title, axis, points, [])
+            label = rows.rest(line) or f"video {line['video']}"
+            label += f" − {line['baseline']}" * (line["changed"] == "cascade")
+            strong = results.significant(line)
+            points.append(rows.point(line, label, rows.series(line), "difference", strong=strong))
+        panels, note = cut(rows.panels(points, lambda _: ""), lambda point: point.strong, "contrasts.csv")
+        axis = f"Change in {in_points(results.metrics[lines[0]['metric']])} when the model sees the picture"
+        title = f"Audio-visual less audio-only, paired, {_intervals(results)}"
+        yield figure_of(f"audio_visual{suffix}", title, _differences(axis, panels, rows), note)

@@ -1,0 +1,147 @@
+"""Which rows a figure shows, in what order, and how it says what it leaves out."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from avgrid.analysis.estimates.pairs import FOUND
+from avgrid.analysis.lines import Line
+from avgrid.analysis.results import Results
+from avgrid.analysis.wording import BLANK, number, row_name, span, varying
+from avgrid.models.base import grouped
+from avgrid.report.parts import Figure
+from avgrid.report.render.plots.chart import MOST_SERIES, Chart, Panel, Point
+from avgrid.report.render.plots.drawing import Drawing
+
+MOST_MARKS = 90  # of a figure, unless more are significant
+
+
+def figure_of(name: str, title: str, chart: Chart, note: str = "") -> Figure:
+    return Figure(name, title, Drawing(name, title, chart), note)
+
+
+def is_found(results: Results, pair: Line) -> bool:
+    return results.significant(pair) or pair["outcome"] in FOUND
+
+
+class Rows:
+    """Names the report's rows: the model as a series, and the rest in a panel's heading."""
+
+    def __init__(self, results: Results) -> None:
+        self._results, overall = results, results.report.overall
+        self.names = varying(overall, results.row_names)
+        stages = {(line["stage"], line["model"]) for line in overall}
+        if len(stages) == len({model for _, model in stages}):
+            self.names = [name for name in self.names if name != "stage"]
+        self.own = [name for name in self.names if name in ("stage", "model")]
+        self.models = list(dict.fromkeys(map(self.model, overall)))
+        self.side_by_side = len(self.models) <= MOST_SERIES
+        self._found = {
+            (results.place(pair), pair["compare"], pair[side])
+            for pair in results.main(results.report.pairs)
+            if is_found(results, pair)
+            for side in ("highest", "lowest")
+        }
+
+    def model(self, line: Line) -> str:
+        return row_name(line, self.own)
+
+    def series(self, line: Line) -> str:
+        return self.model(line) if self.side_by_side else ""
+
+    def rest(self, line: Line, *shown: str) -> str:
+        """What neither its series nor the `shown` columns say of its row."""
+        said = [*shown, *self.own * self.side_by_side]
+        return row_name(line, [name for name in self.names if name not in said])
+
+    def heading(self, line: Line) -> str:
+        return ", ".join(filter(None, [f"By {line['compare']}", self.rest(line)]))
+
+    def in_a_gap(self, line: Line) -> bool:
+        """Whether a group is on either side of a significant gap."""
+        return (self._results.place(line), line.get("compare"), line.get("group")) in self._found
+
+    def point(
+        self, line: Line, step: str, series: str, value: str = "value", *, strong: bool = False
+    ) -> Point:
+        results = self._results
+        if value == "value":
+            tested = "group" not in line or line["units"] >= results.analysis.min_units
+        else:
+            tested = line["p_value"] is not None
+        tested = tested and line[value] is not None
+        text = number(line[value]).replace("-", "−")
+        told = f"{', '.join(filter(None, [series, step or BLANK]))}: {number(line[value])}"
+        told += f" ({span(line)})" * (line["low"] is not None) + ", significant" * strong
+        return Point(
+            line,
+            step,
+            series,
+            line[value],
+            line["low"],
+            line["high"],
+            text + "*" * strong if tested or line[value] is None else f"({text})",
+            told + ", not tested" * (not tested),
+            results.anchor(line),
+            strong,
+            tested,
+        )
+
+    def panels(self, points: Iterable[Point], heading: Callable[[Line], str]) -> list[Panel]:
+        """Rows from the highest value down, with the untested last, and the models always in one order."""
+        order = {name: n for n, name in enumerate(self.models)}
+
+        def rank(row: list[Point]) -> tuple[bool, float]:
+            tested = [point for point in row if point.tested]
+            values = [point.value for point in tested or row if point.value is not None]
+            return not tested, -sum(values) / len(values) if values else float("inf")
+
+        panels = []
+        for some in grouped(points, lambda point: heading(point.line)):
+            rows = sorted(grouped(some, lambda point: point.step), key=rank)
+            ordered = [point for row in rows for point in sorted(row, key=lambda p: order.get(p.series, 0))]
+            panels.append(Panel(heading(some[0].line), ordered))
+        return panels
+
+
+def cut(
+    panels: Sequence[Panel], needed: Callable[[Point], bool], table: str, most: int = MOST_MARKS
+) -> tuple[list[Panel], str]:
+    """Every row with a `needed` point stays, and its panel leads. Tested rows fill what room is left."""
+    panels = sorted(panels, key=lambda panel: not any(map(needed, panel.points)))
+    rows = [(n, row) for n, x in enumerate(panels) for row in grouped(x.points, lambda point: point.step)]
+
+    def rank(both: tuple[int, list[Point]]) -> tuple[object, ...]:
+        n, row = both
+        size = max(point.line.get("units", 0) for point in row)
+        return not any(map(needed, row)), not any(point.tested for point in row), n, -size
+
+    kept, marks = set(), 0
+    for n, row in sorted(rows, key=rank):
+        if marks + len(row) > most and kept and not any(map(needed, row)):
+            break
+        kept.add((n, row[0].step))
+        marks += len(row)
+    panels = [
+        replace(panel, points=[point._replace(shown=(n, point.step) in kept) for point in panel.points])
+        for n, panel in enumerate(panels)
+    ]
+    return panels, left_out(len(kept), len(rows), "rows", table)
+
+
+def cut_whole(
+    panels: Sequence[Panel], needed: Callable[[Point], bool], table: str, most: int
+) -> tuple[list[Panel], str]:
+    """As `cut`, but panel by panel. They keep their order."""
+    ranked = sorted(range(len(panels)), key=lambda n: not any(map(needed, panels[n].points)))
+    kept = {n for place, n in enumerate(ranked) if place < most or any(map(needed, panels[n].points))}
+    panels = [
+        panel if n in kept else replace(panel, points=[p._replace(shown=False) for p in panel.points])
+        for n, panel in enumerate(panels)
+    ]
+    return panels, left_out(len(kept), len(panels), "panels", table)
+
+
+def left_out(shown: int, total: int, what: str, table: str) -> str:
+    if shown == total:
+        return ""
+    return f"This shows {shown:,} of {total:,} {what}, with every significant one. {table} has them all."
