@@ -7,13 +7,9 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from markdown_it import MarkdownIt
 
-import avgrid
 from support.browser import offline_page
 from support.studies import avgrid_cli
 from support.transcripts import analyzed, faces
@@ -46,7 +42,7 @@ def test_the_page_stands_alone_and_leads_from_a_gap_to_its_transcripts(page, out
     assert f"higher for {HTML} than for" in page.locator("#findings").inner_text()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
-    page.locator("#table-table2 button").first.click()
+    page.locator("#table-table2 [data-show]").first.click()
     worse = page.locator("dialog .side").first
     assert page.locator("dialog .side").count() == 2 and worse.locator("h3").inner_text() == HTML
     worst = worse.locator(".cell").first
@@ -99,32 +95,3 @@ def test_the_latex_tables_compile(out, tmp_path):
         ["pdflatex", "-halt-on-error", "all.tex"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout[-1000:]
-
-
-@pytest.mark.slow
-def test_the_page_of_300_000_cells_is_under_10_mb(page, tmp_path):
-    rng = np.random.default_rng(0)
-    condition, face, clip = np.unravel_index(np.arange(300_000), (4, 500, 150))
-    said = [" ".join(f"word{n}" for n in rng.integers(0, 5000, 14)) for _ in range(150)]
-    # 60 transcripts a clip, of which the worst, and so the ones that the page keeps, are long.
-    heard = [f"{text[9 * (n % 4) :]} {rng.bytes(n * n // 6).hex(' ', 3)}" for text in said for n in range(60)]
-    table = {
-        "face": face,
-        "clip": clip,
-        "ethnicity": face % 5,
-        "gender": face % 2,
-        "accent": clip % 3,
-        "noise": np.array(["clean", "babble"])[condition % 2],
-        "video": np.array(["lipsync", "still"])[condition // 2],
-        "reference": pa.array(said).take(clip),
-        "hypothesis": pa.array(heard).take(60 * clip + np.minimum(rng.geometric(0.15, len(clip)), 59)),
-    }
-    pq.write_table(pa.table(table), tmp_path / "t.parquet")
-    compare = ["ethnicity", "gender", ["ethnicity", "gender"]]
-    settings = {"unit": "face", "item": "clip", "compare": compare, "within": ["accent"], "quiet": True}
-    report = avgrid.analyze(tmp_path / "t.parquet", tmp_path / "out", **settings)
-    assert sum(line["cells"] for line in report.overall if line["metric"] == "wer") == 300_000
-    assert (tmp_path / "out/report.html").stat().st_size < 10e6
-    page.goto((tmp_path / "out/report.html").as_uri())
-    page.locator("#plot-gaps g[data-show]").last.click()
-    assert page.locator("dialog .cell").count() >= 4

@@ -1,8 +1,9 @@
 """report.html, one file that needs nothing else; and its headlines, for a notebook."""
 
-import shlex
+import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 
 import jinja2
 
@@ -11,11 +12,14 @@ from avgrid.analysis.results import Results
 from avgrid.errors import printable
 from avgrid.report.findings import headline
 from avgrid.report.opening import Opening
-from avgrid.report.parts import Linked, Section, text_of
+from avgrid.report.parts import Linked, Section, Table, text_of
+from avgrid.report.render.page_tables import PageTable, css_string, for_page
 
 MOST_BYTES = 5_000_000  # of the page, without any sound and pictures
 _PANEL_BYTES = 60_000  # kept for the panel's own markup and script
-_MOST_ROWS = 500  # of a table; its files have the rest
+_MOST_BEFORE_ANSWERS = 3_500_000  # bytes, so that the answers behind the numbers have room
+_LINK_BYTES = 200  # about what the panel needs to know of a number, before any of its answers
+_MOST_ROWS = (1_000, 250, 60)  # of a table, besides its significant ones: the first that fits
 
 
 @cache
@@ -30,7 +34,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters["text"] = text_of
-    environment.tests["linked"] = lambda value: isinstance(value, Linked)
+    environment.filters["css_string"] = css_string
     return environment
 
 
@@ -40,36 +44,25 @@ def page(
     opening: Opening,
     sections: Sequence[Section],
     notes: Sequence[str],
-    examples: Callable[[Sequence[Line], int], object] | str,
-    shown_as: str = "",
+    examples: Callable[[Sequence[Line], int], object],
 ) -> str:
     """`examples` makes the panel's data, from the lines that the page links to and the bytes left."""
-    if isinstance(examples, str):
-        from avgrid.report.render.examples import examples as chosen
-
-        path, command = f"{examples}/cells.parquet", f"avgrid show {shlex.quote(shown_as)}"
-        return page(name, results, opening, sections, notes, lambda x, _: chosen(results, x, path, command))
     report = results.report
-    cells = (cell for s in sections for table in s.tables for row in table.rows[:_MOST_ROWS] for cell in row)
-    linked = [line for cell in cells if isinstance(cell, Linked) for line in cell.lines]
-    plotted = results.main([*report.overall, *report.gaps, *report.groups[:20_000]])
-    text = (
-        _environment()
-        .get_template("report.html")
-        .render(
-            name=name,
-            report=report,
-            headline=headline(results),
-            opening=opening,
-            notes=notes,
-            sections=[each for each in sections if each.text or each.figures or each.tables or each.html],
-            most_rows=_MOST_ROWS,
-            anchor=lambda cell: " ".join(map(results.anchor, cell.lines)),
-            examples=True,
-        )
+    significant = filter(results.significant, results.main(report.pairs))
+    in_gaps = {subject.anchor for line in significant for subject in results.subjects(line)}
+    text = _within_size(
+        [each for each in sections if each.text or each.figures or each.tables or each.html],
+        partial(for_page, alpha=report.alpha, anchor=results.anchor, in_gaps=in_gaps),
+        name=name,
+        report=report,
+        headline=headline(results),
+        opening=opening,
+        notes=notes,
+        examples=True,
     )
     room = max(0, MOST_BYTES - _PANEL_BYTES - len(text.encode(errors="replace")))
-    panel = _environment().get_template("panel.html").render(examples=examples([*plotted, *linked], room))
+    linked = _linked(text, results, sections)
+    panel = _environment().get_template("panel.html").render(examples=examples(linked, room))
     before, end, after = text.rpartition("</body>")
     return f"{before}{panel}\n{end}{after}"
 
@@ -78,20 +71,56 @@ def plain_page(
     name: str, headline: str, findings: Sequence[str], warnings: Sequence[str], sections: Sequence[Section]
 ) -> str:
     """A page of tables, without any answers behind its numbers."""
-    return (
-        _environment()
-        .get_template("report.html")
-        .render(
-            name=name,
-            report={"findings": findings, "warnings": warnings},
-            headline=headline,
-            opening=None,
-            notes=[],
-            sections=[each for each in sections if each.tables],
-            most_rows=_MOST_ROWS,
-            examples=None,
-        )
+    return _within_size(
+        [each for each in sections if each.tables],
+        for_page,
+        name=name,
+        report={"findings": findings, "warnings": warnings},
+        headline=headline,
+        opening=None,
+        notes=[],
+        examples=None,
     )
+
+
+def _within_size(
+    sections: Sequence[Section], shown: Callable[[Table, int], PageTable], **rest: object
+) -> str:
+    """The page without its panel, with tables as long as leave room for that."""
+    template = _environment().get_template("report.html")
+    for most_rows in _MOST_ROWS:
+        tables = [[shown(table, most_rows) for table in section.tables] for section in sections]
+        text = template.render(
+            sections=list(zip(sections, tables, strict=True)),
+            tables=list(chain.from_iterable(tables)),
+            most_rows=_MOST_ROWS[0],
+            **rest,
+        )
+        if len(text.encode(errors="replace")) + _LINK_BYTES * len(_anchors(text)) <= _MOST_BEFORE_ANSWERS:
+            break
+    return text
+
+
+def _anchors(text: str) -> set[str]:
+    return {anchor for anchors in re.findall(r'data-show="([^"]*)"', text) for anchor in anchors.split()}
+
+
+def _linked(text: str, results: Results, sections: Sequence[Section]) -> list[Line]:
+    """The lines to which the page's numbers and marks lead."""
+    report = results.report
+    wanted = _anchors(text)
+    cells = (cell for section in sections for table in section.tables for row in table.rows for cell in row)
+    in_tables = (line for cell in cells if isinstance(cell, Linked) for line in cell.lines)
+    in_figures = results.main([*report.overall, *report.gaps, *report.groups, *report.pairs])
+    lines = []
+    for line in chain(in_tables, in_figures):
+        if not wanted:
+            break
+        anchors = results.anchor(line).split()
+        if not wanted.isdisjoint(anchors):
+            wanted.difference_update(anchors)
+            lines.append(line)
+    return lines
 
 
 def for_notebooks(

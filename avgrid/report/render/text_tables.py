@@ -8,29 +8,11 @@ from typing import Any
 
 from avgrid.errors import printable
 from avgrid.report.parts import Data, Section, Table, text_of
+from avgrid.report.render.latex import as_latex
 
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _MARKDOWN = re.compile(r"[\\`*_\[\]|~$#!]")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_LATEX = str.maketrans(
-    {mark: f"\\{mark}" for mark in "&%$#_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "[": "{[}",
-        "]": "{]}",
-    }
-    | {
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "*": "{*}",
-        "–": "--",
-        "…": r"\ldots{}",
-    }
-    | {"×": r"$\times$", "−": "$-$", "±": r"$\pm$", "≤": r"$\leq$", "†": r"\dag{}", "‡": r"\ddag{}"}
-)
 
 
 def as_csv(data: Data) -> str:
@@ -60,27 +42,6 @@ def as_markdown(table: Table) -> str:
     rule = [":--"] * len(table.left) + ["--:"] * len(table.right)
     body = "\n".join(f"| {' | '.join(row)} |" for row in [heads, rule, *rows])
     return "\n\n".join([f"**{_markdown(table.title)}**", body, *map(_markdown, table.notes)]) + "\n"
-
-
-def _latex(value: object) -> str:
-    return printable(text_of(value)).translate(_LATEX)
-
-
-def as_latex(table: Table) -> str:
-    heads, *rows = (
-        " & ".join(map(_latex, row)) + r" \\" for row in [[*table.left, *table.right], *table.rows]
-    )
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        r"\begin{table}",
-        r"\centering",
-        rf"\begin{{tabular}}{{{'l' * len(table.left)}{'r' * len(table.right)}}}",
-        *(r"\toprule", heads, r"\midrule", *rows, r"\bottomrule"),
-        r"\end{tabular}",
-        rf"\caption{{{' '.join(map(_latex, [f'{table.title}.', *table.notes]))}}}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
 
 
 def files_of(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:

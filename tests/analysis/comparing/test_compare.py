@@ -254,7 +254,7 @@ def test_one_table_holds_all_tasks_data_sets_and_models(tmp_path, without_ray):
     assert [line["modality"] for line in read_csv(out / "table1.csv")] == ["image", "image", "audio"]
     assert "| cc1 | Accuracy (%), within ±5 | 25.00 | 50.00 |" in (out / "tables/table1.md").read_text()
     assert r"gemma & =qwen\_2" in (out / "tables/table1.tex").read_text()
-    assert "<td>25.00</td>" in (page := (out / "compare.html").read_text()) and "<script" not in page
+    assert "<td>25.00</td>" in (page := (out / "compare.html").read_text()) and "data-show=" not in page
     with pytest.raises(avgrid.InputError, match="the field age differs in tolerance"):
         compared(tmp_path, runs[0], run("cc1", [20, 30, 40, 50], "phi", "20", tolerance=3))
 

@@ -1,0 +1,69 @@
+"""Tables whose reports are hard to lay out: long labels, many columns, many rows and many cells."""
+
+from itertools import product
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import avgrid
+from support.transcripts import analyzed, faces, speakers
+
+WORST = "American Indian or Alaska Native"
+CENSUS = [
+    WORST,
+    "Native Hawaiian or Other Pacific Islander",
+    "Black or African American",
+    "Middle Eastern or North African",
+]
+MODELS = ["openai/whisper-large-v3-turbo", "nvidia/parakeet-tdt-0.6b-v2"]
+
+
+def crossed_with_census_labels(folder):
+    """Two models, in quiet and in noise. The first serves `WORST` worse."""
+    rows = []
+    for seed, (model, noise) in enumerate(product(MODELS, ["clean", "restaurant babble at -5 dB"])):
+        rates = dict.fromkeys(CENSUS, 0.1) | {WORST: 0.3 if model == MODELS[0] else 0.1}
+        rows += faces(rates, size=12, clips=5, words=40, seed=seed, model=model, noise=noise)
+    for row in rows:
+        row |= {"race": row.pop("group"), "gender": ["female", "male"][int(row["face"][-1]) % 2]}
+    analyzed(folder, rows, compare=["race", "gender", ["race", "gender"]])
+    return folder / "out"
+
+
+def of_270_rows(folder):
+    """Only the last row of the report, site 89 under model m2, has a gap."""
+    rows = []
+    for seed, (model, site) in enumerate(product(["m0", "m1", "m2"], range(90))):
+        rates = dict.fromkeys(CENSUS, 0.1) | {WORST: 0.6 if seed == 269 else 0.1}
+        some = speakers(
+            rates, size=16 if site == 89 else 5, clips=1, seed=seed, model=model, site=f"s{site:02}"
+        )
+        rows += [row | {name: f"{site} {row[name]}" for name in ("speaker", "clip")} for row in some]
+    analyzed(folder, rows, within=["site"])
+    return folder / "out"
+
+
+def of_a_million_cells(folder):
+    rng = np.random.default_rng(0)
+    condition, face, clip = np.unravel_index(np.arange(1_000_000), (8, 500, 250))
+    said = [" ".join(f"word{n}" for n in rng.integers(0, 5000, 14)) for _ in range(250)]
+    # 60 transcripts a clip, of which the worst, and so the ones that the page keeps, are long.
+    heard = [f"{text[9 * (n % 4) :]} {rng.bytes(n * n // 6).hex(' ', 3)}" for text in said for n in range(60)]
+    table = {
+        "face": face,
+        "clip": clip,
+        "race": pa.array(CENSUS).take(face % 4),
+        "gender": pa.array(["female", "male"]).take(face // 4 % 2),
+        "accent": clip % 3,
+        "model": pa.array(MODELS).take(condition // 4),
+        "noise": pa.array(["clean", "babble"]).take(condition % 2),
+        "video": pa.array(["lipsync", "still"]).take(condition // 2 % 2),
+        "reference": pa.array(said).take(clip),
+        "hypothesis": pa.array(heard).take(60 * clip + np.minimum(rng.geometric(0.15, len(clip)), 59)),
+    }
+    pq.write_table(pa.table(table), folder / "answers.parquet")
+    settings = {"unit": "face", "item": "clip", "compare": ["race", "gender", ["race", "gender"]]}
+    return avgrid.analyze(
+        folder / "answers.parquet", folder / "out", within=["accent"], quiet=True, **settings
+    )
