@@ -78,7 +78,7 @@ def test_text_stays_text_in_csv_markdown_and_svg(out):
 
 
 def test_text_stays_text_in_latex(out):
-    table = (out / "tables/groups.tex").read_text()
+    table = (out / "tables/groups.tex").read_text().replace(r"\allowbreak{}", "")
     assert r"\textbackslash{}input\{x\} 50\% \$a\_b\textasciicircum{}c\$ \& \#1 \textasciitilde{}" in table
     assert (
         len({len(re.findall(r"(?<!\\)&", line)) for line in table.splitlines() if line.endswith(r"\\")}) == 1
