@@ -136,6 +136,7 @@ def test_bad_options_are_named(tmp_path, options, message):
     assert result.code == 2 and message in result.err and not (tmp_path / "out/groups.csv").exists()
 
 
+@pytest.mark.usefixtures("drawn")
 def test_a_users_file_is_never_replaced_and_stale_parts_of_a_report_go(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/groups.csv").write_text("mine")

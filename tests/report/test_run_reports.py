@@ -39,6 +39,7 @@ def less(count):
     return " ".join(WORDS.split()[count:])
 
 
+@pytest.mark.usefixtures("drawn")
 def test_a_run_gives_every_file_and_show_exports_its_stimuli(tmp_path, without_ray):
     noise = {"clean": None, "hiss": {"file": "noise.wav", "snr_db": 5}}
     study = toy_study(tmp_path, 12, 5, noise=noise, video=BOTH, models={"m": {"type": "fake", "bias": 4}})

@@ -83,6 +83,7 @@ def test_a_classifiers_transcript_is_scored_as_any_other(tmp_path):
     assert {line["metric"] for line in report.overall} | {"semantic_similarity"} == named(tmp_path)
 
 
+@pytest.mark.usefixtures("drawn")
 def test_steering_characters_reach_no_file_and_no_terminal(tmp_path):
     steering = "\x1b[2J\u202e\u2066\x9b"
     write_table(tmp_path / "t.csv", rows_of({f"a{steering}": f"the {steering} train", "b\u200c": SAID}))

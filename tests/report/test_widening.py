@@ -136,6 +136,7 @@ def test_rates_whose_denominators_change_are_compared_group_by_group(tmp_path):
     assert line["gap_after"] == pytest.approx(value["phone", "a"] - value["phone", "b"])
 
 
+@pytest.mark.usefixtures("drawn")
 def test_runaway_answers_that_make_a_change_are_named(tmp_path):
     rows = under(snr20=(0.1, 0.1), snr10=(0.1, 0.1), snr0=(0.1, 0.1))
     for row in (x for x in rows if (x["noise"], x["accent"], x["clip"][-1]) == ("snr0", "a", "0")):
@@ -179,6 +180,7 @@ def test_a_gap_that_is_not_shown_after_correction_has_no_sign_to_reverse(tmp_pat
     assert [x["outcome"] for x in report.widening] == ["widens"] * 3
 
 
+@pytest.mark.usefixtures("drawn")
 def test_a_tables_sweeps_may_have_other_digits_and_dashes_in_their_names(tmp_path):
     own = np.linspace(10, 20, 5)
     names = ["clean", "rt60_0.3", "rt60_1.2", "rt60_0.6", "babble-10", "babble-0", "babble-5"]
@@ -188,6 +190,7 @@ def test_a_tables_sweeps_may_have_other_digits_and_dashes_in_their_names(tmp_pat
         assert f" {steps} clean " in " ".join(text.text or "" for text in texts)
 
 
+@pytest.mark.usefixtures("drawn")
 def test_many_conditions_lose_no_significant_finding(tmp_path):
     rng, rows = np.random.default_rng(0), []
     costs = {"phone": (60, 10), "hall": (10, 40)} | dict.fromkeys(["clean", *"pqrstu", "lost"], (0, 0))
@@ -260,6 +263,7 @@ def test_a_tables_faces_are_compared_between_pictures_and_not_with_audio_alone(t
     assert (line["video"], line["baseline"], line["outcome"], line["units"]) == ("dark", "still", "widens", 8)
 
 
+@pytest.mark.usefixtures("drawn")
 def test_a_run_sets_each_condition_against_its_own_clean_one(tmp_path):
     study = toy_study(
         tmp_path,

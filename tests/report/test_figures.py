@@ -1,0 +1,229 @@
+"""What the figures show and leave out, their files, and `report.figure`."""
+
+import itertools
+import pickle
+import re
+import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+
+from avgrid.errors import InputError
+from avgrid.report import build
+from avgrid.report.render.plots import lettering, sheet
+from avgrid.report.sections import figures, first_screen
+from support.transcripts import analyzed, faces, lines, one, speakers
+
+CENSUS = "American Indian or Alaska Native", "Native Hawaiian or Other Pacific Islander"
+ODD = r"_$a_b$ \x <b>&"
+
+
+def shown(report, name):
+    return report._figures[name].drawing.shown
+
+
+def note(report, name):
+    return report._figures[name].note
+
+
+def texts(figure):
+    found = figure.findobj(matplotlib.text.Text)
+    return [text for text in found if text.get_visible() and text.get_text().strip()]
+
+
+def said(figure):
+    return [" ".join(text.get_text().split()) for text in texts(figure)]
+
+
+def assert_nothing_is_cut_or_overlaps(figure):
+    figure.draw_without_rendering()
+    boxes = [(text.get_text(), text.get_window_extent().padded(-2)) for text in texts(figure)]
+    assert len(boxes) > 5
+    assert not [name for name, box in boxes if not all(figure.bbox.contains(*x) for x in box.corners())]
+    assert not [(a, b) for (a, first), (b, second) in itertools.combinations(boxes, 2) if first.overlaps(second)]
+
+
+@pytest.fixture(scope="module")
+def accents(tmp_path_factory):
+    """Two models that disagree on who is served worse, and two speakers whose answers run away."""
+    rows = speakers({"indian": 0.4, "us": 0.1, ODD: 0.2}, model="old")
+    rows += speakers({"indian": 0.1, "us": 0.3, ODD: 0.1}, model="new", seed=1)
+    for model in ("old", "new"):
+        rows += [row | {"hypothesis": "la " * 100} for row in speakers({"wales": 0}, 2, model=model)]
+    return analyzed(tmp_path_factory.mktemp("accents"), rows)
+
+
+@pytest.fixture(scope="module")
+def census(tmp_path_factory):
+    rows = [
+        row | {"gender": ("female", "male")[int(row["face"][-1]) % 2]}
+        for noise, rate in (("clean", 0.2), ("babble in a crowded restaurant", 0.7))
+        for row in faces(dict(zip(CENSUS, (rate, 0.1), strict=True)), size=12, noise=noise)
+    ]
+    return analyzed(tmp_path_factory.mktemp("census"), rows, compare=["group", ["group", "gender"]])
+
+
+def test_groups_are_sorted_with_the_models_side_by_side_and_the_untested_last(accents):
+    points = shown(accents, "groups").points
+    order = ("indian", "us", ODD, "wales")
+    assert [(p.line["group"], p.series) for p in points] == [*itertools.product(order, ("old", "new"))]
+    (axes,) = accents.figure("groups").axes
+    marks = {line.get_marker(): list(line.get_xdata()) for line in axes.lines}
+    for marker, model in (("o", "old"), ("s", "new")):
+        assert marks[marker] == [one(accents.groups, model=model, group=x)["value"] for x in order[:3]]
+    drawn = sorted(tuple(x[:, 0]) for each in axes.collections[1:] for x in each.get_segments())
+    assert drawn == sorted((x["low"], x["high"]) for x in lines(accents.groups) if x["group"] != "wales")
+
+
+def test_an_untested_group_is_marked_and_kept_off_the_scale(accents):
+    figure = accents.figure("groups")
+    assert figure.axes[0].get_xlim()[1] < 60
+    assert {"(500.00)", "(too few to test)"} <= {*said(figure)}
+    assert "wales" not in " ".join(said(accents.figure("gaps")))
+
+
+def test_a_gap_that_another_model_reverses_lies_across_zero(accents):
+    old, new = (p for p in shown(accents, "gaps").points if p.step == "indian − us")
+    line = one(accents.pairs, model="new", highest="us", lowest="indian")
+    assert old.value > 0 and (new.value, new.low, new.high) == (-line["gap"], -line["high"], -line["low"])
+
+
+def test_the_one_significant_row_of_many_leads_and_the_cut_is_told(tmp_path):
+    rows = [
+        row | {"side": "lr"[int(row["speaker"][1:]) % 2]}
+        for n in range(100)
+        for row in speakers({"a": 0.8 if n == 99 else 0.1, "b": 0.1}, 12, 1, site=f"s{n:02}", seed=n)
+    ]
+    report = analyzed(tmp_path, rows, within=["site"], compare=["accent", ["accent", "side"]])
+    assert {x["site"] for x in lines(report.pairs) if x["outcome"] == "gap"} == {"s99"}
+    for name in ("gaps", "groups"):
+        assert shown(report, name).points[0].line["site"] == "s99"
+    assert "s99" in {point.line["site"] for point in shown(report, "heat_map").points}
+    assert "90 of 600 rows" in note(report, "groups") and "12 of 100 panels" in note(report, "heat_map")
+    assert "90 of 20" in note(report, "gaps")
+    assert "s98" not in (cut := " ".join(x.heading for x in shown(report, "groups").panels)) and "s00" in cut
+    assert "By accent, site s98" in said(report.figure("groups", rows={"site": "s98"}))
+
+
+def test_every_significant_pair_is_drawn_however_many(tmp_path, monkeypatch):
+    rows = speakers({f"g{n}-": 0.05 + 0.8 * (n % 2) for n in range(20)}, 10, 1)
+    report = analyzed(tmp_path, rows)
+    significant = {(x["highest"], x["lowest"]) for x in lines(report.pairs) if x["p_adjusted"] <= 0.05}
+    assert len(significant) >= 100 and not note(report, "gaps")
+    assert {tuple(p.step.split(" − ")) for p in shown(report, "gaps").points} == significant
+    monkeypatch.setattr(figures, "_MOST_SIGNIFICANT", 50)
+    assert f"{len(significant)} gaps are significant" in note(analyzed(tmp_path, rows), "gaps")
+
+
+def test_the_first_figure_fits_a_phone_and_holds_its_gaps_groups(tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(build, "opening_of", lambda *x: seen.append(x[0]) or first_screen.opening_of(*x))
+    rates = {f"g{n}-": 0.1 + n / 30 for n in range(12)}
+    report = analyzed(tmp_path, [x for m in "abcdef" for x in speakers(rates, 6, 1, model=m, seed=ord(m))])
+    line = one(report.gaps, model="f")
+    lead = figures.lead(seen[0], line)
+    drawn = {(point.series, point.step) for point in lead.drawing.shown.points}
+    assert {("f", line["highest"]), ("f", line["lowest"])} <= drawn
+    assert "3 of 12 groups and 4 of 6 models" in lead.note
+    width, height = sheet.draw(lead.drawing.shown).figure.get_size_inches()
+    assert height / width * 366 < 330
+
+
+@pytest.mark.parametrize("name", ["gaps", "groups", "heat_map", "noise", "costs_noise_group_gender"])
+def test_long_labels_are_whole_and_clear_of_each_other(census, name):
+    figure = census.figure(name)
+    assert_nothing_is_cut_or_overlaps(figure)
+    assert all(any(label in text for text in said(figure)) for label in CENSUS)
+
+
+def test_the_plot_of_noise_has_a_line_for_each_group(census):
+    (axes,) = census.figure("noise").axes
+    curves = [line for line in axes.lines if line.get_linestyle() != "None"]
+    wanted = [[x["value"] for x in lines(census.groups, group=group)] for group in CENSUS]
+    assert sorted(sorted(line.get_ydata()) for line in curves) == sorted(map(sorted, wanted))
+    assert len({line.get_linestyle() for line in curves}) == 2
+
+
+@pytest.mark.parametrize("label", ["हिन्दीभाषीक्षेत्र" * 4, "普通话" * 20, "a/b_c-d" * 9, "x" * 90, CENSUS[1]])
+def test_wrapping_loses_no_letter_and_parts_none_from_its_marks(label):
+    wrapped = lettering.wrapped(label, 60)
+    assert "".join(wrapped.split()) == "".join(label.split())
+    assert "\n" in wrapped and lettering.width(wrapped) <= 60
+    assert not re.search("\n[\u093e-\u094d]|\u094d\n", wrapped)
+
+
+def test_a_gap_between_names_in_hebrew_keeps_its_order():
+    font = matplotlib.font_manager.get_font(matplotlib.font_manager.findfont(lettering.FAMILY))
+    laid = matplotlib._text_helpers.layout(lettering.wrapped("אא − בב", 200), font)
+    assert [x.char for x in sorted(laid, key=lambda x: x.x) if x.char in "אב"] == [*"אאבב"]
+
+
+def test_a_figure_can_be_cut_to_rows_sized_and_restyled(accents, tmp_path):
+    figure = accents.figure("groups", rows={"group": ["us", "indian"], "model": "new"}, width=5, height=2)
+    assert tuple(figure.get_size_inches()) == (5, 2)
+    assert [text for text in said(figure) if "(n" in text] == ["us (n = 12)", "indian (n = 12)"]
+    assert "old" not in said(figure)
+    assert_nothing_is_cut_or_overlaps(figure)
+    assert [x for x in said(accents.figure("gaps", rows={"group": ["us", "indian"]})) if " − " in x] == [
+        "indian − us"
+    ]
+    few = pickle.loads(pickle.dumps(accents)).figure("groups", rows=lambda line: line["units"] < 5)
+    assert [text for text in said(few) if "(n" in text] == ["wales (n = 2)"]
+    figure.axes[0].set_xlabel("Fehler")
+    figure.savefig(tmp_path / "mine.pdf")
+    content = (tmp_path / "mine.pdf").read_bytes()
+    assert b"/FontFile2" in content and b"/Type3" not in content
+    assert "Fehler" not in said(accents.figure("groups"))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("grups", {}, "Its figures are: .*groups"),
+        ("groups", {"rows": {"modle": "old"}}, "no 'modle'.*model"),
+        ("groups", {"rows": {"group": ["us", "Indian"]}}, "no group 'Indian'. It has .*indian"),
+        ("groups", {"rows": lambda line: False}, "no row"),
+        ("groups", {"rows": 3}, "rows is 'all'"),
+        ("groups", {"width": "wide"}, "'column', 'page'"),
+        ("groups", {"height": 1}, r"needs a height of \d"),
+    ],
+)
+def test_a_figure_that_cannot_be_drawn_says_why(accents, name, options, message):
+    with pytest.raises(InputError, match=message):
+        accents.figure(name, **options)
+
+
+@pytest.mark.usefixtures("drawn")
+def test_the_files_fill_a_column_keep_text_as_text_and_ignore_the_users_settings(tmp_path):
+    rows, plots = speakers({ODD: 0.4, "b\U0010fffd": 0.1}), tmp_path / "out/plots"
+    analyzed(tmp_path, rows)
+    first = {path.name: path.read_bytes() for path in plots.iterdir()}
+    mine = {"font.size": 30, "text.usetex": True, "pdf.fonttype": 3, "savefig.bbox": "tight"}
+    with matplotlib.rc_context(mine):
+        analyzed(tmp_path, rows)
+        assert {name: matplotlib.rcParams[name] for name in mine} == mine
+    assert {path.name: path.read_bytes() for path in plots.iterdir()} == first
+    assert b"/MediaBox [ 0 0 240 " in first["gaps.pdf"] and b"/Type3" not in first["gaps.pdf"]
+    svg = ElementTree.fromstring(first["groups.svg"])
+    assert svg.get("width") == "240pt" and any(ODD in text.text for text in svg.iterfind(".//{*}text"))
+    assert "a box for \U0010fffd, since no installed font" in (tmp_path / "out/report.html").read_text()
+
+
+def test_matplotlib_is_loaded_only_to_draw():
+    code = "import sys, avgrid.report.written; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_figure_fits_a_column_of_a_paper(accents, tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex")
+    accents.figure("gaps").savefig(tmp_path / "gaps.pdf")
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass[twocolumn]{article}\usepackage{graphicx}\textwidth=7in\columnsep=0.3in"
+        r"\begin{document}\begin{figure}\centering\includegraphics{gaps}\end{figure}\end{document}"
+    )
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout[-1000:]
