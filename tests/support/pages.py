@@ -67,3 +67,33 @@ def of_a_million_cells(folder):
     return avgrid.analyze(
         folder / "answers.parquet", folder / "out", within=["accent"], quiet=True, **settings
     )
+
+
+_LAYOUT = """() => {
+    const faults = [], edge = document.documentElement.clientWidth + 1;
+    if (document.documentElement.scrollWidth > edge) faults.push("the page scrolls sideways");
+    const within = (inner, outer, slack) => inner.left >= outer.left - slack && inner.right <= outer.right + slack;
+    for (const cell of document.querySelectorAll("main :is(th, td)")) {
+        if (!cell.checkVisibility()) continue;
+        const text = document.createRange();
+        text.selectNodeContents(cell);
+        const box = text.getBoundingClientRect();
+        if (!within(box, cell.getBoundingClientRect(), 1) || box.left < 0 || box.right > edge)
+            faults.push(`cut: ${cell.textContent}`);
+    }
+    for (const label of document.querySelectorAll("figure svg text")) {
+        const box = label.getBoundingClientRect(), frame = label.closest("svg").getBoundingClientRect();
+        if (!box.width) continue;
+        if (!within(box, frame, 2) || box.right > edge || label.textContent.endsWith("…"))
+            faults.push(`cut: ${label.textContent}`);
+        const { a, b } = label.getScreenCTM();
+        if (parseFloat(getComputedStyle(label).fontSize) * Math.hypot(a, b) < 8)
+            faults.push(`too small: ${label.textContent}`);
+    }
+    return [...new Set(faults)];
+}"""
+
+
+def faults_of_layout(page):
+    """Each text of a table or a figure that is cut, or is too small to read."""
+    return page.evaluate(_LAYOUT)
