@@ -72,7 +72,7 @@ def of_a_million_cells(folder):
 _LAYOUT = """() => {
     const faults = [], edge = document.documentElement.clientWidth + 1;
     if (document.documentElement.scrollWidth > edge) faults.push("the page scrolls sideways");
-    const within = (inner, outer, slack) => inner.left >= outer.left - slack && inner.right <= outer.right + slack;
+    const within = (box, frame, by) => box.left >= frame.left - by && box.right <= frame.right + by;
     for (const cell of document.querySelectorAll("main :is(th, td)")) {
         if (!cell.checkVisibility()) continue;
         const text = document.createRange();
