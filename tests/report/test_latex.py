@@ -48,13 +48,20 @@ def test_the_paper_numbers_a_table_and_its_notes_stand_beneath():
 def test_wide_and_long_tables_fit_two_columns_and_lose_no_number(tmp_path):
     tables = [
         numbered("Wide", [MODELS[0], *CENSUS[:2]], 14, 9),
-        numbered("Labels", [*MODELS, *CENSUS, *CENSUS, "0123456789abcdef" * 4], 3, 4),
+        numbered("Labels", [*MODELS, *CENSUS, *CENSUS, "0123456789abcdef" * 4], 3, 1),
         numbered("Long", ["a"], 1, 2_500),
     ]
     text = compiled(tmp_path, [*tables, SMALL])
     assert "See Table 4." in text and "Table 4: Error rate (%)." in text and "Table 3, continued" in text
     numbers = [cell for table in tables for row in table.rows for cell in row[len(table.left) :]]
     assert sorted(re.findall(r"(?<!\S)\d+\.\d\d(?!\S)", text)) == sorted(numbers)
+
+
+def test_labels_that_rows_share_become_headings_where_room_is_short(tmp_path):
+    rows = [[model, group, *[f"{n}.00 to 99.00"] * 5] for n, model in enumerate(MODELS) for group in CENSUS]
+    text = compiled(tmp_path, [Table("table1", "Gaps", ["model", "group"], [*"abcde"], rows)])
+    found = re.findall(r"model: \S+|\d(?=\.00 to)", text)
+    assert found == [f"model: {MODELS[0]}", *"0" * 20, f"model: {MODELS[1]}", *"1" * 20]
 
 
 def test_a_wide_table_shrinks_to_a_narrow_page_that_has_graphicx(tmp_path):

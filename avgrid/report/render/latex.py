@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import groupby
 
 from avgrid.errors import printable
 from avgrid.report.parts import Table, text_of
@@ -51,12 +52,13 @@ class _Column:
 
 def as_latex(table: Table) -> str:
     """Columns that do not fit go beneath the others, and rows that do not fit go on in another float."""
-    columns = list(_columns(table))
-    narrow = _total([max(column.least, 0.6 * column.natural) for column in columns]) <= _COLUMN
+    columns, headings = _with_headings(list(_columns(table)))
+    narrow = _comfortable(columns) <= _COLUMN
     environment, room = ("table", _COLUMN) if narrow else ("table*", _PAGE)
     label = "tab:" + re.sub(r"[^A-Za-z0-9]+", "-", table.name)
     spare = _MOST_LINES - sum(_lines(note, room) for note in table.notes)
-    floats = _floats([_fitted(panel, room) for panel in _panels(columns)], max(spare, _MOST_LINES // 3))
+    panels = [_fitted(panel, room) for panel in _panels(columns)]
+    floats = _floats(panels, headings, max(spare, _MOST_LINES // 3))
 
     lines = [r"% Needs \usepackage{booktabs}."]
     for count, tabulars in enumerate(floats):
@@ -80,7 +82,19 @@ def _columns(table: Table) -> Iterator[_Column]:
         yield _Column(printable(head), texts if is_label else [_MINUS.sub("−", x) for x in texts], is_label)
 
 
-def _panels(columns: list[_Column]) -> Iterator[list[_Column]]:
+def _with_headings(columns: list[_Column]) -> tuple[list[_Column], list[str]]:
+    """Where room is short, labels that runs of rows share leave their columns, and head those runs."""
+    count = len(columns[0].texts)
+    if _comfortable(columns) > _PAGE:
+        for taken in range(sum(column.is_label for column in columns) - 1, 0, -1):
+            labels = ([f"{column.head}: {text}" for text in column.texts] for column in columns[:taken])
+            headings = ["; ".join(row) for row in zip(*labels, strict=True)]
+            if len(list(groupby(headings))) <= count / 2:
+                return columns[taken:], headings
+    return columns, [""] * count
+
+
+def _panels(columns: list[_Column]) -> list[list[_Column]]:
     """As many columns of numbers as fit the page at a time, each time with the labels."""
     labels = [column for column in columns if column.is_label]
     numbers = columns[len(labels) :]
@@ -90,13 +104,18 @@ def _panels(columns: list[_Column]) -> Iterator[list[_Column]]:
         room = 0.6 * _PAGE
     else:
         room = _PAGE - _least(labels) - _GUTTER
-    panel: list[_Column] = []
-    for column in numbers:
-        if panel and _least([*panel, column]) > room:
-            yield [*labels, *panel]
-            panel = []
-        panel.append(column)
-    yield [*labels, *panel]
+    # The least room that needs no further panel evens them out, and leaves the most to the labels.
+    panels = min((_packed(numbers, room * share / 20) for share in range(10, 21)), key=len)
+    return [[*labels, *panel] for panel in panels]
+
+
+def _packed(columns: Sequence[_Column], room: float) -> list[list[_Column]]:
+    panels: list[list[_Column]] = [[]]
+    for column in columns:
+        if panels[-1] and _least([*panels[-1], column]) > room:
+            panels.append([])
+        panels[-1].append(column)
+    return panels
 
 
 def _total(widths: Sequence[float]) -> float:
@@ -105,6 +124,11 @@ def _total(widths: Sequence[float]) -> float:
 
 def _least(columns: Sequence[_Column]) -> float:
     return _total([column.least for column in columns])
+
+
+def _comfortable(columns: Sequence[_Column]) -> float:
+    """Their width with no text on more than about two lines."""
+    return _total([max(column.least, 0.6 * column.natural) for column in columns])
 
 
 def _fitted(columns: list[_Column], room: float) -> list[_Column]:
@@ -118,19 +142,33 @@ def _fitted(columns: list[_Column], room: float) -> list[_Column]:
     ]
 
 
-def _floats(panels: Sequence[list[_Column]], most_lines: int) -> list[list[str]]:
+def _floats(panels: Sequence[list[_Column]], headings: Sequence[str], most_lines: int) -> list[list[str]]:
     floats: list[list[str]] = [[]]
-    used = 0
+    used = 0.0
     for columns in panels:
         of_heads = 2 + max(_lines(column.head, column.width) for column in columns)  # with the rules
+        width = _total([column.width for column in columns])
+        body = list(zip(*(column.texts for column in columns), strict=True))
+        heights = [max(map(_lines, texts, (column.width for column in columns))) for texts in body]
+        spaced = max(heights, default=1) > 1  # or rows of several lines would run together
         rows: list[str] = []
         used += of_heads
-        for texts in zip(*(column.texts for column in columns), strict=True):
-            height = max(_lines(text, column.width) for text, column in zip(texts, columns, strict=True))
-            if used + height > most_lines and (rows or floats[-1]):
+        for at, (texts, height, heading) in enumerate(zip(body, heights, headings, strict=True)):
+            of_heading = 0.5 + _lines(heading, width) if heading else 0
+            if used + height + of_heading > most_lines and (rows or floats[-1]):
                 floats[-1] += _tabular(columns, rows) if rows else []
                 floats.append([])
                 rows, used = [], of_heads
+            if heading and (not rows or heading != headings[at - 1]):
+                text = (
+                    rf"\parbox[t]{{{width:.1f}em}}{{\raggedright\itshape\strut {_breakable(heading)}\strut}}"
+                )
+                rows += [r"\addlinespace"] if rows else []
+                rows.append(rf"\multicolumn{{{len(columns)}}}{{@{{}}l@{{}}}}{{{text}}} \\")
+                used += of_heading
+            elif rows and spaced:
+                rows.append(r"\addlinespace[2pt]")
+                used += 0.25
             rows.append(_row(texts, columns, "t"))
             used += height
         floats[-1] += _tabular(columns, rows)
@@ -172,7 +210,7 @@ def _breakable(text: str) -> str:
 
 def _pieces(text: str) -> Iterator[str]:
     """What stands between the places where a line may end. A word keeps the space after it."""
-    for piece in re.split(r"(?<= )|(?<=[A-Za-z][-/_])(?=\w)", text):
+    for piece in re.split(r"(?<= )|(?<=\w[A-Za-z][-/_])(?=\w)", text):
         if len(piece.rstrip()) > _LONGEST_WORD:
             yield from (piece[start : start + 8] for start in range(0, len(piece), 8))
         else:
