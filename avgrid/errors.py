@@ -45,9 +45,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(known)}." if known else "There is none to choose from."
 
 
-def describe(error: BaseException) -> str:
-    """An exception in one line."""
-    text = " ".join(str(error).split())[:500]
+def describe(error: BaseException, most: int = 500) -> str:
+    """An exception in one line. A text of over `most` characters is cut after a word."""
+    text = " ".join(str(error).split())
+    if len(text) > most:
+        text = f"{text[: most + 1].rpartition(' ')[0] or text[:most]} …"
     return text if isinstance(error, InputError) else f"{type(error).__name__}: {text}"
 
 

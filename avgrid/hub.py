@@ -235,6 +235,6 @@ def _fetched(name: str, commit: str) -> list[str]:
 
 def _unreachable(what: str, error: Exception) -> InputError:
     return InputError(
-        f"{what} could not be fetched from the Hugging Face hub ({describe(error)[:160]}). "
+        f"{what} could not be fetched from the Hugging Face hub ({describe(error, 300)}). "
         "Check the name, the network and, for a gated model, HF_TOKEN; or give a local path."
     )

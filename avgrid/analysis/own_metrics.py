@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.errors import InputError
 from avgrid.study.functions import OwnMetric, OwnNormaliser
-from avgrid.tasks.given import higher_is_better, usual_range
+from avgrid.tasks.given import has_direction, higher_is_better, usual_range
 from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.replies import said
 from avgrid.tasks.scoring import UNSCORED, ScoreColumn, Scored
@@ -103,6 +103,7 @@ class _Measure:
             self.placeholder,
             percent=bool(self._are_pairs),
             higher_is_better=higher_is_better([self._own.name], self._own.lower_is_better),
+            has_direction=has_direction([self._own.name], self._own.lower_is_better),
             bounds=(0, 1) if binary else (-math.inf if (numbers < 0).any() else 0, math.inf),
             proportion=binary,
             usual=usual_range(self._own.name, numbers) if len(numbers) else None,

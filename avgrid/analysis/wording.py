@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from avgrid.analysis.lines import Line
+from avgrid.tasks import given
 from avgrid.tasks.metrics import Metric
+from avgrid.tasks.respond.metrics import LENGTH, is_of_verdicts
 
 BLANK = "–"
 _DECIMALS = ContextVar("decimals", default=2)
@@ -48,6 +50,26 @@ def amount(value: float | None, metric: Metric) -> str:
     return number(value) + (" points" if metric.percent else "")
 
 
+def valued(value: float | None, metric: Metric) -> str:
+    return number(value) + ("%" if metric.percent and value is not None else "")
+
+
+def quoted(label: str) -> str:
+    """A label within a sentence, where `us` or `other` would read as a word."""
+    return f"“{label}”" if label else "(blank)"
+
+
+def in_sentence(metric: Metric) -> str:
+    """Its title, as it reads in "the … is 5"."""
+    if metric == LENGTH:
+        return f"number of {metric.title}"
+    if metric.name == given.NAME and metric.title != given.NAME:
+        return f"{quoted(metric.title)} score"
+    if is_of_verdicts(metric.name):
+        return metric.title.replace(", ", " ").replace("best minus worst", "best-minus-worst score")
+    return metric.title
+
+
 def level(alpha: float) -> str:
     return f"{100 * (1 - alpha):g}%"
 
@@ -74,9 +96,9 @@ def first_few(names: Sequence[str], most: int, between: str = ", ") -> str:
     return between.join([*names[:most], "…"] if len(names) > most else names)
 
 
-def listed(names: Iterable[str], most: int = 5) -> str:
+def listed(names: Iterable[str], most: int = 5, between: str = ", ") -> str:
     names = list(dict.fromkeys(names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    return between.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def varying(lines: Sequence[Line], names: Sequence[str]) -> list[str]:

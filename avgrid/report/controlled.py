@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from avgrid.analysis.estimates.controlled import THIN
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.wording import listed, number, span
+from avgrid.analysis.wording import amount, in_sentence, listed, number, quoted, span
 from avgrid.models.base import grouped
 
 _SHRUNK = 0.8  # of the raw gap
@@ -73,6 +73,40 @@ def verdict(results: Results, line: Line) -> Iterator[str]:
         yield "A control can remove part of a real harm."
 
 
+def in_brief(results: Results, line: Line) -> Iterator[str]:
+    """`verdict`, for the first screen."""
+    gap, metric = line["controlled_gap"], results.metrics[line["metric"]]
+    if gap is None:
+        yield "The gap could not be estimated with them, so they may or may not explain it."
+        return
+    lead, size = f"Allowing for {_names(results, line)}, the gap", amount(abs(gap), metric)
+    if line["controlled_p"] is None:
+        yield f"{lead} is {amount(gap, metric)}, which could not be tested."
+    elif not is_shown(results, line):
+        yield f"{lead} is no longer shown."
+        if line["controlled_high"] > 0:
+            yield f"Up to {amount(line['controlled_high'], metric)} could remain."
+    elif gap < 0:
+        yield f"{lead} reverses, to {size} the other way."
+    elif gap < _SHRUNK * line["uncontrolled_gap"]:
+        yield f"{lead} shrinks to {size}, but remains."
+    else:
+        yield f"{lead} remains, at {size}."
+    if number(line["uncontrolled_gap"]) != number(line["gap"]):
+        yield "That leaves out the answers with a blank control."
+    if _thin_overlap(line):
+        yield "But few people in the two groups are alike."
+
+
+def hidden_in_brief(results: Results, line: Line) -> str:
+    metric, gap = results.metrics[line["metric"]], line["controlled_gap"]
+    higher, lower = (line["highest"], line["lowest"]) if gap > 0 else (line["lowest"], line["highest"])
+    return (
+        f"allowing for {_names(results, line)}, the {in_sentence(metric)} is {amount(abs(gap), metric)} "
+        f"higher for {quoted(higher)} than for {quoted(lower)}."
+    )
+
+
 def _thin_overlap(line: Line) -> list[str]:
     return [f"But {note}." for note in line["controlled_note"].split("; ") if note.startswith(THIN)]
 
@@ -83,6 +117,6 @@ def brought_out(results: Results, line: Line) -> str:
         raw += f", or {rest} without the cells that have a blank control"
     found = (
         f"by {line['compare']}, a gap shows only when controlled for {_names(results, line)}: "
-        f"{line['highest']} less {line['lowest']} is {_estimate(line)}, against a raw {raw}."
+        f"{quoted(line['highest'])} less {quoted(line['lowest'])} is {_estimate(line)}, against a raw {raw}."
     )
     return " ".join([found, *_thin_overlap(line)])

@@ -12,15 +12,20 @@ from avgrid.analysis.wording import (
     amount,
     equals_p,
     first_few,
+    in_sentence,
     level,
     listed,
     number,
+    quoted,
     row_name,
     span,
+    valued,
     varying,
 )
 from avgrid.models.base import grouped
 from avgrid.report import controlled
+from avgrid.report.gap_words import Lookup, other_pairs, sides
+from avgrid.report.opening import Significant
 from avgrid.tasks.metrics import Metric
 
 
@@ -55,27 +60,31 @@ def _of_comparisons(results: Results) -> str:
 def findings(results: Results, remarks: Sequence[Mapping[tuple[object, ...], str]] = ()) -> list[str]:
     """Gaps that were found come first, the widest at the top."""
     report = results.report
-    names, families = varying(report.overall, results.row_names), _families(results)
+    names, lookup = varying(report.overall, results.row_names), Lookup(results)
     found: list[tuple[float, str]] = []
     rest = []
     for of_row in grouped(results.main(report.pairs), results.place):
         where, ruled_out, untested = row_name(of_row[0], names), [], []
         for lines in grouped(of_row, lambda line: line["compare"]):
-            family, comparison = families[results.place(lines[0]), lines[0]["compare"]]
+            family, comparison = lookup.family(lines[0])
             tested = [line for line in lines if line["p_value"] is not None]
             if gaps := [line for line in tested if line["outcome"] in pairs.FOUND]:
                 widest = max(gaps, key=lambda line: (line["outcome"] == "gap", line["gap"]))
-                sentences = _gap(widest, family, comparison, len(gaps) - 1, report.families)
+                sentences = _gap(lookup, widest)
                 pair = results.place(widest), widest["compare"], widest["highest"], widest["lowest"]
                 more = [some[pair] for some in remarks if pair in some]
                 more += controlled.verdict(results, widest)  # last, as the others speak of the raw gap
-                found.append((widest["gap"], f"{where}: {' '.join([*sentences, *more])}"))
+                if others := [line for line in gaps if line is not widest]:
+                    more.append(other_pairs(others, family.metric))
+                found.append((widest["gap"], Significant(f"{where}: {' '.join([*sentences, *more])}")))
             elif not tested:
                 untested.append(lines)
             elif all(line["outcome"] == "ruled_out" for line in tested):
                 ruled_out += lines
             else:
-                rest.append(f"{where}: {_undecided(tested, family, comparison, report.families)}")
+                text = f"{where}: {_undecided(tested, family, comparison, report.families)}"
+                # Such a gap passed its test, and is withheld only because answers are missing.
+                rest.append(Significant(text) if any(map(results.significant, tested)) else text)
         if ruled_out:
             rest.append(f"{where}: {_ruled_out(ruled_out, results.metrics[ruled_out[0]['metric']])}")
         rest += [f"{where}: {_untested(lines)}" for lines in untested]
@@ -89,29 +98,32 @@ def findings(results: Results, remarks: Sequence[Mapping[tuple[object, ...], str
     return [sentence for _, sentence in sorted(found, key=lambda both: -both[0])] + rest
 
 
-def _families(results: Results) -> dict[tuple[tuple[str, ...], str], tuple[Family, Comparison]]:
-    return {
-        (results.place(family.frame.scores.row), comparison.name): (family, comparison)
-        for family in results.families
-        for comparison in family.frame.layout.comparisons
-    }
+def how_to_compare(results: Results) -> str:
+    if results.labels.unit_noun:
+        return "Name the columns to compare with --compare (`compare` in Python)."
+    return "Name the attributes to compare under `analysis.compare`."
 
 
 def _why_none(results: Results) -> str:
-    return "" if results.analysis.compare else " Name the attributes to compare under `analysis.compare`."
+    return "" if results.analysis.compare else f" {how_to_compare(results)}"
 
 
-def _gap(line: Line, family: Family, comparison: Comparison, others: int, families: int) -> Iterator[str]:
+def _gap(lookup: Lookup, line: Line) -> Iterator[str]:
+    (family, comparison), families = lookup.family(line), lookup.results.report.families
     metric, noun, alpha = family.metric, family.frame.layout.noun, family.analysis.alpha
     interval = f"{level(alpha)} interval {span(line)}, " if line["low"] is not None else ""
+    first, second = sides(line, metric)
+    values = " against ".join(valued(lookup.group(line, name)["value"], metric) for name in (first, second))
+    if metric.has_direction:
+        claim = f"{quoted(first)} is served worse than {quoted(second)}: the {in_sentence(metric)} is"
+    else:
+        claim = f"the {in_sentence(metric)} is higher for {quoted(first)} than for {quoted(second)}:"
     yield (
-        f"by {line['compare']}, the {metric.title} is {amount(line['gap'], metric)} higher for "
-        f"{line['highest']} than for {line['lowest']} ({interval}adjusted p {equals_p(line['p_adjusted'])})."
+        f"by {line['compare']}, {claim} {values}, a gap of {amount(line['gap'], metric)} "
+        f"({interval}adjusted p {equals_p(line['p_adjusted'])})."
     )
     if family.fit.paired:
         yield f"That is within the same {noun}, so it can differ from the gap between the groups' values."
-    if others:
-        yield f"{others} more pair{'s differ' if others > 1 else ' differs'} too."
     new_clips = span(line, "new_clips_low", "new_clips_high")
     if line["p_new_clips"] is None and line["outcome"] == "gap_on_these_clips":
         yield f"It holds for new {noun} on these clips, which are too few to speak for others."
@@ -150,18 +162,24 @@ def _ruled_out(lines: list[Line], metric: Metric) -> str:
     )
     among = " among the pairs that could be tested" if len(tested) < len(lines) else ""
     if others := sorted(everyone - compared):
-        among += f". Nothing is known of {listed(others)}"
-    return f"gaps in {metric.title} above {bound} are ruled out by {names}{among}."
+        among += f". Nothing is known of {listed(map(quoted, others))}"
+    return f"gaps in {in_sentence(metric)} above {bound} are ruled out by {names}{among}."
+
+
+def open_pair(lines: Sequence[Line], alpha: float) -> Line:
+    """Of a comparison's tested pairs, the one that hints at a gap, or else leaves room for the widest."""
+    line = min(lines, key=lambda line: line["p_value"])
+    if line["p_value"] <= alpha:
+        return line
+    return max(lines, key=lambda line: (line["gap_at_most"] is None, line["gap_at_most"] or 0))
 
 
 def _undecided(lines: list[Line], family: Family, comparison: Comparison, families: int) -> str:
     metric, noun = family.metric, family.frame.layout.noun
-    about = f"whether the {metric.title} differs by {comparison.name}"
-    line = min(lines, key=lambda line: line["p_value"])
+    about = f"whether the {in_sentence(metric)} differs by {comparison.name}"
+    line = open_pair(lines, family.analysis.alpha)
     suggestive = line["p_value"] <= family.analysis.alpha
-    if not suggestive:
-        line = max(lines, key=lambda line: (line["gap_at_most"] is None, line["gap_at_most"] or 0))
-    pair = f"{line['highest']} against {line['lowest']}"
+    pair = f"{quoted(line['highest'])} against {quoted(line['lowest'])}"
     if line["limited_by"] == "missing_answers":
         bounds = span(line, "missing_low", "missing_high")
         return (
@@ -190,10 +208,13 @@ def _undecided(lines: list[Line], family: Family, comparison: Comparison, famili
     return f"the study is too small to tell {about}: {sentence} About {size:,} {noun} a group would {aim}."
 
 
-def _untested(lines: list[Line]) -> str:
+def why_untested(lines: Sequence[Line]) -> str:
     reasons = (note.text for line in lines for note in notes_of(line, "not_estimable", "not_tested"))
-    reason = next(reasons, "no gap is estimable")
-    return f"{lines[0]['compare']} could not be tested ({reason}), so nothing is known."
+    return next(reasons, "no gap is estimable")
+
+
+def _untested(lines: list[Line]) -> str:
+    return f"{lines[0]['compare']} could not be tested ({why_untested(lines)}), so nothing is known."
 
 
 def _fragile(line: Line) -> list[str]:
@@ -212,10 +233,8 @@ def warnings(results: Results) -> Iterator[str]:
         }
         left = ", ".join(f"{number(value)} {how}" for how, value in checks.items() if value is not None)
         for note in _fragile(line):
-            yield (
-                f"{row_name(line, names)}, {line['highest']} against {line['lowest']}: {note} "
-                f"({number(line['gap'])}; {left})."
-            )
+            pair = f"{quoted(line['highest'])} against {quoted(line['lowest'])}"
+            yield f"{row_name(line, names)}, {pair}: {note} ({number(line['gap'])}; {left})."
     if wild := [row_name(line, names) for line in results.main(report.overall) if notes_of(line, "runaways")]:
         yield (
             f"Runaway answers make much of the spread in: {first_few(wild, 3, '; ')}. "
@@ -242,7 +261,12 @@ def _confounded(results: Results) -> Iterator[str]:
     """Attributes that are each compared alone. One row speaks for all that have its people."""
     alone = {names[0] for names in results.analysis.comparisons() if len(names) == 1}
     said: set[frozenset[str]] = set()
-    firsts = {name: found for (_, name), found in reversed(_families(results).items()) if name in alone}
+    firsts = {
+        comparison.name: (family, comparison)
+        for family in reversed(results.families)
+        for comparison in reversed(family.frame.layout.comparisons)
+        if comparison.name in alone
+    }
     for name, (family, comparison) in firsts.items() if len(alone) > 1 else ():
         for other in confounding.confounders(family, comparison, comparison.groups):
             if other.name in alone and (both := frozenset({name, other.name})) not in said:

@@ -14,6 +14,7 @@ from avgrid.tasks.scoring import ScoreColumn, Scored, ScoredStage, Scorer, Scori
 NAME = "score"  # of the field, the metric and the column
 _ERROR_RATE = re.compile(r"(?<![a-z])([wcmsd]er|wil|error.?rate)(?![a-z])")
 _OF_ERRORS = re.compile(r"[wcmsd]er|wil|err|errs|errors?|loss|wrong|incorrect|mistakes?|distance")
+_OF_MERIT = re.compile(r"acc|accuracy|correct|right|exact|bleu|chrf|mos|quality|similarity")
 
 
 def higher_is_better(names: Sequence[str], lower_is_better: bool | None) -> bool:
@@ -21,6 +22,16 @@ def higher_is_better(names: Sequence[str], lower_is_better: bool | None) -> bool
     if lower_is_better is not None:
         return not lower_is_better
     return not all(any(map(_OF_ERRORS.fullmatch, re.findall("[a-z]+", name.lower()))) for name in names)
+
+
+def has_direction(names: Sequence[str], lower_is_better: bool | None) -> bool:
+    """Whether the user or the scores' names say which end is good. A `latency` or a `score` does not."""
+    if lower_is_better is not None or not higher_is_better(names, None):
+        return True
+    words = [re.findall("[a-z]+", name.lower()) for name in names]
+    return all(
+        any(map(_OF_MERIT.fullmatch, own)) and not any(map(_OF_ERRORS.fullmatch, own)) for own in words
+    )
 
 
 def usual_range(name: str, scores: np.ndarray) -> tuple[float, float] | None:

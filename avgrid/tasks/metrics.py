@@ -1,7 +1,7 @@
 """What a metric is. Each task lists its own."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ class Metric:
     runaway_length: int = 0  # of an answer that runs away, in the weights' unit; 0 if that cannot hurt
     per_person: bool = False  # whether each person's cells are scaled to weigh the same in all
     usual: tuple[float, float] | None = None  # where scores lie, on a scale whose ends nobody has stated
+    # False if `higher_is_better` only orders the cells, and no one may be called worse served by it.
+    has_direction: bool = field(default=True, compare=False)
 
     def ends(self, counts: "Counts") -> tuple[float, float]:
         """The least and most that one person could score: the bounds, or 0 and 100%, or the cells' range."""

@@ -81,6 +81,7 @@ class GivenCounts:
             names[0] if len(names) == 1 else given.NAME,
             percent=signed or meaning.are_counts,
             higher_is_better=given.higher_is_better(names, meaning.lower_is_better),
+            has_direction=given.has_direction(names, meaning.lower_is_better),
             bounds=(low, high),
             proportion=binary and (low, high) == (0, 1) and not weighted,
             usual=None
@@ -97,4 +98,9 @@ class GivenCounts:
             counts = all((values[~np.isnan(values)] % 1 == 0).all() for values in self.scores.values())
             if weight and counts and self.metric.bounds[1] > 1:
                 text += f" If those are counts among {weight}, as of errors, give --per in place of --weight."
+        if not self.metric.has_direction:
+            return (
+                f"{text} Higher is taken to be better, but no group is called worse served unless you give "
+                "--higher-is-better or --lower-is-better."
+            )
         return f"{text} {better} is better."

@@ -74,7 +74,7 @@ def open_name(source: str, notes: list[str]) -> Repository:
     def refusal(error: Exception) -> InputError:
         return InputError(
             f"{source} is no folder here, and could not be fetched from the Hugging Face hub "
-            f"({describe(error)[:160]}). Check the name, the network and, for a gated data set, HF_TOKEN."
+            f"({describe(error, 300)}). Check the name, the network and, for a gated data set, HF_TOKEN."
         )
 
     def download(file: str, at: str | None) -> None:

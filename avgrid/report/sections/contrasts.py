@@ -1,9 +1,32 @@
-"""The table of paired differences between models, and between conditions."""
+"""Paired differences between models, and between conditions: their table and findings."""
+
+from collections.abc import Iterator
 
 from avgrid.analysis.contrasts import COLUMNS
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.wording import level, number, p_value, span, starred, varying
+from avgrid.analysis.wording import (
+    amount,
+    counted,
+    equals_p,
+    in_sentence,
+    level,
+    listed,
+    number,
+    p_value,
+    quoted,
+    span,
+    starred,
+    varying,
+)
+from avgrid.models.base import grouped
+from avgrid.report.gap_words import Lookup
+from avgrid.report.opening import Significant
 from avgrid.report.parts import Data, Linked, Section, Table
+from avgrid.tasks.metrics import Metric
+from avgrid.tasks.respond.metrics import is_relative
+
+_OF_MODELS = ("model", "cascade")
 
 
 def section(results: Results) -> Section:
@@ -15,9 +38,7 @@ def section(results: Results) -> Section:
     rows = [
         [
             *(line[name] for name in names),
-            line["baseline"]
-            if line["changed"] in ("model", "cascade")
-            else f"{line['changed']} {line['baseline']}",
+            line["baseline"] if line["changed"] in _OF_MODELS else f"{line['changed']} {line['baseline']}",
             line["metric"],
             Linked(starred(number(line["difference"], "+"), results.significant(line)), [line]),
             *(span(line), p_value(line["p_adjusted"]), line["units"]),
@@ -32,4 +53,62 @@ def section(results: Results) -> Section:
     brief = len(rows) <= 12 and "face" not in results.labels.tables
     title = "Paired differences, each row less its baseline"
     table = Table("contrasts", title, [*names, "baseline", "metric"], heads, rows, notes, brief)
-    return Section("Models and conditions, paired", tables=[table], data=data)
+    return Section(
+        "Models and conditions, paired", tables=[table], data=data, findings=list(_findings(results))
+    )
+
+
+def between_models(results: Results) -> list[Line]:
+    """Each pair of models, over everyone."""
+    return [line for line in _over_everyone(results) if line["changed"] == "model"]
+
+
+def _over_everyone(results: Results) -> list[Line]:
+    """Without the scores that rank one row's responses among themselves, and so cannot tell rows apart."""
+    lines = results.report.contrasts
+    return [line for line in lines if line["compare"] is None and not is_relative(line["metric"])]
+
+
+def ranked(line: Line, metric: Metric) -> tuple[str, str]:
+    """The better of the two models or conditions, and then the other. Or else the higher first."""
+    own = line["model" if line["changed"] == "cascade" else line["changed"]]
+    leads = (line["difference"] > 0) == (metric.higher_is_better or not metric.has_direction)
+    return (own, line["baseline"]) if leads else (line["baseline"], own)
+
+
+def _findings(results: Results) -> Iterator[str]:
+    """One for each two models that differ, and one for each model and kind of condition."""
+
+    def kind(line: Line) -> tuple[object, ...]:
+        if line["changed"] in _OF_MODELS:
+            return line["changed"], line["metric"], ranked(line, results.metrics[line["metric"]])
+        return line["changed"], line["stage"], line["model"], line["field"]
+
+    lookup, shown = Lookup(results), filter(results.significant, _over_everyone(results))
+    in_order = sorted(shown, key=lambda x: (x["changed"] not in _OF_MODELS, -abs(x["difference"])))
+    for line, *others in grouped(in_order, kind):
+        metric, axis = lookup.metric(line), line["changed"]
+        first, second = map(quoted, ranked(line, metric))
+        low, high = sorted(abs(line[end]) for end in ("low", "high"))
+        way = "lower" if metric.has_direction and not metric.higher_is_better else "higher"
+        size = (
+            f"the {in_sentence(metric)} is {amount(abs(line['difference']), metric)} {way} "
+            f"({level(results.report.alpha)} interval {number(low)} to {number(high)}, "
+            f"adjusted p {equals_p(line['p_adjusted'])})"
+        )
+        verb = "does better" if metric.has_direction else "scores higher"
+        if axis in _OF_MODELS:
+            text = f"Over everyone, the model {first} {verb} than {second}{lookup.where(line)}: {size}."
+            if others:
+                text += f" It does so in {counted(len(others), 'more row')} too."
+        else:
+            text = (
+                f"Over everyone, the model {quoted(line['model'])} {verb} with {axis} {first} than with "
+                f"{second}{lookup.where(line, axis)}: {size}."
+            )
+            if others:
+                rest = (
+                    " than with ".join(map(quoted, ranked(x, metric))) + lookup.where(x, axis) for x in others
+                )
+                text += f" It also {verb} with {listed(rest, 4, '; ')}."
+        yield Significant(text)

@@ -18,6 +18,7 @@ from avgrid.analysis.wording import (
 )
 from avgrid.models.base import grouped
 from avgrid.report.controlled import brought_out, hidden_gaps, is_shown, pair_of
+from avgrid.report.opening import Significant
 from avgrid.report.parts import Data, Section, Table
 from avgrid.report.sections import headlines
 
@@ -40,7 +41,7 @@ def section(results: Results) -> Section:
         "Controls",
         tables=[*_gap_tables(results, shown), *_balance_table(results, shown)],
         data=[Data("balance", [*results.row_names, *BALANCE], results.report.balance)],
-        findings=[f"{row_name(line, names)}: {brought_out(results, line)}" for line in hidden],
+        findings=[Significant(f"{row_name(line, names)}: {brought_out(results, line)}") for line in hidden],
     )
 
 

@@ -1,11 +1,109 @@
 """Chooses what the first screen says."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from avgrid.analysis.estimates.pairs import FOUND
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.report.opening import Opening
+from avgrid.analysis.sources.base import AnswerSource
+from avgrid.analysis.wording import counted, listed, quoted
+from avgrid.report import controlled
+from avgrid.report.gap_words import Lookup
+from avgrid.report.opening import Opening, Point, Significant
 from avgrid.report.parts import Section
+from avgrid.report.sections import figures
+from avgrid.report.sections.answer import conditions, found, models, not_found
+from avgrid.report.sections.answer.phrases import the_model
+from avgrid.report.sections.respond.by_prompt import DATA as THESE_VOICES
+from avgrid.report.terms import Glossary
 
 
-def opening_of(results: Results, sections: Sequence[Section]) -> Opening:
-    return Opening()
+def opening_of(results: Results, sections: Sequence[Section], source: AnswerSource | None = None) -> Opening:
+    report, lookup = results.report, Lookup(results)
+    gaps = [line for line in results.main(report.pairs) if line["outcome"] in FOUND]
+    opening, lead = _answer(lookup, gaps, sections)
+    gap = lead if gaps else None
+    more = {
+        "Controls": [] if gaps else _hidden_gap(lookup),
+        "Conditions": conditions.sentences(lookup, gap),
+        "Models": models.sentences(lookup, lead, gaps),
+    }
+    points = [Point(label, text) for label, sentences in more.items() if (text := " ".join(sentences))]
+    significant = [str(text) for text in report.findings if isinstance(text, Significant)]
+    also = [
+        *(found.elsewhere(lookup, gap, gaps) if gap else ()),
+        *_left_out(lookup, lead, source),
+        *_what_follows(len(significant), len(report.warnings)),
+    ]
+    figure = figures.lead(results, lead) if lead else None
+    return replace(
+        opening,
+        points=[*opening.points, *points],
+        figures=[figure] if figure else [],
+        also=" ".join(also),
+        about=source.study.get("about", "") if source else "",
+        significant=significant,
+        other_findings=[text for text in report.findings if not isinstance(text, Significant)],
+        terms=Glossary().new_in([opening.answer, opening.numbers, *report.findings, *report.warnings]),
+    )
+
+
+def _answer(lookup: Lookup, gaps: Sequence[Line], sections: Sequence[Section]) -> tuple[Opening, Line | None]:
+    """With the pair of groups that it names."""
+    results = lookup.results
+    if gaps:
+        line = found.leading(lookup, gaps)
+        return found.answer(lookup, line, sections), line
+    if subgroups := [line for line in results.report.subgroups if line["outcome"] == "found"]:
+        line = min(subgroups, key=lambda x: (not lookup.metric(x).has_direction, x["p_adjusted"], -x["gap"]))
+        return not_found.subgroup(lookup, line), None
+    voices = (x for each in sections for data in each.data if data.name == THESE_VOICES for x in data.lines)
+    if of_voices := [line for line in voices if results.significant(line)]:
+        line = min(of_voices, key=lambda x: (not lookup.metric(x).has_direction, x["p_adjusted"], -x["gap"]))
+        return not_found.these_voices(lookup, line), line
+    pairs = results.main(results.report.pairs)
+    if not pairs:
+        return not_found.without_pairs(lookup), None
+    tested = [line for line in pairs if line["p_value"] is not None]
+    if not tested:
+        return not_found.untested(lookup, pairs)
+    if open_pairs := [line for line in tested if line["outcome"] != "ruled_out"]:
+        opening, line = not_found.undecided(lookup, open_pairs)
+    else:
+        opening, line = not_found.ruled_out(lookup, tested)
+    if results.controls and controlled.hidden_gaps(results):
+        opening = replace(opening, answer=f"{opening.answer} But a gap shows once controls are applied.")
+    return opening, line
+
+
+def _hidden_gap(lookup: Lookup) -> Iterator[str]:
+    results = lookup.results
+    for line in controlled.hidden_gaps(results)[:1] if results.controls else ():
+        whose = f"{the_model(lookup, line)}{lookup.where(line)}"
+        yield f"With {whose}, {controlled.hidden_in_brief(results, line)}"
+
+
+def _left_out(lookup: Lookup, lead: Line | None, source: AnswerSource | None) -> Iterator[str]:
+    results = lookup.results
+    if source and source.folder and (pilot := source.folder.record.pilot):
+        yield f"This is {pilot}."
+    pairs = results.main(results.report.pairs)
+    if any(line["p_value"] is not None for line in pairs) and lead:
+        own = [x for x in pairs if (lookup.place(x), x["compare"]) == (lookup.place(lead), lead["compare"])]
+        tested = {x[side] for x in own if x["p_value"] is not None for side in ("highest", "lowest")}
+        groups = dict.fromkeys(x[side] for x in own for side in ("highest", "lowest"))
+        names = [quoted(group) for group in groups if group not in tested]
+        compared = {x["compare"] for x in pairs if x["p_value"] is not None}
+        names += dict.fromkeys(f"any group by {x['compare']}" for x in pairs if x["compare"] not in compared)
+        if names:
+            yield f"Nothing could be tested of {listed(names, 3)}."
+    overall = results.main(results.report.overall)
+    if lost := sum(line["failed"] + line["pending"] for line in overall):
+        yield f"Answers are missing: {lost:,} of {lost + sum(line['cells'] for line in overall):,}."
+
+
+def _what_follows(significant: int, warnings: int) -> Iterator[str]:
+    counts = {"significant finding": significant, "warning": warnings}
+    if parts := [counted(count, noun) for noun, count in counts.items() if count]:
+        yield f"Below: {' and '.join(parts)}."

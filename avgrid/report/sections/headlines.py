@@ -16,6 +16,7 @@ from avgrid.tasks.scoring import UNSCORED
 
 _INCOMPLETE = "† Some cells failed or are pending, so this is not comparable."
 _MOST_NOTES = 12
+_MOST_MODELS = 12  # side by side
 _MOST_STARRED = 3  # pairs of one comparison
 
 
@@ -153,10 +154,13 @@ def _ratio(line: Line) -> str:
 
 def _gap_notes(results: Results, lines: list[Line]) -> list[str]:
     report = results.report
-    notes = [
-        f"* p_adjusted ≤ {report.alpha:g}: whole units shuffled {report.draws:,} times at most, "
-        f"max-T within each family, Bonferroni across {report.families}. Significant pairs come first."
-    ]
+    notes = ["No pair of groups could be tested, so these gaps only describe the sample."]
+    if report.families:
+        across = f", Bonferroni across {report.families} families" if report.families > 1 else ""
+        notes = [
+            f"* p_adjusted ≤ {report.alpha:g}: whole units shuffled {report.draws:,} times at most, "
+            f"max-T within each family{across}. Significant pairs come first."
+        ]
     if any(notes_of(line, "fragile") for line in lines):
         notes.append("‡ Most of this gap comes from a few cells or from one unit.")
     if any(_hangs_on_missing(results, line) for line in lines):
@@ -178,8 +182,29 @@ def _gap_notes(results: Results, lines: list[Line]) -> list[str]:
     return notes
 
 
+def _side_by_side(results: Results, suffix: str, lines: list[Line]) -> Iterator[Table]:
+    """A column for each model. A judge's rows stay apart from another judge's."""
+    models = list(dict.fromkeys(line["model"] for line in lines))
+    names = [name for name in varying(lines, results.row_names) if name != "model"]
+    names += ["compare", "group"]
+
+    def head(line: Line) -> tuple[str, ...]:
+        return tuple("" if name == "stage" and line[name] == line["model"] else line[name] for name in names)
+
+    by_model = [{line["model"]: line for line in some} for some in grouped(lines, head)]
+    if any(len(some) > 1 for some in by_model) and len(models) <= _MOST_MODELS:
+        rows = [
+            [*head(next(iter(some.values()))), *(_value(some.get(model)) for model in models)]
+            for some in by_model
+        ]
+        title = f"{heading(results.metrics[lines[0]['metric']])} of each group, model by model"
+        notes = ["The next table has each value's interval and number of people.", *_explain_marks(lines)]
+        yield Table(f"models{suffix}", title, names, models, rows, notes)
+
+
 def group_tables(results: Results) -> Iterator[Table]:
     for suffix, lines in by_metric(results, results.report.groups):
+        yield from _side_by_side(results, suffix, lines)
         metric = results.metrics[lines[0]["metric"]]
         names = [*varying(lines, results.row_names), "compare", "group"]
         heads = ["units", "cells", metric.name, f"{level(results.report.alpha)} interval"]

@@ -5,8 +5,21 @@ from collections.abc import Iterator, Sequence
 from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.results import Results
 from avgrid.analysis.search.whole import COLUMNS, EVERYONE, Search
-from avgrid.analysis.wording import counted, level, listed, number, p_value, row_name, span, starred, varying
+from avgrid.analysis.wording import (
+    counted,
+    in_sentence,
+    level,
+    listed,
+    number,
+    p_value,
+    quoted,
+    row_name,
+    span,
+    starred,
+    varying,
+)
 from avgrid.models.base import grouped
+from avgrid.report.opening import Significant
 from avgrid.report.parts import Data, Section, Table
 
 _TITLE = "Subgroup search"
@@ -85,9 +98,9 @@ def _findings(
     for lines in grouped(tested, results.place):
         where, found = row_name(lines[0], names), [line for line in lines if line["outcome"] == "found"]
         for line in found[:_MOST_FINDINGS]:
-            yield f"{where}: {' '.join(_found(results, line, lines))}"
+            yield Significant(f"{where}: {' '.join(_found(results, line, lines))}")
         if others := [line["subgroup"] for line in found[_MOST_FINDINGS:]]:
-            yield f"{where}: these are served worse too: {listed(others)}."
+            yield Significant(f"{where}: these stand out too: {', '.join(map(quoted, others))}.")
         if doubtful := [line["subgroup"] for line in lines if line["outcome"] == "undecided"]:
             yield f"{where}: too many answers are missing to tell if {listed(doubtful, 2)} is served worse."
     if any(line["outcome"] == "found" for line in tested):
@@ -106,9 +119,10 @@ def _findings(
 
 def _found(results: Results, line: Line, of_row: Sequence[Line]) -> Iterator[str]:
     metric = results.metrics[line["metric"]]
+    verb = "is served worse than" if metric.has_direction else "differs from"
     yield (
-        f"the search found that {line['subgroup']} ({line['units']} {line['noun']}) is served worse than "
-        f"{line['against']}: the {metric.title} is {number(line['gap'])}{' points' * metric.percent} "
+        f"the search found that {quoted(line['subgroup'])} ({line['units']} {line['noun']}) {verb} "
+        f"{line['against']}: the {in_sentence(metric)} is {number(line['gap'])}{' points' * metric.percent} "
         f"{'lower' if metric.higher_is_better else 'higher'} ({level(results.report.alpha)} interval "
         f"{span(line)}, adjusted p = {line['p_adjusted']:.2g})."
     )

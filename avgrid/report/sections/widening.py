@@ -11,16 +11,19 @@ from avgrid.analysis.wording import (
     counted,
     equals_p,
     in_points,
+    in_sentence,
     level,
     listed,
     number,
     p_value,
+    quoted,
     row_name,
     span,
     starred,
     varying,
 )
 from avgrid.models.base import grouped
+from avgrid.report.opening import Significant
 from avgrid.report.parts import Data, Figure, Linked, Section, Table
 from avgrid.report.sections.headlines import by_metric
 
@@ -88,11 +91,11 @@ def changes_shown(results: Results) -> list[str]:
     """A finding for each model, comparison and kind of change, however many conditions there are."""
     lines = filter(is_shown, results.report.widening)
     alike = grouped(
-        sorted(lines, key=lambda x: (_on_these_clips(x, results), -_size(x))),
+        sorted(lines, key=lambda x: (on_these_clips(x, results), -_size(x))),
         lambda x: tuple(x[name] for name in ("stage", "model", "field", "changed", "compare", "outcome")),
     )
     alike.sort(key=lambda some: some[0]["outcome"] == "narrows")
-    return [" ".join([*_change(some[0], results), *_others(some, results)]) for some in alike]
+    return [Significant(" ".join([*_change(some[0], results), *_others(some, results)])) for some in alike]
 
 
 def changes_not_shown(results: Results) -> list[str]:
@@ -100,24 +103,26 @@ def changes_not_shown(results: Results) -> list[str]:
     return list(filter(None, (" ".join(_not_shown(lines, results)) for lines in of_axes)))
 
 
-def _on_these_clips(line: Line, results: Results) -> bool:
+def on_these_clips(line: Line, results: Results) -> bool:
     return bool(notes_of(line, "few_clips")) or (line["p_new_clips"] or 0) > results.report.alpha
 
 
 def _change(line: Line, results: Results) -> Iterator[str]:
     metric, alpha, axis = results.metrics[line["metric"]], results.report.alpha, line["changed"]
     names = [name for name in varying(results.report.overall, results.row_names) if name != axis]
-    before, after = ("worse" if line[name] >= 0 else "better" for name in ("gap_before", "gap_after"))
+    worse, better = ("worse", "better") if metric.has_direction else ("lower", "higher")
+    before, after = (worse if line[name] >= 0 else better for name in ("gap_before", "gap_after"))
     interval = f"{level(alpha)} interval {span(line)}, " if line["low"] is not None else ""
     yield (
         f"{row_name(line, names)}: {axis} {_level(line)} {line['outcome']} the gap by {line['compare']}. "
-        f"The {metric.title} is {amount(abs(line['gap_before']), metric)} {before} for {line['group']} than "
-        f"for {line['other_group']} under {line['baseline'] or BLANK}, and "
-        f"{number(abs(line['gap_after']))} {after} under {_level(line)} "
+        f"The {in_sentence(metric)} is {amount(abs(line['gap_before']), metric)} {before} "
+        f"for {quoted(line['group'])} than for {quoted(line['other_group'])} "
+        f"under {line['baseline'] or BLANK}, and {number(abs(line['gap_after']))} {after} under {_level(line)} "
         f"(a change of {number(line['change'], '+')}, {interval}adjusted p {equals_p(line['p_adjusted'])})."
     )
-    yield _costs(line, results)
-    if None not in (line["ratio_before"], line["ratio_after"]):
+    if metric.has_direction:
+        yield _costs(line, results)
+    if metric.has_direction and None not in (line["ratio_before"], line["ratio_after"]):
         yield _as_ratio(line, results)
     if notes_of(line, "ceiling"):
         yield "But a group is near the worst possible score, where any gap closes."
@@ -130,7 +135,7 @@ def _change(line: Line, results: Results) -> Iterator[str]:
         yield "The groups have different clips, so this holds only if neither's are more easily spoilt."
     elif notes_of(line, "few_clips"):
         yield "It holds for new people on these clips, which are too few to speak for others."
-    elif _on_these_clips(line, results):
+    elif on_these_clips(line, results):
         yield "It holds for new people on these clips, but is not shown for new clips."
 
 
@@ -153,7 +158,7 @@ def _as_ratio(line: Line, results: Results) -> str:
 
 def _costs(line: Line, results: Results) -> str:
     metric, parts = results.metrics[line["metric"]], []
-    both = [(line["group"], line["cost"]), (line["other_group"], line["other_cost"])]
+    both = [(quoted(line["group"]), line["cost"]), (quoted(line["other_group"]), line["other_cost"])]
     (first, more), (second, less) = sorted(both, key=lambda each: -each[1])
     if more > 0:
         parts.append(f"costs {first} {amount(more, metric)}")
@@ -182,7 +187,7 @@ def _others(lines: list[Line], results: Results) -> Iterator[str]:
             where = (_level(x) if len(own) == 1 else f"({row_name(x, own)})" for x in some)
             yield (
                 f"A gap by {some[0]['compare']} also {some[0]['outcome']} under {listed(where, 4)}, "
-                f"where the change goes against {some[0]['pays_more']}."
+                f"where the change goes against {quoted(some[0]['pays_more'])}."
             )
 
 
@@ -202,7 +207,7 @@ def _not_shown(lines: list[Line], results: Results) -> Iterator[str]:
             size = "any size" if metric.percent and most >= 100 else f"up to {amount(most, metric)}"
             yield (
                 f"The intervals leave room for a change of {size} "
-                f"({row_name(line, names)}, {line['group']} against {line['other_group']})."
+                f"({row_name(line, names)}, {quoted(line['group'])} against {quoted(line['other_group'])})."
             )
     if doubtful := [x for x in lines if results.significant(x) and not is_shown(x)]:
         yield (

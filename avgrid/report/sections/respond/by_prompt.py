@@ -14,14 +14,30 @@ from avgrid.analysis.judged.verdicts import prompt_of
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results, primary_of
 from avgrid.analysis.scores import Scores
-from avgrid.analysis.wording import in_points, level, number, p_value, row_name, span, varying
+from avgrid.analysis.wording import (
+    amount,
+    equals_p,
+    in_points,
+    in_sentence,
+    level,
+    number,
+    p_value,
+    quoted,
+    row_name,
+    span,
+    starred,
+    varying,
+)
 from avgrid.models.base import grouped
+from avgrid.report.gap_words import other_pairs, sides
+from avgrid.report.opening import Significant
 from avgrid.report.parts import Data, Section, Table
 from avgrid.stats.intervals import critical
 from avgrid.stats.paired import Paired
 from avgrid.stats.shuffles import draws_for
 
 NOTE = "these voices only"
+DATA = "these_voices"
 _COLUMNS = (
     "compare",
     "metric",
@@ -84,16 +100,28 @@ def sections(rows: Sequence[Scores], results: Results, seed: int) -> Iterator[Se
     by_family = [list(family.lines(len(families), analysis.alpha, seed)) for family in families]
     lines = [line for some in by_family for line in some]
     tables = []
-    for widest in grouped((max(some, key=lambda x: x["gap"]) for some in by_family), lambda x: x["metric"]):
+    for widest in grouped(
+        (max(some, key=lambda x: (results.significant(x), x["gap"])) for some in by_family),
+        lambda x: x["metric"],
+    ):
         metric = results.metrics[widest[0]["metric"]]
         names = [*varying(widest, results.row_names), "compare", "highest", "lowest"]
         shown = [
-            [*(x[name] for name in names), x["prompts"], number(x["gap"]), span(x), p_value(x["p_adjusted"])]
+            [
+                *(x[name] for name in names),
+                x["prompts"],
+                starred(number(x["gap"]), results.significant(x)),
+                span(x),
+                p_value(x["p_adjusted"]),
+            ]
             for x in widest
         ]
         heads = ["prompts", "gap", f"{level(analysis.alpha)} interval", "p_adjusted"]
         title = f"These voices only: largest gaps in {in_points(metric)}"
-        note = "Groups are shuffled within each prompt. This is no evidence about other speakers of a group."
+        note = (
+            f"* p_adjusted ≤ {analysis.alpha:g}, with groups shuffled within each prompt. This is no "
+            "evidence about other speakers of a group."
+        )
         tables.append(Table(f"these_voices_{metric.name}", title, names, heads, shown, [note], True))
     text = (
         f"Some groups have fewer than {analysis.min_units} voices, so the main tables only describe them. "
@@ -101,13 +129,24 @@ def sections(rows: Sequence[Scores], results: Results, seed: int) -> Iterator[Se
         "voice is enough to make it significant. It is corrected by max-T within each comparison, and "
         f"by Bonferroni across {len(families)}."
     )
-    data = Data("these_voices", [*results.row_names, *_COLUMNS, "note"], lines)
+    data = Data(DATA, [*results.row_names, *_COLUMNS, "note"], lines)
     names = varying(report.overall, results.row_names)
     found = ([line for line in some if line["p_adjusted"] <= analysis.alpha] for some in by_family)
-    findings = [
-        f"These voices only. {row_name(line, names)}: {results.metrics[line['metric']].title} is higher for "
-        f"the {line['highest']} voices than for the {line['lowest']} ones, by {number(line['gap'])}. "
-        "That says nothing of other speakers."
-        for line in (max(some, key=lambda x: x["gap"]) for some in found if some)
-    ]
+    findings = [_finding(some, results, names) for some in found if some]
     yield Section("These voices only", [text], tables=tables, data=[data], findings=findings)
+
+
+def _finding(lines: Sequence[Line], results: Results, names: Sequence[str]) -> str:
+    """Of one comparison's significant pairs."""
+    line, *others = sorted(lines, key=lambda x: -x["gap"])
+    metric = results.metrics[line["metric"]]
+    first, second = map(quoted, sides(line, metric))
+    way = "lower" if metric.has_direction and metric.higher_is_better else "higher"
+    text = (
+        f"These voices only. {row_name(line, names)}: by {line['compare']}, the {in_sentence(metric)} is "
+        f"{amount(line['gap'], metric)} {way} for the {first} voices than for the {second} ones "
+        f"(adjusted p {equals_p(line['p_adjusted'])})."
+    )
+    if others:
+        text += f" {other_pairs(others, metric)}"
+    return Significant(f"{text} That says nothing of other speakers.")

@@ -14,9 +14,10 @@ from avgrid.tasks.transcribe.metrics import FLAG_RATES, METRICS, ODD_RATES, SIMI
 
 
 def sections(results: Results, scoring: Scoring) -> Iterator[Section]:
-    if "wer" in results.metrics:
-        yield words.section(results, scoring)
-        yield normalisers.section(results, scoring)
+    if "wer" not in results.metrics:  # a classification without a transcript among its fields
+        return
+    yield words.section(results, scoring)
+    yield normalisers.section(results, scoring)
     odd_rates = list(ODD_RATES.values())
     measures = [metric for metric in METRICS if metric not in (*odd_rates, *FLAG_RATES.values())]
     if not results.analysis.wants(SIMILARITY.name):

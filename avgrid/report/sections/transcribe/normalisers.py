@@ -6,8 +6,9 @@ from avgrid.analysis.cells import Scoring
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
 from avgrid.analysis.transcripts import normalisers
-from avgrid.analysis.wording import level, listed, number, p_value, row_name, span, starred, varying
+from avgrid.analysis.wording import level, listed, number, p_value, quoted, row_name, span, starred, varying
 from avgrid.models.base import grouped
+from avgrid.report.opening import Caveat, Significant
 from avgrid.report.parts import Data, Section, Table
 
 _PAIR = ("compare", "highest", "lowest")
@@ -62,7 +63,7 @@ def _key(results: Results, line: Line) -> tuple[object, ...]:
 
 def _survival(others: Sequence[Line]) -> str:
     if lost := [line for line in others if not (line["significant"] and line["gap"] > 0)]:
-        return f"But it depends on the normaliser, and is not shown under {_under(lost)}."
+        return Caveat(f"But it depends on the normaliser, and is not shown under {_under(lost)}.")
     return (
         f"It survives every other normaliser that suits the text ({listed(x['normaliser'] for x in others)})."
     )
@@ -74,10 +75,10 @@ def _found_only_by_others(results: Results, by_pair: list[list[Line]], names: Se
         own, *others = max(pairs, key=lambda some: sum(line["significant"] for line in some))
         shown = [line for line in others if line["significant"]]
         if shown and not any(some[0]["significant"] for some in pairs):
-            yield (
-                f"{row_name(own['pair'], names)}: by {own['compare']}, the gap of {own['highest']} over "
-                f"{own['lowest']} depends on the normaliser. It is not shown under {_under([own])}, and is "
-                f"significant under {_under(shown)}."
+            yield Significant(
+                f"{row_name(own['pair'], names)}: by {own['compare']}, the gap of "
+                f"{quoted(own['highest'])} over {quoted(own['lowest'])} depends on the normaliser. "
+                f"It is not shown under {_under([own])}, and is significant under {_under(shown)}."
             )
 
 

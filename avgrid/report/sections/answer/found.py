@@ -1,0 +1,132 @@
+"""The answer of a study that found a gap."""
+
+from collections.abc import Iterator, Sequence
+
+from avgrid.analysis.estimates import confounding, pairs
+from avgrid.analysis.lines import Line, notes_of
+from avgrid.analysis.wording import amount, in_sentence, level, listed, number, quoted
+from avgrid.report import controlled
+from avgrid.report.gap_words import Lookup, sides
+from avgrid.report.opening import Caveat, Opening, Point
+from avgrid.report.parts import Section
+from avgrid.report.sections.answer.phrases import capital, the_model, two_values
+from avgrid.study.attributes import JOIN
+
+_UNLIKELY = 0.05  # a study may set a laxer level, which is then no reason to call chance unlikely
+
+
+def _hangs_on_missing(line: Line) -> bool:
+    return line["missing_low"] is not None and line["missing_low"] <= 0
+
+
+def _is_shaky(line: Line) -> bool:
+    return bool(notes_of(line, "fragile")) or _hangs_on_missing(line)
+
+
+def leading(lookup: Lookup, found: Sequence[Line]) -> Line:
+    """A harm before a mere difference, a firm gap before a shaky one, a plain case before a special one."""
+    changed = {lookup.place(line) for line in lookup.results.report.widening}
+
+    def rank(line: Line) -> tuple[float, ...]:
+        metric = lookup.metric(line)
+        useful = metric.shown(pairs.useful_gap(lookup.family(line)[0]))
+        return (
+            metric.has_direction,
+            not _is_shaky(line),
+            line["outcome"] == "gap",
+            lookup.place(line) not in changed,
+            JOIN not in line["compare"],
+            line["gap"] / (useful or 1),
+        )
+
+    return max(found, key=rank)
+
+
+def answer(lookup: Lookup, line: Line, sections: Sequence[Section]) -> Opening:
+    family, _ = lookup.family(line)
+    like = f"Within the same {family.frame.layout.noun}" if family.fit.paired else "Compared like with like"
+    pair = controlled.pair_of(lookup.results, line)
+    remarks = [section.remarks.get(pair) for section in sections]
+    sure = [*_how_sure(lookup, line)]
+    if any(isinstance(remark, Caveat) for remark in remarks):
+        sure.append("But it depends on how spelling and punctuation are scored.")
+    return Opening(
+        answer=_who(lookup, line),
+        numbers=two_values(lookup, line, like),
+        points=[Point("How sure", " ".join(sure)), Point("Controls", " ".join(_controls(lookup, line)))],
+    )
+
+
+def _who(lookup: Lookup, line: Line) -> str:
+    metric, (family, _) = lookup.metric(line), lookup.family(line)
+    noun, attribute, model = family.frame.layout.noun, line["compare"], the_model(lookup, line)
+    first, second = map(quoted, sides(line, metric))
+    serves, verb = ("may serve", "may be") if _is_shaky(line) else ("serves", "is")
+    when = f"when {attribute} is {first} than when it is {second}"
+    if metric.has_direction and family.fit.paired:
+        claim = f"{model} {serves} the same {noun} worse {when}"
+    elif metric.has_direction:
+        claim = f"{model} {serves} {noun} whose {attribute} is {first} worse than those with {second}"
+    else:
+        claim = f"with {model}, the {in_sentence(metric)} {verb} higher {when}"
+    if line["outcome"] == "gap_on_these_clips":
+        claim = f"on these clips, {claim}"
+    return f"{capital(claim)}{lookup.where(line)}."
+
+
+def _how_sure(lookup: Lookup, line: Line) -> Iterator[str]:
+    metric, alpha = lookup.metric(line), lookup.results.report.alpha
+    if line["p_adjusted"] <= _UNLIKELY:
+        yield "It is unlikely to be chance."
+    else:
+        yield f"It passes only this study's lax test, at a level of {alpha:g}."
+    if line["low"] is not None:
+        yield (
+            f"The data fit a true gap of {number(line['low'])} to {amount(line['high'], metric)} "
+            f"({level(alpha)} interval)."
+        )
+    useful = metric.shown(pairs.useful_gap(lookup.family(line)[0]))
+    if useful and line["gap_at_most"] is not None and line["gap_at_most"] < useful:
+        yield f"That is under the {amount(useful, metric)} that the study takes to matter."
+    if line["outcome"] == "gap_on_these_clips":
+        yield "It is not shown for other clips."
+    elif notes_of(line, "different_clips"):
+        yield "This assumes that neither group was given harder clips."
+    if notes_of(line, "fragile"):
+        yield "But a few answers, or one person, make most of it."
+    if _hangs_on_missing(line):
+        yield "But missing answers could account for it."
+    if not metric.has_direction:
+        yield "The study does not say whether higher is better or worse."
+
+
+def _controls(lookup: Lookup, line: Line) -> Iterator[str]:
+    family, comparison = lookup.family(line)
+    if lookup.results.controls:
+        yield from controlled.in_brief(lookup.results, line)
+    open_causes, closed = [], []
+    for other in confounding.confounders(family, comparison, [line["highest"], line["lowest"]])[:2]:
+        within = None if family.fit.paired else confounding.gap_within(family, comparison, line, other)
+        if within and within["low"] is not None and within["low"] > 0:
+            closed.append(other.name)
+        else:
+            open_causes.append(other.name)
+    if open_causes:
+        yield f"These groups also differ in {listed(open_causes)}, which could explain the gap."
+    elif not lookup.results.controls:
+        if closed:
+            yield f"None were set, but allowing for {' or for '.join(closed)} does not remove the gap."
+        else:
+            yield f"None were set, so something other than {line['compare']} may cause the gap."
+
+
+def elsewhere(lookup: Lookup, line: Line, found: Sequence[Line]) -> Iterator[str]:
+    """The other gaps, in a few words."""
+    metric = lookup.metric(line)
+    first, _ = sides(line, metric)
+    here = [x for x in found if (lookup.place(x), x["compare"]) == (lookup.place(line), line["compare"])]
+    others = [quoted(group) for x in here if (group := sides(x, metric)[0]) != first]
+    if others and metric.has_direction:
+        yield f"Also served worse than some other group: {listed(others, 4)}."
+    if attributes := [x["compare"] for x in found if x["compare"] != line["compare"]]:
+        yield f"Gaps are also found by {listed(attributes, 4)}."

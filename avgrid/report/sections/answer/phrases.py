@@ -1,0 +1,40 @@
+"""Phrases that the sentences of the first screen share."""
+
+from avgrid.analysis.lines import Line
+from avgrid.analysis.wording import amount, in_sentence, quoted, valued
+from avgrid.report.gap_words import Lookup, differs, sides
+
+
+def the_model(lookup: Lookup, line: Line) -> str:
+    """A table's only model is named after the file, which says nothing."""
+    results = lookup.results
+    if results.labels.unit_noun and len({x["model"] for x in results.report.overall}) == 1:
+        return "the model"
+    return f"the model {quoted(line['model'])}"
+
+
+def capital(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def people(count: int, noun: str) -> str:
+    return f"{count:,} {noun.removesuffix('s') if count == 1 else noun}"
+
+
+def two_values(lookup: Lookup, pair: Line, like: str = "Compared like with like") -> str:
+    """Each group's value and size, and the gap."""
+    metric, noun = lookup.metric(pair), lookup.family(pair)[0].frame.layout.noun
+    first, second = (lookup.group(pair, name) for name in sides(pair, metric))
+    if first["value"] is None or second["value"] is None:
+        return ""
+    values = (
+        f"The {in_sentence(metric)} is {valued(first['value'], metric)} for {quoted(first['group'])} "
+        f"({people(first['units'], noun)}) and {valued(second['value'], metric)} for "
+        f"{quoted(second['group'])} ({second['units']:,})"
+    )
+    if pair["gap"] is None:
+        return f"{values}."
+    high, low = (lookup.group(pair, pair[side])["value"] for side in ("highest", "lowest"))
+    if high < low or differs(high, low, pair["gap"]):
+        return f"{values}. {like}, it is {amount(pair['gap'], metric)} higher for {quoted(pair['highest'])}."
+    return f"{values}, a gap of {amount(pair['gap'], metric)}."
