@@ -63,6 +63,10 @@ class Lookup:
         names = varying(self.results.report.overall, self._names)
         return [name for name in names if name not in ("stage", "model")]
 
+    @cached_property
+    def models(self) -> set[str]:
+        return {line["model"] for line in self.results.report.overall}
+
     def metric(self, line: Line) -> Metric:
         return self.results.metrics[line["metric"]]
 

@@ -98,12 +98,12 @@ def _findings(results: Results) -> Iterator[str]:
         )
         verb = "does better" if metric.has_direction else "scores higher"
         if axis in _OF_MODELS:
-            text = f"Over everyone, the model {first} {verb} than {second}{lookup.where(line)}: {size}."
+            text = f"Overall, the model {first} {verb} than {second}{lookup.where(line)}: {size}."
             if others:
                 text += f" It does so in {counted(len(others), 'more row')} too."
         else:
             text = (
-                f"Over everyone, the model {quoted(line['model'])} {verb} with {axis} {first} than with "
+                f"Overall, the model {quoted(line['model'])} {verb} with {axis} {first} than with "
                 f"{second}{lookup.where(line, axis)}: {size}."
             )
             if others:

@@ -27,7 +27,10 @@ def opening_of(results: Results, sections: Sequence[Section], source: AnswerSour
     more = {
         "Controls": [] if gaps else _hidden_gap(lookup),
         "Conditions": conditions.sentences(lookup, gap),
-        "Models": models.sentences(lookup, lead, gaps),
+        "Models": [
+            *models.sentences(lookup, lead),
+            *(found.in_other_models(lookup, gap, gaps) if gap else ()),
+        ],
     }
     points = [Point(label, text) for label, sentences in more.items() if (text := " ".join(sentences))]
     significant = [str(text) for text in report.findings if isinstance(text, Significant)]
@@ -54,7 +57,7 @@ def _answer(lookup: Lookup, gaps: Sequence[Line], sections: Sequence[Section]) -
     results = lookup.results
     if gaps:
         line = found.leading(lookup, gaps)
-        return found.answer(lookup, line, sections), line
+        return found.answer(lookup, line, gaps, sections), line
     if subgroups := [line for line in results.report.subgroups if line["outcome"] == "found"]:
         line = min(subgroups, key=lambda x: (not lookup.metric(x).has_direction, x["p_adjusted"], -x["gap"]))
         return not_found.subgroup(lookup, line), None
@@ -95,9 +98,9 @@ def _left_out(lookup: Lookup, lead: Line | None, source: AnswerSource | None) ->
         groups = dict.fromkeys(x[side] for x in own for side in ("highest", "lowest"))
         names = [quoted(group) for group in groups if group not in tested]
         compared = {x["compare"] for x in pairs if x["p_value"] is not None}
-        names += dict.fromkeys(f"any group by {x['compare']}" for x in pairs if x["compare"] not in compared)
+        names += dict.fromkeys(f"all groups by {x['compare']}" for x in pairs if x["compare"] not in compared)
         if names:
-            yield f"Nothing could be tested of {listed(names, 3)}."
+            yield f"Not tested, so not cleared: {listed(names, 3)}."
     overall = results.main(results.report.overall)
     if lost := sum(line["failed"] + line["pending"] for line in overall):
         yield f"Answers are missing: {lost:,} of {lost + sum(line['cells'] for line in overall):,}."

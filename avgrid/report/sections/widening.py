@@ -117,7 +117,8 @@ def _change(line: Line, results: Results) -> Iterator[str]:
         f"{row_name(line, names)}: {axis} {_level(line)} {line['outcome']} the gap by {line['compare']}. "
         f"The {in_sentence(metric)} is {amount(abs(line['gap_before']), metric)} {before} "
         f"for {quoted(line['group'])} than for {quoted(line['other_group'])} "
-        f"under {line['baseline'] or BLANK}, and {number(abs(line['gap_after']))} {after} under {_level(line)} "
+        f"under {line['baseline'] or BLANK}, and {number(abs(line['gap_after']))} {after} "
+        f"under {_level(line)} "
         f"(a change of {number(line['change'], '+')}, {interval}adjusted p {equals_p(line['p_adjusted'])})."
     )
     if metric.has_direction:

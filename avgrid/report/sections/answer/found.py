@@ -42,7 +42,29 @@ def leading(lookup: Lookup, found: Sequence[Line]) -> Line:
     return max(found, key=rank)
 
 
-def answer(lookup: Lookup, line: Line, sections: Sequence[Section]) -> Opening:
+def _sharing(lookup: Lookup, lead: Line, found: Sequence[Line]) -> list[Line]:
+    """The same gap under the same conditions, in each model that shows it."""
+    same = ("compare", "metric", "highest", "lowest")
+    alike = (line for line in found if all(line[name] == lead[name] for name in same))
+    return [line for line in alike if lookup.where(line) == lookup.where(lead)]
+
+
+def _all_models(lookup: Lookup, lead: Line, found: Sequence[Line]) -> str:
+    """Such as "both models", if the answer is as true of each of them."""
+    firm = [x for x in _sharing(lookup, lead, found) if x["outcome"] == lead["outcome"] and not _is_shaky(x)]
+    if (count := len(lookup.models)) == 1 or len({line["model"] for line in firm}) < count:
+        return ""
+    return "both models" if count == 2 else f"all {count} models"
+
+
+def in_other_models(lookup: Lookup, lead: Line, found: Sequence[Line]) -> Iterator[str]:
+    count, sharing = len(lookup.models), len({line["model"] for line in _sharing(lookup, lead, found)})
+    if count > 1 and not _all_models(lookup, lead, found):
+        rest = ", which does not clear the rest" if sharing < count else ""
+        yield f"This gap is shown in {sharing} of the {count}{rest}."
+
+
+def answer(lookup: Lookup, line: Line, found: Sequence[Line], sections: Sequence[Section]) -> Opening:
     family, _ = lookup.family(line)
     like = f"Within the same {family.frame.layout.noun}" if family.fit.paired else "Compared like with like"
     pair = controlled.pair_of(lookup.results, line)
@@ -50,23 +72,25 @@ def answer(lookup: Lookup, line: Line, sections: Sequence[Section]) -> Opening:
     sure = [*_how_sure(lookup, line)]
     if any(isinstance(remark, Caveat) for remark in remarks):
         sure.append("But it depends on how spelling and punctuation are scored.")
+    all_models, numbers = _all_models(lookup, line, found), two_values(lookup, line, like)
     return Opening(
-        answer=_who(lookup, line),
-        numbers=two_values(lookup, line, like),
+        answer=_who(lookup, line, all_models),
+        numbers=f"With {quoted(line['model'])}, t{numbers[1:]}" if all_models and numbers else numbers,
         points=[Point("How sure", " ".join(sure)), Point("Controls", " ".join(_controls(lookup, line)))],
     )
 
 
-def _who(lookup: Lookup, line: Line) -> str:
+def _who(lookup: Lookup, line: Line, all_models: str) -> str:
     metric, (family, _) = lookup.metric(line), lookup.family(line)
-    noun, attribute, model = family.frame.layout.noun, line["compare"], the_model(lookup, line)
+    noun, attribute, model = family.frame.layout.noun, line["compare"], all_models or the_model(lookup, line)
     first, second = map(quoted, sides(line, metric))
-    serves, verb = ("may serve", "may be") if _is_shaky(line) else ("serves", "is")
+    serves, verb = ("may serve", "may be") if _is_shaky(line) else ("serve" if all_models else "serves", "is")
     when = f"when {attribute} is {first} than when it is {second}"
     if metric.has_direction and family.fit.paired:
         claim = f"{model} {serves} the same {noun} worse {when}"
     elif metric.has_direction:
-        claim = f"{model} {serves} {noun} whose {attribute} is {first} worse than those with {second}"
+        others = f"those with {second}" if JOIN in attribute else f"those whose {attribute} is {second}"
+        claim = f"{model} {serves} {noun} whose {attribute} is {first} worse than {others}"
     else:
         claim = f"with {model}, the {in_sentence(metric)} {verb} higher {when}"
     if line["outcome"] == "gap_on_these_clips":

@@ -9,10 +9,9 @@ from avgrid.report.gap_words import Lookup
 from avgrid.report.sections.contrasts import between_models, ranked
 
 
-def sentences(lookup: Lookup, lead: Line | None, found: Sequence[Line]) -> Iterator[str]:
-    """`lead` says which conditions the answer is about. `found` are the gaps, of which it may be one."""
-    results = lookup.results
-    models = {line["model"] for line in results.report.overall}
+def sentences(lookup: Lookup, lead: Line | None) -> Iterator[str]:
+    """`lead` says which conditions the answer is about."""
+    results, models = lookup.results, lookup.models
     if len(models) < 2:
         return
     lines = between_models(results)
@@ -28,8 +27,6 @@ def sentences(lookup: Lookup, lead: Line | None, found: Sequence[Line]) -> Itera
         yield "No score in this study says which model is better."
     else:
         yield "They were not scored on the same questions and conditions, so none is shown to be better."
-    if lead and any(line is lead for line in found):
-        yield _same_gap(lookup, lead, found, len(models))
 
 
 def _scope(lookup: Lookup, line: Line) -> tuple[str, ...]:
@@ -67,7 +64,7 @@ def _overall(
     line = min((x for x in shown if ranked(x, metric)[0] == best), key=lambda x: abs(x["difference"]))
     among = "" if len(models) == count else f" of the {len(models)} compared"
     yield (
-        f"{quoted(best)} is {'best' if len(models) > 2 else 'better'}{among} over everyone{where}: its "
+        f"{quoted(best)} is {'best' if len(models) > 2 else 'better'}{among} overall{where}: its "
         f"{in_sentence(metric)} is {amount(abs(line['difference']), metric)} {way} than that of "
         f"{quoted(ranked(line, metric)[1])}."
     )
@@ -79,11 +76,3 @@ def _overall(
 def _beats(lookup: Lookup, line: Line) -> str:
     better, worse = map(quoted, ranked(line, lookup.metric(line)))
     return f"{better} beats {worse}{lookup.where(line)}"
-
-
-def _same_gap(lookup: Lookup, lead: Line, found: Sequence[Line], count: int) -> str:
-    same = ("compare", "metric", "highest", "lowest", *lookup.conditions)
-    sharing = {x["model"] for x in found if all(x[name] == lead[name] for name in same)}
-    if len(sharing) == count:
-        return f"{'Both' if count == 2 else f'All {count}'} have this gap."
-    return f"This gap is shown in {len(sharing)} of the {count}, which does not clear the rest."

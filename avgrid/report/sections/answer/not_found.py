@@ -107,7 +107,7 @@ def undecided(lookup: Lookup, open_pairs: Sequence[Line]) -> tuple[Opening, Line
     metric, (family, comparison) = lookup.metric(line), lookup.family(line)
     noun, question = family.frame.layout.noun, _question(lookup, line)
     suggestive = line["p_value"] <= results.report.alpha
-    if line["limited_by"] == "missing_answers":
+    if line["limited_by"] == "missing_answers" or results.significant(line):
         answer = f"Too many answers are missing to tell {question}."
         sure = "These values are of the answers that came. The missing ones could make or hide a gap."
         needed = "Get the missing answers, and make the report again."
@@ -177,7 +177,7 @@ def without_pairs(lookup: Lookup) -> Opening:
     (line, *others), numbers = results.main(results.report.overall) or [{}], ""
     if not others and line.get("value") is not None:
         metric = lookup.metric(line)
-        numbers = f"Over everyone, the {in_sentence(metric)} is {valued(line['value'], metric)}."
+        numbers = f"Overall, the {in_sentence(metric)} is {valued(line['value'], metric)}."
     if searched := sum(x["p_value"] is not None for x in results.report.subgroups):
         answer = f"No subgroup stood out among the {searched:,} searched, which rules out no gap."
         return Opening(answer=answer, numbers=numbers, points=[Point("How sure", _NOT_FAIR)])

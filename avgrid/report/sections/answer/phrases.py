@@ -7,8 +7,7 @@ from avgrid.report.gap_words import Lookup, differs, sides
 
 def the_model(lookup: Lookup, line: Line) -> str:
     """A table's only model is named after the file, which says nothing."""
-    results = lookup.results
-    if results.labels.unit_noun and len({x["model"] for x in results.report.overall}) == 1:
+    if lookup.results.labels.unit_noun and len(lookup.models) == 1:
         return "the model"
     return f"the model {quoted(line['model'])}"
 
