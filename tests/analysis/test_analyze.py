@@ -28,7 +28,7 @@ def test_the_command_needs_neither_ray_nor_torch(tmp_path):
         [sys.executable, "-c", program, "analyze", *options], cwd=tmp_path, capture_output=True
     )
     assert done.returncode == 0, done.stderr
-    assert b"higher for b than for a" in done.stdout
+    assert "“b” is served worse than “a”".encode() in done.stdout
     (gap,) = read_csv(tmp_path / "out/gaps.csv")
     assert float(gap["p_adjusted"]) < 0.001 and gap["p_within_clip"] == ""
 

@@ -96,7 +96,7 @@ def test_a_blank_score_is_missing_and_never_zero(tmp_path):
 def test_small_scores_are_written_with_the_decimals_that_they_need(tmp_path):
     report = analyzed(tmp_path, [row | {"loss": row["rating"] / 1000} for row in rated()], score="loss")
     gap = f"{one(report.gaps, 'score')['gap']:.5f}"
-    assert float(gap) > 0 and f"{gap} higher" in report.findings[0]
+    assert float(gap) > 0 and f"a gap of {gap} " in report.findings[0]
     assert gap in avgrid_cli("gate", tmp_path / "out", "--max-gap", "0.0001").out
 
 

@@ -52,7 +52,7 @@ def test_a_metric_may_be_a_number_a_truth_or_a_count(tmp_path):
     assert one(report.overall, "letters")["value"] == pytest.approx(sum(lengths) / len(lengths))
     right = sum(row["reference"] == row["hypothesis"] for row in rows) / len(rows)
     assert one(report.overall, "exact")["value"] == pytest.approx(right)
-    assert "the exact is" in report.findings[0] and "higher for a than for b" in report.findings[0]
+    assert "the exact is" in report.findings[0] and "“b” is served worse than “a”" in report.findings[0]
 
 
 def wer(reference, answer):

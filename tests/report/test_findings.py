@@ -12,7 +12,7 @@ from support.transcripts import analyzed, faces, heard, lines, one, speakers
 
 def test_a_study_finds_a_gap_rules_gaps_out_or_is_too_small_to_tell(tmp_path):
     (found,) = analyzed(tmp_path, speakers({"a": 0.1, "b": 0.3}, clips=8)).findings
-    assert "higher for b than for a" in found and "holds for new clips too" in found
+    assert "“b” is served worse than “a”" in found and "holds for new clips too" in found
     (small,) = analyzed(tmp_path, speakers({"a": 0.1, "b": 0.1}, size=9)).findings
     assert "too small to tell" in small and "ruled out by" not in small
     assert "The study cannot tell whether there is a gap" in (tmp_path / "out/report.html").read_text()
@@ -101,7 +101,7 @@ def test_one_speaker_who_shares_no_sentence_blanks_no_one(tmp_path):
     rows = faces({"a": 0.1, "b": 0.5}, size=20)
     report = analyzed(tmp_path, [*rows, {"face": "odd", "group": "a", "clip": "own"} | heard(20, 2)])
     assert one(report.gaps)["gap"] == pytest.approx(one(analyzed(tmp_path, rows).gaps)["gap"], abs=1e-4)
-    assert "higher for b than for a" in report.findings[0]
+    assert "“b” is served worse than “a”" in report.findings[0]
 
 
 @pytest.mark.parametrize("absent", [False, True])

@@ -44,7 +44,9 @@ def test_a_run_gives_every_file_and_show_exports_its_stimuli(tmp_path, without_r
     study = toy_study(tmp_path, 12, 5, noise=noise, video=BOTH, models={"m": {"type": "fake", "bias": 4}})
     result = avgrid_cli("run", study, "--out", run := tmp_path / "run")
     assert result.code == 0
-    assert "audio-visual against audio-only" in result.out and "higher for red than for blue" in result.out
+    assert (
+        "audio-visual against audio-only" in result.out and "“red” is served worse than “blue”" in result.out
+    )
     assert {path.stem for path in (run / "report/plots").iterdir()} == {
         "gaps",
         "noise",

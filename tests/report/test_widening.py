@@ -57,7 +57,7 @@ def test_a_planted_interaction_is_found_and_agrees_with_welchs_test(tmp_path):
         assert line["p_adjusted"] == pytest.approx(min(1, 2 * max(oracle.pvalue, 1 / 10_001)), rel=0.02)
         assert line["gap_after"] - line["gap_before"] == pytest.approx(line["change"])
     said = finding(report, "widens")
-    assert f"It costs a {line['cost']:.2f} points and b {line['other_cost']:.2f}, so a pays" in said
+    assert f"It costs “a” {line['cost']:.2f} points and “b” {line['other_cost']:.2f}, so “a” pays" in said
     assert "not just that all errors were multiplied" in said
     assert finding(report, "No gap is shown to change under noise hall, against Clean")
     assert [x["pays_more"] for x in read_csv(tmp_path / "out/widening.csv")][1] == "a"
@@ -83,11 +83,11 @@ def test_a_change_is_the_interaction_of_a_regression_with_a_term_for_each_speake
 @pytest.mark.parametrize(
     "clean, phone, outcome, pays_more, words",
     [
-        ((0.4, 0.1), (0.4, 0.35), "narrows", "b", "It costs b"),
-        ((0.3, 0.1), (0.3, 0.6), "reverses", "b", "points better for b than for a under clean"),
+        ((0.4, 0.1), (0.4, 0.35), "narrows", "b", "It costs “b”"),
+        ((0.3, 0.1), (0.3, 0.6), "reverses", "b", "points better for “b” than for “a” under clean"),
         ((0.3, 0.1), (0.75, 0.25), "widens", "a", "all errors may merely have been multiplied"),
         ((0.5, 0.1), (0.98, 0.97), "narrows", "b", "near the worst possible score"),
-        ((0.5, 0.2), (0.1, 0.1), "narrows", "b", "It helps a by"),
+        ((0.5, 0.2), (0.1, 0.1), "narrows", "b", "It helps “a” by"),
     ],
 )
 @pytest.mark.parametrize("metric", ["wer", pytest.param("word_accuracy", marks=pytest.mark.slow)])
@@ -199,9 +199,9 @@ def test_many_conditions_lose_no_significant_finding(tmp_path):
             for n in range(14)
         ]
     report = analyzed(tmp_path, rows, score="errors", control_for="room", search="accent")
-    assert "higher for b than for a" in (said := finding(report, "noise hall: by accent"))
+    assert "“b” is served worse than “a”" in (said := finding(report, "noise hall: by accent"))
     assert "Controlled for room, it remains" in said
-    assert "also widens under hall, where the change goes against b" in finding(report, "phone widens")
+    assert "also widens under hall, where the change goes against “b”" in finding(report, "phone widens")
     assert finding(report, "under 2 (phone, hall), and none could be tested under 1 (lost)")
     assert finding(report, "noise hall: the search found") in report.findings[:6]
     assert "noise hall" in (tmp_path / "out/plots/gaps.svg").read_text()
@@ -343,7 +343,7 @@ def test_a_suite_of_many_conditions_stays_readable(tmp_path):
         (x, "a") for x in levels[1::2]
     }
     page = (tmp_path / "out/report.html").read_text()
-    assert len(re.findall("<li>.*?points higher for a than", page)) == 2 * len(levels[1::2])
+    assert len(re.findall("<li>.*?“a” is served worse than", page)) == 2 * len(levels[1::2])
     plots = {path.stem: ElementTree.parse(path) for path in (tmp_path / "out/plots").iterdir()}
     assert set(plots) == {"gaps", "groups", "noise", "sweep_snr_accent", "costs_noise_accent"}
 
