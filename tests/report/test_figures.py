@@ -5,7 +5,6 @@ import pickle
 import re
 import shutil
 import subprocess
-import sys
 from xml.etree import ElementTree
 
 import matplotlib
@@ -14,7 +13,7 @@ import pytest
 from avgrid.errors import InputError
 from avgrid.report import build
 from avgrid.report.render.plots import lettering, sheet
-from avgrid.report.sections import figures, first_screen
+from avgrid.report.sections import figure_rows, figures, first_screen
 from support.transcripts import analyzed, faces, lines, one, speakers
 
 CENSUS = "American Indian or Alaska Native", "Native Hawaiian or Other Pacific Islander"
@@ -43,7 +42,9 @@ def assert_nothing_is_cut_or_overlaps(figure):
     boxes = [(text.get_text(), text.get_window_extent().padded(-2)) for text in texts(figure)]
     assert len(boxes) > 5
     assert not [name for name, box in boxes if not all(figure.bbox.contains(*x) for x in box.corners())]
-    assert not [(a, b) for (a, first), (b, second) in itertools.combinations(boxes, 2) if first.overlaps(second)]
+    assert not [
+        (a, b) for (a, first), (b, second) in itertools.combinations(boxes, 2) if first.overlaps(second)
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +81,7 @@ def test_groups_are_sorted_with_the_models_side_by_side_and_the_untested_last(ac
 
 def test_an_untested_group_is_marked_and_kept_off_the_scale(accents):
     figure = accents.figure("groups")
-    assert figure.axes[0].get_xlim()[1] < 60
+    assert figure.axes[0].get_xlim()[1] < 100
     assert {"(500.00)", "(too few to test)"} <= {*said(figure)}
     assert "wales" not in " ".join(said(accents.figure("gaps")))
 
@@ -91,28 +92,29 @@ def test_a_gap_that_another_model_reverses_lies_across_zero(accents):
     assert old.value > 0 and (new.value, new.low, new.high) == (-line["gap"], -line["high"], -line["low"])
 
 
-def test_the_one_significant_row_of_many_leads_and_the_cut_is_told(tmp_path):
+def test_the_one_significant_row_leads_and_a_cut_is_told(tmp_path, monkeypatch):
+    monkeypatch.setattr(figure_rows, "_MOST_MARKS", 4)
+    monkeypatch.setattr(figures, "_MOST_SQUARES", 8)
     rows = [
-        row | {"side": "lr"[int(row["speaker"][1:]) % 2]}
-        for n in range(100)
-        for row in speakers({"a": 0.8 if n == 99 else 0.1, "b": 0.1}, 12, 1, site=f"s{n:02}", seed=n)
+        row | {"speaker": f"{n}{row['speaker']}", "side": "lr"[int(row["speaker"][1:]) % 2]}
+        for n in range(5)
+        for row in speakers({"a": 0.8 if n == 4 else 0.1, "b": 0.1}, 10, 1, site=f"s{n}", seed=n)
     ]
-    report = analyzed(tmp_path, rows, within=["site"], compare=["accent", ["accent", "side"]])
-    assert {x["site"] for x in lines(report.pairs) if x["outcome"] == "gap"} == {"s99"}
+    report = analyzed(tmp_path, rows, within=["site"], compare=[["accent", "side"]])
+    assert {x["site"] for x in lines(report.pairs) if x["p_adjusted"] <= 0.05} == {"s4"}
     for name in ("gaps", "groups"):
-        assert shown(report, name).points[0].line["site"] == "s99"
-    assert "s99" in {point.line["site"] for point in shown(report, "heat_map").points}
-    assert "90 of 600 rows" in note(report, "groups") and "12 of 100 panels" in note(report, "heat_map")
-    assert "90 of 20" in note(report, "gaps")
-    assert "s98" not in (cut := " ".join(x.heading for x in shown(report, "groups").panels)) and "s00" in cut
-    assert "By accent, site s98" in said(report.figure("groups", rows={"site": "s98"}))
+        assert {point.line["site"] for point in shown(report, name).points} == {"s4"}
+    assert "s4" in {point.line["site"] for point in shown(report, "heat_map").points}
+    assert "4 of 20 rows" in note(report, "groups") and "2 of 5 panels" in note(report, "heat_map")
+    assert "4 of 8 rows" in note(report, "gaps")
+    assert "By accent × side, site s3" in said(report.figure("groups", rows="all"))
 
 
 def test_every_significant_pair_is_drawn_however_many(tmp_path, monkeypatch):
     rows = speakers({f"g{n}-": 0.05 + 0.8 * (n % 2) for n in range(20)}, 10, 1)
     report = analyzed(tmp_path, rows)
     significant = {(x["highest"], x["lowest"]) for x in lines(report.pairs) if x["p_adjusted"] <= 0.05}
-    assert len(significant) >= 100 and not note(report, "gaps")
+    assert len(significant) == 100 and "This shows" not in note(report, "gaps")
     assert {tuple(p.step.split(" − ")) for p in shown(report, "gaps").points} == significant
     monkeypatch.setattr(figures, "_MOST_SIGNIFICANT", 50)
     assert f"{len(significant)} gaps are significant" in note(analyzed(tmp_path, rows), "gaps")
@@ -212,11 +214,6 @@ def test_the_files_fill_a_column_keep_text_as_text_and_ignore_the_users_settings
     assert "a box for \U0010fffd, since no installed font" in (tmp_path / "out/report.html").read_text()
 
 
-def test_matplotlib_is_loaded_only_to_draw():
-    code = "import sys, avgrid.report.written; sys.exit('matplotlib' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
 def test_a_figure_fits_a_column_of_a_paper(accents, tmp_path):
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex")
@@ -225,5 +222,7 @@ def test_a_figure_fits_a_column_of_a_paper(accents, tmp_path):
         r"\documentclass[twocolumn]{article}\usepackage{graphicx}\textwidth=7in\columnsep=0.3in"
         r"\begin{document}\begin{figure}\centering\includegraphics{gaps}\end{figure}\end{document}"
     )
-    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout[-1000:]

@@ -74,7 +74,7 @@ def test_text_stays_text_in_csv_markdown_and_svg(out):
     assert {HTML, LATEX, FORMULA} <= {cell.text for cell in cells} and not any(map(len, cells))
     for path in out.glob("plots/*.svg"):
         tags = {element.tag.rpartition("}")[2] for element in ElementTree.parse(path).iter()}
-        assert tags <= {"svg", "title", "rect", "g", "line", "path", "text", "polyline"}
+        assert tags <= {"svg", "title", "rect", "g", "path", "text", "defs", "use", "clipPath"}
 
 
 def test_text_stays_text_in_latex(out):

@@ -61,7 +61,7 @@ def page(
         examples=True,
     )
     room = max(0, MOST_BYTES - _PANEL_BYTES - len(text.encode(errors="replace")))
-    linked = _linked(text, results, sections)
+    linked = _linked(text, results, opening, sections)
     panel = _environment().get_template("panel.html").render(examples=examples(linked, room))
     before, end, after = text.rpartition("</body>")
     return f"{before}{panel}\n{end}{after}"
@@ -105,13 +105,12 @@ def _anchors(text: str) -> set[str]:
     return {anchor for anchors in re.findall(r'data-show="([^"]*)"', text) for anchor in anchors.split()}
 
 
-def _linked(text: str, results: Results, sections: Sequence[Section]) -> list[Line]:
+def _linked(text: str, results: Results, opening: Opening, sections: Sequence[Section]) -> list[Line]:
     """The lines to which the page's numbers and marks lead."""
-    report = results.report
     wanted = _anchors(text)
     cells = (cell for section in sections for table in section.tables for row in table.rows for cell in row)
     in_tables = (line for cell in cells if isinstance(cell, Linked) for line in cell.lines)
-    in_figures = results.main([*report.overall, *report.gaps, *report.groups, *report.pairs])
+    in_figures = (line for each in (opening, *sections) for x in each.figures for line in x.drawing.lines)
     lines = []
     for line in chain(in_tables, in_figures):
         if not wanted:

@@ -9,10 +9,10 @@ from avgrid.analysis.results import Results
 from avgrid.analysis.wording import BLANK, number, row_name, span, varying
 from avgrid.models.base import grouped
 from avgrid.report.parts import Figure
-from avgrid.report.render.plots.chart import MOST_SERIES, Chart, Panel, Point
+from avgrid.report.render.plots.chart import MOST_SERIES, Chart, Panel, Point, in_order
 from avgrid.report.render.plots.drawing import Drawing
 
-MOST_MARKS = 90  # of a figure, unless more are significant
+_MOST_MARKS = 90  # of a figure, unless more are significant
 
 
 def figure_of(name: str, title: str, chart: Chart, note: str = "") -> Figure:
@@ -87,25 +87,13 @@ class Rows:
         )
 
     def panels(self, points: Iterable[Point], heading: Callable[[Line], str]) -> list[Panel]:
-        """Rows from the highest value down, with the untested last, and the models always in one order."""
-        order = {name: n for n, name in enumerate(self.models)}
-
-        def rank(row: list[Point]) -> tuple[bool, float]:
-            tested = [point for point in row if point.tested]
-            values = [point.value for point in tested or row if point.value is not None]
-            return not tested, -sum(values) / len(values) if values else float("inf")
-
-        panels = []
-        for some in grouped(points, lambda point: heading(point.line)):
-            rows = sorted(grouped(some, lambda point: point.step), key=rank)
-            ordered = [point for row in rows for point in sorted(row, key=lambda p: order.get(p.series, 0))]
-            panels.append(Panel(heading(some[0].line), ordered))
-        return panels
+        return [
+            Panel(heading(some[0].line), in_order(some, self.models))
+            for some in grouped(points, lambda point: heading(point.line))
+        ]
 
 
-def cut(
-    panels: Sequence[Panel], needed: Callable[[Point], bool], table: str, most: int = MOST_MARKS
-) -> tuple[list[Panel], str]:
+def cut(panels: Sequence[Panel], needed: Callable[[Point], bool], table: str) -> tuple[list[Panel], str]:
     """Every row with a `needed` point stays, and its panel leads. Tested rows fill what room is left."""
     panels = sorted(panels, key=lambda panel: not any(map(needed, panel.points)))
     rows = [(n, row) for n, x in enumerate(panels) for row in grouped(x.points, lambda point: point.step)]
@@ -117,7 +105,7 @@ def cut(
 
     kept, marks = set(), 0
     for n, row in sorted(rows, key=rank):
-        if marks + len(row) > most and kept and not any(map(needed, row)):
+        if marks + len(row) > _MOST_MARKS and kept and not any(map(needed, row)):
             break
         kept.add((n, row[0].step))
         marks += len(row)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from avgrid.analysis.lines import Line
+from avgrid.models.base import grouped
 
 MOST_SERIES = 6  # that can be told apart
 
@@ -23,6 +24,19 @@ class Point(NamedTuple):
     tested: bool = True  # only these set the scale
     beside: float | None = None  # a second estimate
     shown: bool = True  # unless the caller chooses rows
+
+
+def in_order(points: Sequence[Point], series: Sequence[str]) -> list[Point]:
+    """Rows from the highest value down, with the untested last, and the series always in one order."""
+    places = {name: n for n, name in enumerate(series)}
+
+    def rank(row: list[Point]) -> tuple[bool, float]:
+        tested = [point for point in row if point.tested]
+        values = [point.value for point in tested or row if point.value is not None]
+        return not tested, -sum(values) / len(values) if values else float("inf")
+
+    rows = sorted(grouped(points, lambda point: point.step), key=rank)
+    return [point for row in rows for point in sorted(row, key=lambda point: places.get(point.series, 0))]
 
 
 class Steps(NamedTuple):
@@ -61,4 +75,6 @@ class Chart:
 
     def only(self, wanted: Callable[[Point], bool]) -> "Chart":
         panels = (replace(panel, points=[*filter(wanted, panel.points)]) for panel in self.panels)
+        if self.kind == "dots":
+            panels = (replace(panel, points=in_order(panel.points, self.series)) for panel in panels)
         return replace(self, panels=[panel for panel in panels if panel.points])
