@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.estimates.overall import Everyone
 from avgrid.analysis.estimates.robustness import runaway_notes
 from avgrid.analysis.lines import PAIR, Line, Note, Notes
-from avgrid.analysis.scores import STATES, Scores, row_names
+from avgrid.analysis.scores import PROMPT, STATES, Scores, row_names
 from avgrid.analysis.search import whole as whole_search
 from avgrid.analysis.wording import decimals_for, first_few
 from avgrid.models.base import grouped
@@ -24,6 +25,7 @@ from avgrid.stats import intervals
 from avgrid.stats.shuffles import draws_for
 from avgrid.study.analysis import Analysis
 from avgrid.study.attributes import full_name
+from avgrid.study.spec import NO_VIDEO
 from avgrid.tasks.metrics import Metric
 
 # Each table's columns, after those that name its row.
@@ -109,12 +111,31 @@ class Results:
         return tuple(line[name] for name in self.row_names)
 
     def subjects(self, line: Line) -> list[Subject]:
-        """Both groups of a pair, or the one group or whole row of any other line."""
+        """Both groups of a pair, both rows of a paired difference, or else the line's one group or row."""
         groups = [line["highest"], line["lowest"]] if "highest" in line else [line.get("group")]
+        places = [self.place(line), self._baseline(line)] if "changed" in line else [self.place(line)]
         return [
-            Subject(self.place(line), line.get("compare"), group, line["metric"], line.get("status"))
+            Subject(place, line.get("compare"), group, line["metric"], line.get("status"))
             for group in groups
+            for place in places
         ]
+
+    def _baseline(self, line: Line) -> tuple[str, ...]:
+        """The row that a line of contrasts.csv or widening.csv is set against."""
+        changed, name = line["changed"], line["baseline"]
+        if changed not in ("model", "cascade"):
+            return self.place(line | {changed: name})
+        base = line | {"model": name}
+        if changed == "cascade":
+            base |= {"stage": name, "video": NO_VIDEO}
+        elif line["stage"] == line["model"]:  # and is not a judge, who scores both
+            base |= {"stage": name}
+        # A model that gets no wording is the baseline of every wording.
+        return self.place(base if self.place(base) in self._places else base | {PROMPT: ""})
+
+    @cached_property
+    def _places(self) -> set[tuple[str, ...]]:
+        return {self.place(row.row) for row in self.rows}
 
     def anchor(self, line: Line) -> str:
         """As an element's `data-show`, this opens the line's answers on the page."""

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
@@ -22,34 +23,66 @@ from avgrid.study.materials import Materials
 from avgrid.study.spec import Study
 from avgrid.study.stages import Stage
 
+_STAGES_AT_ONCE = 4  # each may hold a lip-sync network
+
+
+class Stimuli:
+    """Those of a run, from the study's files as they are today. Refuses a study whose files are gone."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, record = folder, folder.record
+        # What has run is not refused for prompts or metrics that `plan` would refuse today.
+        analysis = record.study.get("analysis", {}) | {"primary_metric": None, "metrics": []}
+        tables = table_copies.in_their_place(folder.path, record)
+        study = Study.model_validate(record.study | tables | {"analysis": analysis}, context=AS_RECORDED)
+        design = design_study(study, folder.path, record.pins, record.detections, has_run=True)
+        self._design, _ = former_keys.keep(design, record)
+        self._media = self._design.materials.new_cache()
+        self._remaker = lru_cache(maxsize=_STAGES_AT_ONCE)(self._new_remaker)
+        self._stages = {stage.name: self._as_recorded(stage) for stage in self._design.stages}
+
+    def _as_recorded(self, stage: Stage) -> Stage:
+        """The record lacks a model's secrets, and the model may have changed since. Its stimuli have not."""
+        if not (recorded := next((s for s in self._folder.record.stages if s.name == stage.name), None)):
+            return replace(stage, former_key=stage.key)
+        stage = replace(stage, former_key=recorded.key or stage.key)
+        if stage.wordings:
+            today, texts = replace(stage, former_keys={}), self._folder.keys_of_texts(recorded)
+            stage = replace(stage, former_keys={today.key_of(text): key for text, key in texts.items()})
+        if stage.upstream and recorded.upstream:
+            stage = replace(stage, upstream=replace(stage.upstream, name=recorded.upstream))
+        return stage
+
+    def _new_remaker(self, stage: str) -> Remaker:
+        return Remaker(self._stages[stage], self._design.materials, self._media)
+
+    def find(self, keys: Collection[str]) -> dict[str, tuple[Stage, Cell]]:
+        """The cells of those keys that today's files still give."""
+        found: dict[str, tuple[Stage, Cell]] = {}
+        materials, seed = self._design.materials, self._design.study.seed
+        for stage in self._stages.values():
+            for cell in _current(self._folder, stage, materials, seed, set(keys) - found.keys()):
+                found.setdefault(cell.key, (stage, cell))
+        return found
+
+    def is_lip_synced(self, stage: Stage, cell: Cell) -> bool:
+        return bool(cell.face_id) and cell.video in self._design.materials.animations(
+            stage.videos, stage.viewer
+        )
+
+    def request(self, stage: Stage, cell: Cell) -> Request:
+        return self._remaker(stage.name).requests([cell])[0]
+
 
 def export_stimuli(folder: RunFolder, keys: Collection[str], out: str) -> list[str]:
     """Write what each cell's model was given, as `<key>.wav` and so on, and return the paths."""
-    record, keys = folder.record, set(keys)
-    # What has run is not refused for prompts or metrics that `plan` would refuse today.
-    analysis = record.study.get("analysis", {}) | {"primary_metric": None, "metrics": []}
-    tables = table_copies.in_their_place(folder.path, record)
-    study = Study.model_validate(record.study | tables | {"analysis": analysis}, context=AS_RECORDED)
-    design = design_study(study, folder.path, record.pins, record.detections, has_run=True)
-    design, _ = former_keys.keep(design, record)
-    media, paths, found = design.materials.new_cache(), [], set[str | None]()
-    recorded = {stage.name: stage.key for stage in record.stages}
-    heard = {stage.name: stage.upstream for stage in record.stages}
-    for stage in design.stages:
-        # The record lacks a model's secrets, and the model may have changed since. Its stimuli have not.
-        stage = replace(stage, former_key=recorded.get(stage.name) or stage.key)
-        if stage.wordings and stage.name in recorded:
-            today, texts = replace(stage, former_keys={}), folder.keys_of_texts(folder.stage(stage.name))
-            stage = replace(stage, former_keys={today.key_of(text): key for text, key in texts.items()})
-        if stage.upstream and (name := heard.get(stage.name)):
-            stage = replace(stage, upstream=replace(stage.upstream, name=name))
-        remaker = Remaker(stage, design.materials, media)
-        for cell in _current(folder, stage, design.materials, design.study.seed, keys - found):
-            for suffix, data in _files(remaker.requests([cell])[0]):
-                paths.append(files.join(out, f"{cell.key}{suffix}"))
-                owned.write_once(paths[-1], data)
-            found.add(cell.key)
-    if lost := keys - found:
+    stimuli, keys, paths = Stimuli(folder), set(keys), []
+    found = stimuli.find(keys)
+    for key, (stage, cell) in found.items():
+        for suffix, data in _files(stimuli.request(stage, cell)):
+            paths.append(files.join(out, f"{key}{suffix}"))
+            owned.write_once(paths[-1], data)
+    if lost := keys - found.keys():
         raise InputError(
             f"{len(lost)} of the stimuli cannot be made again, because the study's files have changed since "
             f"{folder.path} was run. Restore them, or run the study again."

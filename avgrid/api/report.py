@@ -9,27 +9,53 @@ from pydantic import ValidationError
 from rich.console import Console
 
 from avgrid import files, terminal
+from avgrid.analysis.comparing.sides import home_of, is_run
 from avgrid.analysis.sources.given_scores import Meaning
 from avgrid.analysis.sources.rows import Columns
 from avgrid.analysis.sources.run import RunAnswers
 from avgrid.analysis.sources.table import TableAnswers
+from avgrid.analysis.summary import is_finished
 from avgrid.errors import InputError, suggestion
 from avgrid.files import Path
 from avgrid.report.build import build
 from avgrid.report.destination import Destination
+from avgrid.report.render.media import MediaOf
 from avgrid.report.written import WrittenReport
 from avgrid.study.analysis import DEFAULT_NORMALISER, Analysis
 from avgrid.tables.memory import MemoryTable
 from avgrid.tables.read import column_name
 
-
-def make_report(run: Path, *, quiet: bool = False) -> WrittenReport:
-    """Score and test a run's stored answers, and write the report under `report/`. Calls no model."""
-    return report_on(RunAnswers(files.absolute(run)), quiet)
+_MEDIA_MB = 15  # with the rest of the page, it still goes by email
+_MOST_MEDIA_MB = 400  # a browser's strings end near 500 MB
 
 
-def report_on(source: RunAnswers, quiet: bool) -> WrittenReport:
-    return build(source, Destination(files.join(source.folder.path, "report"), run=source.as_stored), quiet)
+def make_report(
+    run: Path, *, media: bool = False, media_mb: float | None = None, quiet: bool = False
+) -> WrittenReport:
+    """Score and test a run's stored answers, and write the report under `report/`. Calls no model.
+
+    With `media`, the page also holds its examples' sound and pictures, in at most `media_mb` megabytes.
+    """
+    if media_mb is not None and not media:
+        raise InputError("--media-mb is for --media. Add it.")
+    if media_mb is not None and not 0 < media_mb <= _MOST_MEDIA_MB:
+        raise InputError(f"--media-mb takes a size above 0, and of at most {_MOST_MEDIA_MB}.")
+    path = files.absolute(run)
+    if not media:
+        return report_on(RunAnswers(path), quiet)
+    from avgrid.api.evidence import Evidence
+
+    if not is_run(path) and is_finished(path) and home_of(path) == path:
+        raise InputError(
+            f"{path} is a report of a table from elsewhere, which has no sound or pictures to add."
+        )
+    source = RunAnswers(path)
+    return report_on(source, quiet, Evidence(source, media_mb or _MEDIA_MB, quiet).of)
+
+
+def report_on(source: RunAnswers, quiet: bool, media: MediaOf | None = None) -> WrittenReport:
+    destination = Destination(files.join(source.folder.path, "report"), run=source.as_stored)
+    return build(source, destination, quiet, media)
 
 
 def analyze(

@@ -18,7 +18,7 @@ from avgrid.api.report import make_report
 from avgrid.errors import InputError, suggestion
 from avgrid.files import Path
 from avgrid.report.doubts import doubts, doubts_of_side
-from avgrid.report.render.cells import pick
+from avgrid.report.render.picking import pick
 from avgrid.report.render.verdict import verdict_as_markdown
 from avgrid.runs import answers
 from avgrid.runs.folder import RunFolder
@@ -168,10 +168,25 @@ def power(
     return plan_power(whole, whole.narrowed(where or {}).spreads, sizes, clips, power)
 
 
-def show(run: Path, *, where: Where | None = None, count: int = 10, export: Path | None = None) -> list[Line]:
-    """The worst cells that fit `where`. Their stimuli are written to any `export`, and listed as `files`."""
+def show(
+    run: Path,
+    *,
+    where: Where | None = None,
+    count: int = 10,
+    metric: str | None = None,
+    random: int = 0,
+    varied: bool = False,
+    export: Path | None = None,
+) -> list[Line]:
+    """The `count` worst cells that fit `where`, and then `random` of the rest, which are the same each time.
+
+    With `metric`, only cells that count towards it are taken, and it ranks them. `varied` passes over a cell
+    with the clip and score of an earlier one. Stimuli are written to any `export`, and listed as `files`.
+    """
+    if min(count, random) < 0 or count + random < 1:
+        raise InputError("--count and --random take 0 or more, and one of them at least 1.")
     out, found, folder = current_report(run)
-    cells = pick(files.join(out, "cells.parquet"), found, where or {}, count)
+    cells = pick(out, found, where or {}, count, metric=metric, random=random, varied=varied)
     if export is None:
         return cells
     if not folder:

@@ -34,9 +34,19 @@ def _stop_if_incomplete(report: "Report", remedy: str) -> None:
         raise typer.Exit(Exit.INCOMPLETE)
 
 
-def report(run: RunArgument) -> None:
+def report(
+    run: RunArgument,
+    media: Annotated[
+        bool, typer.Option("--media", help="Put the examples' sound and pictures into the page.")
+    ] = False,
+    media_mb: Annotated[
+        float | None,
+        typer.Option(metavar="MB", help="The most that --media adds to the page.", show_default="15"),
+    ] = None,
+) -> None:
     """Score and test a run's answers again, calling no model."""
-    _stop_if_incomplete(avgrid.make_report(run), "`avgrid run` tries them again.")
+    found = avgrid.make_report(run, media=media, media_mb=media_mb)
+    _stop_if_incomplete(found, "`avgrid run` tries them again.")
 
 
 def analyze(

@@ -151,7 +151,21 @@ def show(
     run: Folder,
     where: WhereOption = None,
     key: Annotated[Many, typer.Option(help="A cell's key, or its start.")] = None,
-    count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many cells.")] = 10,
+    count: Annotated[int, typer.Option("--count", "-n", min=0, help="How many of the worst cells.")] = 10,
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Take the cells that count towards this, and rank by it.",
+            show_default="the primary",
+        ),
+    ] = None,
+    random: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Also print so many of the rest, at random.")
+    ] = 0,
+    varied: Annotated[
+        bool, typer.Option("--varied", help="Pass over a cell with the clip and score of an earlier one.")
+    ] = False,
     export: Annotated[
         str | None, typer.Option(metavar="DIR", help="Write their stimuli there, as files.")
     ] = None,
@@ -161,7 +175,10 @@ def show(
     from avgrid import terminal
     from avgrid.report.render.cells import print_cells
 
-    cells = avgrid.show(run, where=_where(where) | ({"key": key} if key else {}), count=count, export=export)
+    wanted = _where(where) | ({"key": key} if key else {})
+    cells = avgrid.show(
+        run, where=wanted, count=count, metric=metric, random=random, varied=varied, export=export
+    )
     if as_json:
         typer.echo(json.dumps(cells, indent=1))
     else:

@@ -1,13 +1,14 @@
 """A whole report, from batches of answers to the files in its folder."""
 
 import os
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from avgrid import files, terminal
 from avgrid.analysis import power, summary
 from avgrid.analysis.cells import Scoring
 from avgrid.analysis.contrasts import paired_differences
+from avgrid.analysis.lines import Line
 from avgrid.analysis.results import COLUMNS, Results, analyse
 from avgrid.analysis.sources import contents
 from avgrid.analysis.sources.base import AnswerSource
@@ -17,14 +18,16 @@ from avgrid.report import doubts, findings
 from avgrid.report.destination import Destination
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Data, Figure, Section
-from avgrid.report.render import figure_files, text_tables
-from avgrid.report.render.examples import examples
+from avgrid.report.render import cell_scores, commands, figure_files, text_tables
+from avgrid.report.render.examples import Examples
 from avgrid.report.render.html import for_notebooks, page
+from avgrid.report.render.media import Media, MediaOf
 from avgrid.report.render.terminal import print_report
 from avgrid.report.sections import (
     classify,
     contrasts,
     controls,
+    corrections,
     figures,
     headlines,
     health,
@@ -50,17 +53,22 @@ _SECTIONS_OF_TASKS = {
 }
 
 
-def build(source: AnswerSource, destination: Destination, quiet: bool) -> WrittenReport:
+def build(
+    source: AnswerSource, destination: Destination, quiet: bool, media: MediaOf | None = None
+) -> WrittenReport:
+    """Only with `media` does the page hold any sound or picture."""
     groups.check(source.analysis, source.labels.attributes)
     with destination.replacing() as scratch:
         scoring = Scoring(source, files.join(scratch, "cells.parquet"))
         results = analyse(scoring.rows_for_tests(), source.labels, source.analysis, source.study["seed"])
         with with_decimals(results.decimals):
-            opening, sections = _write(results, scoring, scratch, destination.path)
+            opening, sections, added = _write(results, scoring, scratch, destination.path, media)
     report = results.report
     if not quiet:
         console = terminal.output()
         print_report(console, sections, report.findings, report.warnings, opening=opening)
+        if added.note:
+            terminal.say(console, added.note)
         if destination.copies:
             terminal.say(console, f"The files that this report replaced are kept in {destination.copies}")
         terminal.say(console, f"The report is {files.join(destination.path, 'report.html')}")
@@ -73,7 +81,7 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Writte
         *report.subgroups,
     ):
         line["note"] = str(line["note"])  # callers get plain data
-    shown_as = f"{_folder_name(source, destination.path)}{'/report' if source.folder else ''}"
+    shown_as = f"{commands.shown_as(_home(source, destination.path))}{'/report' if source.folder else ''}"
     return WrittenReport(
         **vars(report),
         path=destination.path,
@@ -85,12 +93,13 @@ def build(source: AnswerSource, destination: Destination, quiet: bool) -> Writte
     )
 
 
-def _folder_name(source: AnswerSource, out: str) -> str:
-    folder = source.folder.path if source.folder else out
-    return "RUN" if files.is_uri(folder) else os.path.basename(folder)
+def _home(source: AnswerSource, out: str) -> str:
+    return source.folder.path if source.folder else out
 
 
-def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> tuple[Opening, list[Section]]:
+def _write(
+    results: Results, scoring: Scoring, scratch: str, out: str, media: MediaOf | None
+) -> tuple[Opening, list[Section], Media]:
     source = scoring.source
     report, baselines = results.report, {s.name: s.upstream for s in source.stages if s.upstream}
     report.contrasts.extend(paired_differences(results, baselines))
@@ -102,18 +111,22 @@ def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> tuple[
     warnings = [*(text for each in sections for text in each.warnings), *findings.warnings(results)]
     report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 
-    shown_as = _folder_name(source, out)
-    opening = opening_of(results, sections)
+    opening, added = opening_of(results, sections), Media()
+
+    def panel(lines: Sequence[Line], room: int) -> dict[str, Any]:
+        nonlocal added
+        folder = commands.for_the_page(_home(source, out), out)
+        subjects = (subject for line in lines for subject in results.subjects(line))
+        # A judge's rows in `results` are widened for the tests, and these hold the scores as given.
+        examples = Examples(results, scoring.rows, subjects, scoring.path, room)
+        if media:
+            added = media(examples.keys())
+        return examples.data | {"folder": folder, "media": added.for_the_page() if media else None}
+
     texts = dict(text_tables.files_of(sections))
-    command = f"avgrid show {shlex.quote(shown_as)}"
-    texts["report.html"] = page(
-        source.study["name"],
-        results,
-        opening,
-        sections,
-        _notes(source),
-        lambda lines, room: examples(results, lines, scoring.path, command, room),
-    )
+    texts["report.html"] = page(source.study["name"], results, opening, sections, _notes(source), panel)
+    report.warnings.extend(added.warnings)
+    cell_scores.write(scratch, results, scoring.rows)
     if source.folder:
         texts[contents.NAME] = contents.of_run(source.folder).model_dump_json()
     written = {path: text.encode(errors="replace") for path, text in texts.items()}
@@ -122,8 +135,11 @@ def _write(results: Results, scoring: Scoring, scratch: str, out: str) -> tuple[
         files.write(files.join(scratch, path), content)
     basis = doubts.basis(source, scoring.versions, out)
     numbers = summary.summarise(results, power.spreads(results), source.fingerprint, basis)
-    files.write(files.join(scratch, summary.NAME), summary.finished(numbers, ["cells.parquet", *written]))
-    return opening, sections
+    files.write(
+        files.join(scratch, summary.NAME),
+        summary.finished(numbers, ["cells.parquet", cell_scores.NAME, *written]),
+    )
+    return opening, sections, added
 
 
 def _figures(opening: Opening, sections: Sequence[Section]) -> dict[str, Figure]:
@@ -175,6 +191,7 @@ def _sections(
         measured.section(results, scoring.source),
         contrasts.section(results),
         *_task_sections(results, scoring),
+        corrections.section(results),
         repeats.section(results),
         health.section(results, scoring),
         methods.section(results, scoring),

@@ -16,7 +16,7 @@ from avgrid.analysis.transcripts import normalisers as again
 from avgrid.analysis.transcripts import words
 from avgrid.analysis.transcripts.words import OTHERS
 from avgrid.errors import InputError
-from avgrid.report.render.examples import aligned
+from avgrid.report.render.cells import aligned
 from avgrid.tasks.transcribe import normalisers
 from avgrid.tasks.transcribe.counting import TranscriptCounter
 from avgrid.tasks.transcribe.metrics import FLAGS, KINDS

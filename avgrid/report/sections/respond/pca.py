@@ -1,7 +1,10 @@
 """The responses' embeddings on their first two principal components, as a plot to explore."""
 
+import base64
 import io
-from collections.abc import Iterator, Mapping, Sequence
+import json
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import resources
 from typing import Any
@@ -21,7 +24,9 @@ from avgrid.tasks import embeddings
 
 _TITLE = "Map of the responses"
 _MOST_POINTS = 6000
-_MOST_CHARACTERS = 700
+_MOST_CHARACTERS = 20_000  # of a response; a model that runs away can write millions
+_MOST_PACKED = 1_400_000  # bytes of all responses, compressed
+_KEY_LETTERS = 12
 
 
 def components(vectors: np.ndarray, stratum: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,6 +53,8 @@ def sections(
         return
     chosen = np.random.default_rng(folder.record.study["seed"]).permutation(total)[:_MOST_POINTS]
     points = [points[index] for index in chosen]  # also the order of drawing, so that no group lies on top
+    count, packed = packed_texts(_readable(responses[stage], place) for stage, place in points)
+    points = points[:count]
     texts = [responses[stage].texts[place] for stage, place in points]
     try:
         vectors = _embedded(texts, files.join(folder.path, "report", owned.RECORD, "embeddings.npz"))
@@ -80,15 +87,42 @@ def sections(
     for name, stratum in strata.items():
         places, shares = components(vectors, np.array(stratum))
         views[name] = {"points": places.round(4).tolist(), "percent": (100 * shares).round(1).tolist()}
-    cut = [text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS) for text in texts]
-    data = {"views": [*views.items()], "attributes": [*attributes.items()], "texts": cut}
+    coded = [
+        (name, *(part.tolist() for part in np.unique(own, return_inverse=True)))
+        for name, own in attributes.items()
+    ]
+    data = {"views": [*views.items()], "attributes": coded, "packed": base64.b64encode(packed).decode()}
     page = (resources.files(__package__) / "pca.html").read_text(encoding="utf-8")
     text = (
-        f"{len(points):,} of {total:,} responses, embedded by {embeddings.MODEL}, which reads their first "
-        "256 tokens. The first view takes out the mean of each prompt and model, and so shows what varies "
-        "with the voice. It is a way to look, and no test."
+        "Each mark is a response, and responses that say similar things lie close together. The map holds "
+        f"{len(points):,} of {total:,} responses{', drawn at random' if len(points) < total else ''}. They are "
+        f"embedded by {embeddings.MODEL}, which reads their first 256 tokens. The first view takes out the "
+        "mean of each prompt and model, and so shows what varies with the voice. It is a way to look, and no "
+        "test."
     )
-    yield Section(_TITLE, [text], html=page.replace("DATA", htmlsafe_json_dumps(data), 1))
+    yield Section(
+        _TITLE, [text], html=page.replace("DATA", htmlsafe_json_dumps(data, separators=(",", ":")), 1)
+    )
+
+
+def _readable(responses: Responses, place: int) -> str:
+    text = responses.texts[place]
+    if (more := len(text) - _MOST_CHARACTERS) > 0:
+        key = responses.cells["key"][place].as_py()[:_KEY_LETTERS]
+        rest = f"{more:,} more characters; `avgrid show RUN --key {key} --json` gives them"
+        text = f"{text[:_MOST_CHARACTERS]}… ({rest})"
+    return text
+
+
+def packed_texts(texts: Iterable[str]) -> tuple[int, bytes]:
+    """How many fit into the page whole, and those as lines of JSON, compressed."""
+    packer, packed, count = zlib.compressobj(9), bytearray(), 0
+    for text in texts:
+        packed += packer.compress(json.dumps(text, ensure_ascii=False).encode(errors="replace") + b"\n")
+        count += 1
+        if len(packed) > _MOST_PACKED:
+            break
+    return count, bytes(packed + packer.flush())
 
 
 def _embedded(texts: Sequence[str], cache: str) -> np.ndarray:
