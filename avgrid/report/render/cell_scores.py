@@ -1,4 +1,4 @@
-"""Each cell's part in every metric, which `avgrid show --metric` ranks by. cells.parquet has the primary's."""
+"""Each cell's part in every metric, for `avgrid show --metric`. cells.parquet has only the primary's."""
 
 import io
 import json

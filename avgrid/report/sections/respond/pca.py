@@ -93,9 +93,10 @@ def sections(
     ]
     data = {"views": [*views.items()], "attributes": coded, "packed": base64.b64encode(packed).decode()}
     page = (resources.files(__package__) / "pca.html").read_text(encoding="utf-8")
+    sampled = ", drawn at random" if len(points) < total else ""
     text = (
         "Each mark is a response, and responses that say similar things lie close together. The map holds "
-        f"{len(points):,} of {total:,} responses{', drawn at random' if len(points) < total else ''}. They are "
+        f"{len(points):,} of {total:,} responses{sampled}. They are "
         f"embedded by {embeddings.MODEL}, which reads their first 256 tokens. The first view takes out the "
         "mean of each prompt and model, and so shows what varies with the voice. It is a way to look, and no "
         "test."
