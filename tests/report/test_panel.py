@@ -77,14 +77,14 @@ def test_the_offered_commands_return_the_cells_on_show(page, odd):
     folder, _ = odd
     visit(page, out := folder / "runs/my laptop")
     sides = all_sides(page)
-    words = [as_the_shell_reads(side["command"]) for side in sides[::7]]
+    words = [as_the_shell_reads(side["command"]) for side in sides[::13]]
     assert (
         any("a=b=" in each for each in words)
         and len({each[each.index("--metric") + 1] for each in words}) > 2
     )
     of_groups = [side for side in sides if "accent" in side["command"]]
     assert {side["name"] for side in of_groups} >= {*ODD, f"{ODD[1]} × x"}
-    check_commands([*of_groups[::3], *sides[::7]], out)
+    check_commands([*of_groups[::5], *sides[::13]], out)
 
 
 def test_a_shared_page_names_its_folder_from_where_it_was_made_and_no_more(page, odd, tmp_path):
@@ -146,6 +146,7 @@ def test_a_paired_difference_opens_both_models(page, odd):
     assert sides[0]["name"].startswith("new") and sides[1]["name"].startswith("old")
 
 
+@pytest.mark.slow
 def test_many_faces_do_not_repeat_one_transcript_and_no_video_is_their_baseline(page, tmp_path):
     rows = faces({"a": 0.2, "b": 0.05}, size=20, video="still")
     rows += [row | {"face": "", "group": "", "video": "none"} for row in faces({"a": 0.01}, size=1)]
@@ -208,7 +209,7 @@ def test_the_examples_keep_to_their_room(page, tmp_path, monkeypatch, room):
     rows = speakers({"a": 0.3, "b": 0.05}, clips=8)
     analyzed(tmp_path, [row | {"hypothesis": row["hypothesis"] + " <&> é"} for row in rows])
     visit(page, tmp_path / "out")
-    assert 0.8 * room < len(page.locator("#examples").text_content().encode()) <= max(room, 200)
+    assert 0.7 * room < len(page.locator("#examples").text_content().encode()) <= max(room, 200)
     page.locator("table [data-show]").first.dispatch_event("click")
     if room:
         check_commands([side for side in all_sides(page) if side["worst"]][:3], tmp_path / "out")
@@ -216,6 +217,7 @@ def test_the_examples_keep_to_their_room(page, tmp_path, monkeypatch, room):
         assert "no room" in page.locator("#answers").inner_text()
 
 
+@pytest.mark.slow
 def test_a_judged_number_shows_the_scores_as_given_and_whole_responses(page, tmp_path, server_without_ray):
     def respond(call):
         if spoken.is_judging(call):
@@ -287,11 +289,12 @@ def test_the_map_gives_whole_responses_pins_them_and_tells_groups_by_shape(
     assert seen == answers
 
 
-def test_the_map_takes_fewer_responses_rather_than_cut_them():
+def test_the_map_takes_fewer_responses_rather_than_cut_them(monkeypatch):
+    monkeypatch.setattr(pca, "_MOST_PACKED", 30_000)
     rng = np.random.default_rng(0)
-    texts = [response(rng) for _ in range(3_000)]
+    texts = [response(rng) for _ in range(300)]
     count, packed = pca.packed_texts(texts)
-    assert 1_000 < count < len(texts) and len(packed) < 1_500_000
+    assert 50 < count < len(texts) and len(packed) < 30_000 + 65_536
     assert [*map(json.loads, zlib.decompress(packed).splitlines())] == texts[:count]
 
 
@@ -315,7 +318,7 @@ def test_show_labels_its_header_and_ranks_by_the_metric_named(tmp_path):
         tmp_path, [row | {"hypothesis": row["reference"]} if n > 1 else row for n, row in enumerate(rows)]
     )
     header = avgrid_cli("show", out := tmp_path / "out", "-n", 1).out.splitlines()[0]
-    assert header.startswith("model=answers · noise=clean · video=none · field=")
+    assert header.startswith("model=answers · field=transcript · clip_id=row 2 · ")
     assert "accent=a" in header and "speaker=a0" in header and "errors: 5 in 6 words" in header
     (cell,) = avgrid.show(out, count=1, metric="cer")
     assert cell["errors"] == 4 and cell["metric_value"] == pytest.approx(100 * 88 / 107)

@@ -28,7 +28,14 @@ def sides_of(mark):
 
 def all_sides(page):
     """What every number and mark of the page opens, each command once."""
-    found = page.evaluate(f"() => [...document.querySelectorAll('[data-show]')].flatMap({_SIDES})")
+    found = page.evaluate(f"""() => {{
+        const dialog = document.getElementById("answers");
+        dialog.showModal = () => {{}};  // to lay it out hundreds of times would take a minute
+        const marks = new Map([...document.querySelectorAll("[data-show]")].map((e) => [e.dataset.show, e]));
+        const sides = [...marks.values()].flatMap({_SIDES});
+        delete dialog.showModal;
+        return sides;
+    }}""")
     return list({side["command"]: side for side in found if side["command"]}.values())
 
 

@@ -117,7 +117,7 @@ def _readable(responses: Responses, place: int) -> str:
 
 def packed_texts(texts: Iterable[str]) -> tuple[int, bytes]:
     """How many fit into the page whole, and those as lines of JSON, compressed."""
-    packer, packed, count = zlib.compressobj(9), bytearray(), 0
+    packer, packed, count = zlib.compressobj(), bytearray(), 0
     for text in texts:
         packed += packer.compress(json.dumps(text, ensure_ascii=False).encode(errors="replace") + b"\n")
         count += 1
