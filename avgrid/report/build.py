@@ -14,7 +14,7 @@ from avgrid.analysis.sources import contents
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.widening import conditions, widening_lines
 from avgrid.analysis.wording import with_decimals
-from avgrid.report import doubts, findings
+from avgrid.report import doubts, findings, terms
 from avgrid.report.destination import Destination
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Data, Figure, Section
@@ -111,7 +111,8 @@ def _write(
     warnings = [*(text for each in sections for text in each.warnings), *findings.warnings(results)]
     report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 
-    opening, added = opening_of(results, sections), Media()
+    opening, added = opening_of(results, sections, source), Media()
+    report.findings[:] = map(str, report.findings)  # callers get plain data
 
     def panel(lines: Sequence[Line], room: int) -> dict[str, Any]:
         nonlocal added
@@ -124,7 +125,8 @@ def _write(
         return examples.data | {"folder": folder, "media": added.for_the_page() if media else None}
 
     texts = dict(text_tables.files_of(sections))
-    texts["report.html"] = page(source.study["name"], results, opening, sections, _notes(source), panel)
+    explained = terms.explained(sections, opening)
+    texts["report.html"] = page(source.study["name"], results, opening, explained, _notes(source), panel)
     report.warnings.extend(added.warnings)
     cell_scores.write(scratch, results, scoring.rows)
     if source.folder:
