@@ -219,7 +219,7 @@ def check_new(path: str) -> None:
 
 @contextmanager
 def create_new(path: str) -> Iterator[BinaryIO]:
-    """For a file that holds people's work. It replaces nothing and is on no record, so nothing replaces it."""
+    """For people's work. It replaces no file, and since it is on no record, nothing replaces it."""
     check_new(path)
     with files.create(path) as file:
         yield file

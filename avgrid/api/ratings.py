@@ -3,16 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import resources
-
-from jinja2.utils import htmlsafe_json_dumps
 
 from avgrid import files, owned
 from avgrid.analysis.attributes import Labels
 from avgrid.analysis.judged.verdicts import Responses, Verdicts
 from avgrid.errors import InputError, suggestion
 from avgrid.files import Path
-from avgrid.ratings import design, results
+from avgrid.ratings import design, offline, results
 from avgrid.runs import answers
 from avgrid.runs.folder import RunFolder
 
@@ -20,6 +17,7 @@ from avgrid.runs.folder import RunFolder
 @dataclass(frozen=True, kw_only=True)
 class ImportedRatings:
     choices: int  # that the run did not have yet
+    corrected: int = 0  # choices that it had, and that their rater has changed since
     notes: list[str]
 
 
@@ -62,12 +60,12 @@ def export_ratings(
         max_failed_checks=max_failed_checks,
         lists=[designer.make_list(trials) for _ in range(lists)],
     )
-    page = (resources.files("avgrid.ratings") / "page.html").read_text(encoding="utf-8")
     try:
         blind = study.blind(design.save(folder.path, study))
-        as_page = files.suffix(out) == ".html"
-        text = page.replace("DATA", htmlsafe_json_dumps(blind), 1) if as_page else json.dumps(blind, indent=1)
-        owned.write(out, text.encode())
+        if files.suffix(out) == ".html":
+            owned.write(out, offline.page("avgrid.ratings", blind))
+        else:
+            owned.write(out, json.dumps(blind, indent=1).encode())
     except OSError as error:
         raise InputError(
             f"the study cannot be written ({error}). Give a place that you may write to."
@@ -76,16 +74,6 @@ def export_ratings(
 
 def import_ratings(run: Path, ratings: Path | Sequence[Path]) -> ImportedRatings:
     """Keep raters' files, or folders of them, in a run. Its next report sets them beside the judges."""
-    folder, paths = RunFolder.open(files.absolute(run)), list[str]()
-    for path in map(
-        files.absolute,
-        ratings if isinstance(ratings, Sequence) and not isinstance(ratings, str) else [ratings],
-    ):
-        if not files.is_folder(path):
-            paths.append(path)
-        elif found := [name for name in files.listing(path) if files.suffix(name) in (".csv", ".json")]:
-            paths += [files.join(path, name) for name in found]
-        else:
-            raise InputError(f"{path} holds no .csv or .json file. Give the folder of the raters' files.")
-    choices, notes = results.import_files(folder.path, paths)
-    return ImportedRatings(choices=choices, notes=notes)
+    folder = RunFolder.open(files.absolute(run))
+    imported = results.import_files(folder.path, offline.returned_files(ratings, (".csv", ".json")))
+    return ImportedRatings(choices=imported.new, corrected=imported.corrected, notes=imported.notes)

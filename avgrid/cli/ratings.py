@@ -44,6 +44,10 @@ def import_ratings(
     for note in imported.notes:
         warn(f"Note: {note}")
     typer.echo(f"Imported {imported.choices:,} new choices.")
+    if imported.corrected:
+        typer.echo(
+            f"Choices that their raters have corrected since an earlier import: {imported.corrected:,}."
+        )
     avgrid.make_report(run)
 
 
