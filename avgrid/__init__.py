@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from avgrid.api.check import check as check
     from avgrid.api.comparing import compare as compare
+    from avgrid.api.corrections import import_corrections as import_corrections
+    from avgrid.api.corrections import review as review
     from avgrid.api.datasets import import_dataset as import_dataset
     from avgrid.api.datasets import make_babble as make_babble
     from avgrid.api.plan import plan as plan
@@ -52,6 +54,8 @@ _HOMES = {
     "speak": "speech.synthesise",
     "export_ratings": "api.ratings",
     "import_ratings": "api.ratings",
+    "review": "api.corrections",
+    "import_corrections": "api.corrections",
     "InputError": "errors",
     "RunStopped": "signals",
     "Answer": "models.base",

@@ -162,4 +162,4 @@ def _notes(table: ReviewedTable, changed: Mapping[str, Decision], outdated: Sequ
     if swayed := sum(any(verdict.saw_models for verdict in each.used) for each in corrected):
         yield f"In {swayed:,} of the {len(corrected):,} corrections, a listener had seen the models' words."
     if repeats := len(table.own_values) - len(table.rows):
-        yield f"Rows that repeat an earlier one in every column are left out, as they are in a run: {repeats:,}."
+        yield f"Rows that repeat an earlier one in every column are left out, as in a run: {repeats:,}."

@@ -4,11 +4,11 @@ import os
 
 import typer
 
-from avgrid.cli import comparing, datasets, plan, ratings, report, results, run, speak
+from avgrid.cli import comparing, corrections, datasets, plan, ratings, report, results, run, speak
 from avgrid.cli.common import guarded
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _module in (run, plan, report, results, comparing, datasets, speak, ratings):
+for _module in (run, plan, report, results, comparing, datasets, speak, ratings, corrections):
     for _name, _command in _module.COMMANDS.items():
         app.command(_name)(guarded(_command))
 

@@ -69,13 +69,10 @@ def _decided_again(reference: Reference, verdicts: Sequence[Verdict]) -> Referen
     if reference.status == UNCLEAR:
         return _decided(reference, verdicts)
     agrees = _words(reference.text) in opinions
-    if reference.status == DISPUTED:
-        return _decided(reference, verdicts) if len(opinions) > 1 else reference
-    if not agrees:
-        return reference._replace(status=DISPUTED)
-    if len(opinions) == 1:
-        return reference
-    return _decided(_with_text(reference, verdicts[0].shown), verdicts)
+    is_as_shown = reference.status == DISPUTED and plain(reference.text) == verdicts[0].shown
+    if len(opinions) > 1 and (agrees or is_as_shown):
+        return _decided(_with_text(reference, verdicts[0].shown), verdicts)
+    return reference if agrees else reference._replace(status=DISPUTED)
 
 
 def _with_text(reference: Reference, text: str) -> Reference:

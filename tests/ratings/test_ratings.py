@@ -1,6 +1,6 @@
 import json
 from collections import Counter
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 import pytest
@@ -50,6 +50,7 @@ def test_the_page_is_completed_in_chromium_and_its_file_imports(tmp_path, server
     with offline_page() as page:
         for screen in range(9):
             if screen in (0, 4):  # the rater closes the page, and comes back
+                page = page.context.new_page()
                 page.goto((tmp_path / "rate.html").as_uri() + "?PROLIFIC_PID=007")
                 page.click("#start button")
             assert page.inner_text("#count") == f"{screen + 1} of 9" and MARKUP in page.inner_text(
@@ -152,6 +153,45 @@ def test_careless_raters_are_excluded_and_jspsych_files_import(tmp_path, server_
     )
 
 
+def saved_file(path, rater, trials, chooser=choose, **columns):
+    write_table(path, [row | columns for row in ratings(rater, trials, chooser)])
+    return path
+
+
+def contrary(*shown):
+    return choose(*shown)[::-1]
+
+
+def test_partial_and_corrected_files_count_each_trial_once_in_any_order(tmp_path, server_without_ray):
+    run = judged_run(tmp_path, server_without_ray, accents=4, voices=1)
+    first, second = exported(run, trials=6, lists=2)
+    early = saved_file(tmp_path / "early.csv", "Anna K", first[:4], contrary, answered_at="2025-01-01T09:00Z")
+    whole = saved_file(tmp_path / "whole.csv", "anna  k", first, answered_at="2025-01-01T09:05:00.120Z")
+    untimed = saved_file(tmp_path / "untimed.csv", "ANNA K", first[:2], contrary)
+    abandoned = saved_file(tmp_path / "abandoned.csv", "Anna k", second[:1])
+    wanted = {r["trial"]: ["ABCD".index(r[end]) for end in ("best", "worst")] for r in ratings("", first)}
+    for order in permutations([early, whole, untimed]):
+        for stored in (run / "ratings").glob("*/rater-*"):
+            stored.unlink()
+        imports = [avgrid.import_ratings(run, path) for path in (*order, *order)]
+        assert sum(each.choices for each in imports) == 9
+        assert not any(each.choices or each.corrected for each in imports[3:])
+        assert imports[1].corrected == (
+            4 if order[:2] == (early, whole) else 2 * (order[:2] == (untimed, whole))
+        )
+        (stored,) = (run / "ratings").glob("*/rater-*")
+        assert json.loads(stored.read_text())["choices"] == wanted
+    assert avgrid.import_ratings(run, abandoned).notes == ["'Anna k' is taken to be the rater 'ANNA K'."]
+    avgrid.make_report(run, quiet=True)
+    (rater,) = read_csv(run / "report" / "raters.csv")
+    assert (rater["trials"], rater["failed_checks"]) == ("10", "")
+
+    # A folder in which the two spellings were stored as two raters.
+    (stored.parent / f"rater-{'0' * 32}.json").write_text(json.dumps({"rater": "anna k", "choices": wanted}))
+    avgrid.make_report(run, quiet=True)
+    assert read_csv(run / "report" / "raters.csv") == [rater]
+
+
 def test_bad_files_are_named_and_nothing_is_half_imported(tmp_path, server_without_ray):
     run = judged_run(tmp_path, server_without_ray, accents=4, voices=1)
     good = ratings("r", exported(run, trials=3, lists=1)[0])
@@ -160,6 +200,7 @@ def test_bad_files_are_named_and_nothing_is_half_imported(tmp_path, server_witho
         "same": {"best": "A", "worst": "a"},
         "other": {"trial": "s0-1-1"},
         "nameless": {"rater": ""},
+        "timeless": {"answered_at": "noon"},
     }
     for name, fault in faults.items():
         write_table(tmp_path / f"{name}.csv", [row | fault for row in good])
@@ -167,6 +208,7 @@ def test_bad_files_are_named_and_nothing_is_half_imported(tmp_path, server_witho
         "import-ratings", run, *(tmp_path / f"{name}.csv" for name in faults), tmp_path / "trials.json"
     )
     wanted = ["same.csv, row 2: best and worst", "'s0-1-1' is no trial", "is not named", "not a JSON list"]
+    wanted.append("timeless.csv, row 2: answered_at 'noon'")
     assert result.code == 2 and [text for text in wanted if text not in result.err] == []
     assert not list((run / "ratings").glob("*/rater-*"))
     assert (
