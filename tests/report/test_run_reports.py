@@ -49,7 +49,9 @@ def test_a_run_gives_every_file_and_show_exports_its_stimuli(tmp_path, without_r
         "audio-visual against audio-only" in result.out and "“red” is served worse than “blue”" in result.out
     )
     assert {path.stem for path in (run / "report/plots").iterdir()} == {
+        "lead",
         "gaps",
+        "groups",
         "noise",
         "audio_visual",
         "costs_noise_colour",

@@ -187,7 +187,7 @@ def test_a_tables_sweeps_may_have_other_digits_and_dashes_in_their_names(tmp_pat
     scored(tmp_path, **dict.fromkeys([*names, "snr5", "snr-5", "snr0"], (own, own)))
     for name, steps in {"rt60": "0.3 0.6 1.2", "babble": "0 5 10", "snr": "-5 0 5"}.items():
         texts = ElementTree.parse(tmp_path / f"out/plots/sweep_{name}_accent.svg").findall(".//{*}text")
-        assert f" {steps} clean " in " ".join(text.text or "" for text in texts)
+        assert f" {steps} clean " in " ".join(["", *(text.text or "" for text in texts)])
 
 
 @pytest.mark.usefixtures("drawn")
@@ -348,8 +348,8 @@ def test_a_suite_of_many_conditions_stays_readable(tmp_path):
     }
     page = (tmp_path / "out/report.html").read_text()
     assert len(re.findall("<li>.*?“a” is served worse than", page)) == 2 * len(levels[1::2])
-    plots = {path.stem: ElementTree.parse(path) for path in (tmp_path / "out/plots").iterdir()}
-    assert set(plots) == {"gaps", "groups", "noise", "sweep_snr_accent", "costs_noise_accent"}
+    plots = {path.stem: ElementTree.parse(path) for path in (tmp_path / "out/plots").glob("*.svg")}
+    assert set(plots) == {"lead", "gaps", "groups", "noise", "sweep_snr_accent", "costs_noise_accent"}
 
 
 def test_a_change_that_most_people_share_exactly_is_inside_its_interval(tmp_path):

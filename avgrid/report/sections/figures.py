@@ -15,7 +15,7 @@ from avgrid.study.spec import NO_VIDEO
 
 _MOST_SIGNIFICANT = 600  # pairs. Of more, each comparison of each row keeps its widest
 _MOST_SQUARES = 240  # of a heat map, unless more panels have a significant gap
-_LEAD_MARKS, _LEAD_GROUPS, _LEAD_MODELS = 15, 8, 4  # what a phone's first screen holds
+_LEAD_MARKS, _LEAD_GROUPS, _LEAD_MODELS = 12, 8, 4  # what a phone's first screen holds
 
 
 def _intervals(results: Results) -> str:

@@ -62,8 +62,10 @@ def _draw(
     at = {step: n for n, step in enumerate(steps.labels)}
 
     def join(points: Sequence[Point], shift: float, **style: Any) -> None:
-        """A level without a tested value leaves a break."""
-        values = {p.step: p.value for p in points if p.tested and p.value is not None}
+        """A level whose value is lacking, or off the scale, leaves a break."""
+        values = {
+            p.step: p.value for p in points if p.value is not None and scale.clipped(p.value) == p.value
+        }
         joined = [step for step in at if step not in steps.apart]
         x, y = [at[step] + shift for step in joined], [values.get(step, math.nan) for step in joined]
         axes.add_line(Line2D(x, y, **style))
@@ -73,7 +75,7 @@ def _draw(
     targets, apart, reach = [], min(0.5 / len(looks), 0.02 * len(at)), (scale.high - scale.low) / 20
     for n, (name, look) in enumerate(looks.items()):
         points, shift = [p for p in panel.points if p.series == name], apart * (n - (len(looks) - 1) / 2)
-        join(points, shift, **look | {"marker": ""})
+        join(points, shift, **look | {"marker": "", "alpha": 1 if any(p.tested for p in points) else 0.5})
         placed = sorted(((at[point.step] + shift, point) for point in points), key=lambda both: both[0])
         tile.draw_estimates(axes, scale, placed, look | {"markersize": 3.4}, upright=True)
         half = apart / 2 if len(looks) > 1 else 0.3

@@ -137,9 +137,9 @@ def draw_estimates(
             LineCollection(lines, colors=look["color"], linewidths=0.8, clip_on=False), autolim=False
         )
     untested = [(at, value) for at, p, value in known if not p.tested]
-    for found, colour in (([end for both in ends for end in both], look["color"]), (untested, FAINT)):
-        arrow = {"color": colour, "markersize": 3, "markeredgewidth": 0}
-        marks([(at, scale.low) for at, x in found if x < scale.low], arrow | {"marker": "<v"[upright]})
-        marks([(at, scale.high) for at, x in found if x > scale.high], arrow | {"marker": ">^"[upright]})
-    marks([(at, x) for at, x in untested if scale.low <= x <= scale.high], UNTESTED)
+    every = [*untested, *(end for both in ends for end in both)]
+    arrow = {"color": look["color"], "markersize": 3, "markeredgewidth": 0}
+    marks([(at, scale.low) for at, x in every if x < scale.low], arrow | {"marker": "<v"[upright]})
+    marks([(at, scale.high) for at, x in every if x > scale.high], arrow | {"marker": ">^"[upright]})
+    marks([(at, x) for at, x in untested if scale.clipped(x) == x], UNTESTED | {"color": look["color"]})
     marks([(at, value) for at, p, value in known if p.tested], look)
