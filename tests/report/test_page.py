@@ -39,7 +39,7 @@ def test_the_page_stands_alone_and_leads_from_a_gap_to_its_transcripts(page, out
     page.goto(shutil.copy(out / "report.html", tmp_path / "alone.html").as_uri())
     headings = page.locator("h2").all_inner_texts()
     assert (headings[0], headings[-1]) == ("Findings", "Methods")
-    assert f"higher for {HTML} than for" in page.locator("#findings").inner_text()
+    assert f"“{HTML}” is served worse than" in page.locator("#findings").inner_text()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
     page.locator("#table-table2 [data-show]").first.click()

@@ -92,6 +92,7 @@ def test_every_mark_of_a_finding_keeps_its_row():
     table = Table("t", "", ["group"], ["gap", "p_adjusted"], rows)
     found = for_page(table, 0, 0.05, lambda line: line["id"], {"in a gap"})
     assert [row.cells[0].text for row in found.rows] == [row[0] for row in rows[len(others) :]]
+    assert [row.significant for row in found.rows] == [True] * 4 + [False] * 3
 
 
 def test_tables_are_shortened_until_the_page_is_small_enough():

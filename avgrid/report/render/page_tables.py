@@ -14,6 +14,7 @@ from avgrid.report.parts import Linked, Table, text_of
 
 # A star, or the letters that stand before a value in the table of conditions.
 _FOUND = re.compile(r"\d[†‡]*\*|^[*cnrsw]+†? [-–\d]")
+_P_VALUE = re.compile(r"<?(\d*\.\d+)")
 # Widths are in digits, which is the `ch` of CSS.
 _LONGEST_WORD = 22  # a longer one, such as a hash, may be broken anywhere
 _LONGEST_NUMBER = 24  # with its interval; a longer text is words
@@ -76,26 +77,28 @@ def for_page(
     anchor: Callable[[Line], str] = lambda _: "",
     in_gaps: Collection[str] = (),
 ) -> PageTable:
-    """Its first rows and every significant one. `in_gaps` are the anchors of groups that stay too."""
+    """Its first rows and every significant one.
+
+    Others stay too, unmarked: exploratory rows under `alpha`, and groups whose anchors are `in_gaps`.
+    """
+
+    def stays(head: str, value: object) -> bool:
+        if isinstance(value, Linked):
+            return bool(in_gaps) and any(anchor(line) in in_gaps for line in value.lines)
+        p_value = _P_VALUE.fullmatch(text_of(value)) if head == "p_adjusted" else None
+        return p_value is not None and float(p_value[1]) <= alpha
+
     rows = []
     for place, values in enumerate(table.rows):
         numbers = values[len(table.left) :]
-        significant = any(map(_shows_finding, table.right, numbers, [alpha] * len(numbers)))
-        lines = (line for value in numbers if isinstance(value, Linked) for line in value.lines)
-        if significant or place < most_rows or (in_gaps and any(anchor(line) in in_gaps for line in lines)):
+        significant = any(_FOUND.search(text_of(value)) for value in numbers)
+        if significant or place < most_rows or any(map(stays, table.right, numbers)):
             rows.append(Row([_cell(value, anchor) for value in values], significant))
     columns = [
         _column(printable(head), place < len(table.left), {row.cells[place].text for row in rows})
         for place, head in enumerate([*table.left, *table.right])
     ]
     return PageTable(table, columns, rows)
-
-
-def _shows_finding(head: str, value: object, alpha: float) -> bool:
-    text = text_of(value)
-    if head == "p_adjusted" and re.fullmatch(r"<?\d*\.\d+", text):
-        return float(text.lstrip("<")) < alpha  # one that rounds to alpha has its star to tell
-    return bool(_FOUND.search(text))
 
 
 def _cell(value: object, anchor: Callable[[Line], str]) -> Cell:
