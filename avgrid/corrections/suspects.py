@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import pyarrow.compute as pc
@@ -14,7 +15,7 @@ from avgrid.study.spec import NO_VIDEO
 from avgrid.tasks.replies import said
 from avgrid.tasks.transcribe import normalisers
 
-Edit = tuple[int, str, str]  # a place among the reference's words, what was done there, and the word heard
+Edit = tuple[int, int, tuple[str, ...]]  # a stretch of the reference's words, and the words heard there
 
 
 class Suspicion(NamedTuple):
@@ -32,17 +33,20 @@ def suspicion(reference: str, transcripts: Sequence[str]) -> Suspicion:
     for transcript in transcripts:
         right, heard = normalisers.compared("words", reference, said.transcript(transcript, reference))
         if heard:  # two models that say nothing do not agree on anything
-            edits = list(_edits(right, heard))
-            made.update(set(edits))
-            rates.append(min(1, len(edits) / max(1, len(right))))
+            made.update(_edits(right, heard))
+            rates.append(min(1, Levenshtein.distance(right, heard) / max(1, len(right))))
     shared = [count for count in made.values() if count > 1]
     agreement = sum(shared) / max(1, made.total())
     return Suspicion(max(shared, default=0), agreement, sum(shared), min(rates, default=0))
 
 
 def _edits(right: list[str], heard: list[str]) -> Iterator[Edit]:
-    for kind, place, at in Levenshtein.editops(right, heard).as_list():
-        yield place, kind, "" if kind == "delete" else heard[at]
+    """Errors that touch are one edit. In a garbled passage, two models share single words by chance."""
+    steps = Levenshtein.opcodes(right, heard).as_list()
+    for is_equal, run in groupby(steps, lambda step: step[0] == "equal"):
+        if not is_equal:
+            first, last = (own := list(run))[0], own[-1]
+            yield first[1], last[2], tuple(heard[first[3] : last[4]])
 
 
 def listening_stages(folder: RunFolder) -> list[StageRecord]:
