@@ -6,7 +6,7 @@ from avgrid.report.parts import Linked, Section, Table
 from avgrid.report.render import html
 from avgrid.report.render.page_tables import for_page
 from support.browser import offline_page
-from support.pages import faults_of_layout
+from support.pages import faults_of_layout, on_a4
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def shown(page, tmp_path):
     def shown(left, right, rows, width=1280):
         sections = [Section("Tables", tables=[Table("t", "A table", left, right, rows)])]
         (tmp_path / "page.html").write_text(html.plain_page("A study", "", [], [], sections), "utf-8")
-        page.emulate_media(media="screen")
+        page.emulate_media(media="null")
         page.set_viewport_size({"width": width, "height": 800})
         page.goto((tmp_path / "page.html").as_uri())
 
@@ -74,6 +74,13 @@ def test_a_long_table_is_filtered_and_never_folds_a_significant_row(page, shown,
     assert column(page, 3) == ["77.00*"] and count.inner_text() == "1 of 80 rows are significant"
     page.emulate_media(media="print")
     assert count.is_visible() and not search.is_visible()
+
+
+def test_a_long_table_prints_every_row_and_its_heads_on_every_sheet(page, shown, tmp_path):
+    shown(["group"], ["gap"], [[f"g{n}", f"{n}.25"] for n in range(150)])
+    sheets = on_a4(page, tmp_path / "page.pdf")
+    assert len(sheets) > 1 and all("group gap" in sheet for sheet in sheets)
+    assert all(f"g{n} {n}.25" in "".join(sheets) for n in range(150))
 
 
 def test_a_shortened_table_says_so_and_keeps_its_significant_rows(page, shown):

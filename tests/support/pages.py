@@ -1,10 +1,13 @@
 """Tables whose reports are hard to lay out: long labels, many columns, many rows and many cells."""
 
+import shutil
+import subprocess
 from itertools import product
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 import avgrid
 from support.transcripts import analyzed, faces, speakers
@@ -35,7 +38,7 @@ def of_270_rows(folder):
     """Only the last row of the report, site 89 under model m2, has a gap."""
     rows = []
     for seed, (model, site) in enumerate(product(["m0", "m1", "m2"], range(90))):
-        rates = dict.fromkeys(CENSUS, 0.1) | {WORST: 0.6 if seed == 269 else 0.1}
+        rates = {WORST: 0.6 if seed == 269 else 0.1, CENSUS[1]: 0.1}
         some = speakers(
             rates, size=16 if site == 89 else 5, clips=1, seed=seed, model=model, site=f"s{site:02}"
         )
@@ -97,3 +100,11 @@ _LAYOUT = """() => {
 def faults_of_layout(page):
     """Each text of a table or a figure that is cut, or is too small to read."""
     return page.evaluate(_LAYOUT)
+
+
+def on_a4(page, path):
+    """Prints the page to a PDF, and gives the text of each sheet."""
+    if not shutil.which("pdftotext"):
+        pytest.skip("needs pdftotext: apt-get install poppler-utils")
+    page.pdf(path=path, format="A4")
+    return subprocess.check_output(["pdftotext", "-raw", path, "-"], text=True).split("\f")[:-1]
