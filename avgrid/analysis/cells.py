@@ -22,7 +22,7 @@ from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import not_in_points
 from avgrid.errors import InputError
 from avgrid.runs.parquet import column
-from avgrid.runs.record import StageRecord
+from avgrid.runs.record import StageRecord, text_control_of
 from avgrid.study.analysis import Analysis
 from avgrid.study.attributes import truth_column
 from avgrid.tasks.metrics import Counts
@@ -97,6 +97,7 @@ class Scoring:
                 named_metrics=analysis.named_metrics(),
                 truth_column=lambda name: truth_column(name, self.source.labels.attributes),
                 has_values=self._has_values,
+                text_control=self._text_control,
             )
             self.scorers[task.type] = task.scorer(options)
         return self.scorers[task.type]
@@ -104,6 +105,10 @@ class Scoring:
     def _has_values(self, name: str, stored: str) -> bool:
         stage = next(stage for stage in self.source.stages if stage.name == name)
         return any(any(batch[stored].to_pylist()) for batch in self.source.batches(stage, [stored]))
+
+    def _text_control(self, name: str) -> Iterator[pa.Table] | None:
+        control = text_control_of(name, self.source.stages)
+        return self.source.batches(control) if control else None
 
     def _batches(self, stage: StageRecord, scorer: Scorer) -> Iterator[pa.Table]:
         for batch in self.source.batches(stage, scorer.stored):

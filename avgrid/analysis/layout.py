@@ -11,7 +11,7 @@ from avgrid.analysis.scores import Scores
 from avgrid.analysis.wording import counted
 from avgrid.stats.units import compact
 from avgrid.study.analysis import Analysis
-from avgrid.study.attributes import JOIN, full_name, table_of
+from avgrid.study.attributes import BETWEEN_DRAWS, DRAWN_FOR, JOIN, draw_name, full_name, table_of
 
 # With fewer units to an item, fitting the item's effect adds more noise than it removes.
 _LEAST_SHARING = 3
@@ -64,13 +64,36 @@ def layouts(scores: Scores, labels: Labels, analysis: Analysis) -> list[Layout]:
         if table not in scores.index or (scores.compare is not None and names not in scores.compare):
             continue
         comparison = _comparison(names, table, scores.index[table], labels)
+        drawn = _drawn(names, scores, labels)
         if table == "face":
             layout = of_faces(scores, labels)
         else:
-            layout, comparison = _by_person(scores, of_people(scores, labels), comparison)
+            layout = of_people(scores, labels)
+            if drawn is not None:
+                layout, comparison = _of_draw(layout, comparison, drawn)
+            layout, comparison = _by_person(scores, layout, comparison)
         kind = table if layout.shuffled is None else "paired"
+        kind += "" if drawn is None else f" drawn for {comparison.name}"
         found.setdefault(kind, layout).comparisons.append(comparison)
     return list(found.values())
+
+
+def _drawn(names: Sequence[str], scores: Scores, labels: Labels) -> np.ndarray | None:
+    """Which cells are of the samples that `balance.each` drew for a comparison, if it has a draw."""
+    if (column := f"sample.{DRAWN_FOR}") not in labels.attributes:
+        return None
+    values, codes = labels.coded(column)
+    holds = np.array([draw_name(names) in value.split(BETWEEN_DRAWS) for value in values])
+    return holds[codes[scores.index["sample"]]] if holds.any() else None
+
+
+def _of_draw(layout: Layout, comparison: Comparison, drawn: np.ndarray) -> tuple[Layout, Comparison]:
+    """A unit's cells are summed, so a person's samples outside the draw become a unit of their own."""
+    drawn = drawn & (comparison.group >= 0)
+    present = np.unique(comparison.group[drawn])
+    group = np.where(drawn, np.searchsorted(present, comparison.group), -1)
+    own = Comparison(comparison.name, [comparison.groups[at] for at in present], group, [])
+    return replace(layout, unit=compact(2 * layout.unit.astype(np.int64) + ~drawn)[1]), own
 
 
 def of_faces(scores: Scores, labels: Labels) -> Layout:

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 from avgrid.models import secrets
 from avgrid.runs.store import Store
 from avgrid.study.analysis import Analysis
+from avgrid.study.stages import in_writing
 
 FORMAT_VERSION = 2  # the newest. A folder gets the oldest that holds all of it
 _SINCE_FORMAT_2 = ("wordings", "texts", "borrows")
@@ -64,6 +66,21 @@ class StageRecord(BaseModel):
     @model_serializer(mode="wrap")
     def _in_its_format(self, dump: SerializerFunctionWrapHandler) -> Any:
         return {name: value for name, value in dump(self).items() if value or name not in _SINCE_FORMAT_2}
+
+
+def text_control_of(name: str, stages: Sequence[StageRecord]) -> StageRecord | None:
+    """Models that would have equal text controls share one, under the first one's name."""
+    stage = next(stage for stage in stages if stage.name == name)
+    if stage.scripted:
+        return None
+
+    def asked(some: StageRecord) -> list[str]:
+        return [*some.wordings.values()] or [some.prompt or ""]
+
+    written = [in_writing(prompt, reads_transcript=bool(stage.upstream)) for prompt in asked(stage)]
+    controls = [other for other in stages if other.scripted and other.identity == stage.identity]
+    own = [other for other in controls if other.name == f"{name}.text"]
+    return next(iter(own or [other for other in controls if asked(other) == written]), None)
 
 
 class Record(BaseModel):

@@ -11,6 +11,13 @@ from avgrid.tables.read import column_name
 
 JOIN = " × "
 REFERENCE = "reference"
+DRAWN_FOR = "drawn_for"  # under `balance.each`, the column that lists the comparisons a sample was drawn for
+BETWEEN_DRAWS = "; "
+
+
+def draw_name(names: Sequence[str]) -> str:
+    """A comparison of samples as DRAWN_FOR lists it, however its attributes are spelled or ordered."""
+    return JOIN.join(sorted(column_name(name).removeprefix("sample.") for name in names))
 
 
 def full_name(name: str, known: Collection[str]) -> str:

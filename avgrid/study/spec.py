@@ -20,6 +20,7 @@ from avgrid.study.sweeps import SWEPT
 from avgrid.study.table_keys import KEYS, AnyTable, TableSettings, from_python
 from avgrid.tasks.prompts import Prompt
 from avgrid.tasks.registry import AnyTask
+from avgrid.tasks.respond.metrics import CONTROL_SIMILARITY
 from avgrid.tasks.transcribe.task import Transcribe
 
 NO_VIDEO = "none"
@@ -55,9 +56,20 @@ class ClipFilter(Settings):
 class Balance(Settings):
     """A seeded choice of equally many samples from each group, spread over as many subjects as it has."""
 
-    by: list[Name] = Field(min_length=1)
+    by: list[Name] = []
     """Attributes. Each combination of their values is a group."""
+    each: list[Name | Annotated[list[Name], Field(min_length=1)]] = []
+    """In place of `by`: entries of `analysis.compare`, each of which gets a draw of its own."""
     per_group: int = Field(ge=1)
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if bool(self.by) == bool(self.each):
+            raise ValueError(
+                "give either `by`, for one draw from every combination of some attributes, "
+                "or `each`, for a draw on each attribute in turn."
+            )
+        return self
 
 
 class Study(Settings):
@@ -153,6 +165,11 @@ class Study(Settings):
     def _metrics_are_the_tasks(self) -> Self:
         known = self.metric_names()
         for name in self.analysis.named_metrics():
+            if name == CONTROL_SIMILARITY.name and name not in known:
+                raise ValueError(
+                    f"analysis: {name} sets each response against the text control's. "
+                    "Give `task: {type: respond, text_control: true}`, or remove it."
+                )
             if name not in known:
                 raise ValueError(
                     f"analysis: this study's task has no metric '{name}'. Choose from: {', '.join(known)}."

@@ -176,6 +176,11 @@ def _lines(*parts: str | None) -> str:
     return "\n".join(filter(None, parts))
 
 
+def in_writing(prompt: str | None, *, reads_transcript: bool) -> str:
+    """A stage's prompt as its text control has it."""
+    return prompt or "" if reads_transcript else _lines(prompt, TRANSCRIPT)
+
+
 class _Builder:
     def __init__(self, study: Study, tables: Tables, pins: Pins, worded: Mapping[str, str]) -> None:
         self._study, self._task, self._pins, self._worded = study, study.task, pins, worded
@@ -310,7 +315,7 @@ class _Builder:
             raise InputError(f"{blank[0].place}: text is blank. Give the words that are spoken.")
 
         def written(prompt: str | None) -> str:
-            return prompt or "" if stage.upstream else _lines(prompt, TRANSCRIPT)
+            return in_writing(prompt, reads_transcript=stage.upstream is not None)
 
         return Stage(
             name=name,

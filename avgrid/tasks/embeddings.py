@@ -1,4 +1,4 @@
-"""Sentence embeddings from all-MiniLM-L6-v2. The only part of a report that loads torch."""
+"""Sentence embeddings from all-MiniLM-L6-v2. A report loads torch only for these, and to rescore."""
 
 from collections.abc import Sequence
 
@@ -23,8 +23,11 @@ class Embedder:
         self._tokenizer = AutoTokenizer.from_pretrained(MODEL, revision=COMMIT)
         self._model = AutoModel.from_pretrained(MODEL, revision=COMMIT).eval()
 
-    def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """Texts × 384, each of length 1: the mean of the tokens' vectors."""
+    def __call__(self, texts: Sequence[str], *, whole: bool = False) -> np.ndarray:
+        """Texts × 384, each of length 1: the mean of the tokens' vectors.
+
+        A long text is cut short or, with `whole`, read a window at a time.
+        """
         import torch
 
         vectors = np.zeros((len(texts), self._model.config.hidden_size), dtype=np.float32)
@@ -35,11 +38,15 @@ class Embedder:
                 padding=True,
                 truncation=True,
                 max_length=_MOST_TOKENS,
+                return_overflowing_tokens=whole,
                 return_tensors="pt",
             )
-            with torch.inference_mode():
-                summed = (self._model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(
-                    1
-                )
+            text_of_window = tokens.pop("overflow_to_sample_mapping", torch.arange(len(some)))
+            summed = torch.zeros(len(some), vectors.shape[1])
+            for windows in torch.arange(len(text_of_window)).split(_BATCH):
+                given = {name: part[windows] for name, part in tokens.items()}
+                with torch.no_grad():
+                    states = self._model(**given).last_hidden_state * given["attention_mask"][..., None]
+                summed.index_add_(0, text_of_window[windows], states.sum(1))
             vectors[some] = torch.nn.functional.normalize(summed, dim=1).numpy()
         return vectors

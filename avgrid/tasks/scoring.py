@@ -28,6 +28,8 @@ class ScoringOptions:
     truth_column: Callable[[str], str]  # from a user's name for a column to its name in a batch
     has_values: Callable[[str, str], bool]  # whether any answer of a stage fills one of the stored columns
     own_normaliser: Callable[[str], str] | None = None  # from a text to its words, with spaces between
+    # The cells of a stage's text control, in batches. None for a stage that has none.
+    text_control: Callable[[str], Iterable[pa.Table] | None] = lambda stage: None
 
 
 class ScoreColumn(NamedTuple):

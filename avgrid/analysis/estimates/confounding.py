@@ -13,7 +13,7 @@ from avgrid.analysis.estimates.frame import Frame
 from avgrid.analysis.layout import Comparison
 from avgrid.analysis.lines import Line
 from avgrid.stats.units import compact
-from avgrid.study.attributes import JOIN, full_name
+from avgrid.study.attributes import DRAWN_FOR, JOIN, full_name
 from avgrid.study.controls import Named
 
 _LEAST_ASSOCIATION, _LEVEL = 0.2, 0.01  # Cramér's V, and its chi-squared test
@@ -70,7 +70,7 @@ def _others(family: Family, comparison: Comparison) -> Iterator[tuple[str, np.nd
     own |= labels.measured  # they have a test of their own
     for full in labels.attributes:
         kind, _, name = full.partition(".")
-        if kind != table or full in own or name in ("speaker", "subject", "item"):
+        if kind != table or full in own or name in ("speaker", "subject", "item", DRAWN_FOR):
             continue
         values, codes = labels.coded(full)
         if 1 < len(values) <= _MOST_VALUES:

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 
 from avgrid import files
 from avgrid.errors import InputError, Problems
-from avgrid.models.base import grouped
 from avgrid.stimuli.items import Item
 from avgrid.study import attributes, groups, measured
 from avgrid.study.inputs import naming, rows
+from avgrid.study.inputs.balance import balanced
 from avgrid.study.inputs.faces import read_faces
 from avgrid.study.inputs.ids import make_ids
 from avgrid.study.inputs.items import ItemReader, media_columns
 from avgrid.study.materials import Materials
-from avgrid.study.spec import Balance, ClipFilter, Study
+from avgrid.study.spec import ClipFilter, Study
 from avgrid.study.table_keys import KEYS, TableSettings
 from avgrid.tables.memory import MemoryTable
-from avgrid.tables.read import Row, Table
+from avgrid.tables.read import Table
 from avgrid.tables.shards import Sharded, read_shards
 
 
@@ -114,7 +114,7 @@ def _open(
             found.materials.spellings[kind, values[f"{kind}_id"]] = own
     if study.balance:
         with problems.at(f"{path}: balance"):
-            table = replace(table, rows=_balanced(table, study.balance, study.seed, found.notes))
+            table = replace(table, rows=balanced(table, study, found.notes))
     if column:  # only now, so that `balance` chooses the samples that earlier runs have answers for
         _name_people(table, kind, column, people)
     found.known += rows.attribute_columns(table, kind)
@@ -172,31 +172,3 @@ def _samples(study: Study, table: Sharded, found: Tables, problems: Problems) ->
     reader = ItemReader(table, "sample", found.media_columns, study.limits, problems)
     found.materials.items = reader.samples(sound)
     found.notes += table.notes
-
-
-def _balanced(table: Table, balance: Balance, seed: int, notes: list[str]) -> list[Row]:
-    """Equally many rows of each group. A subject gets a second row only once all have a first."""
-    columns, count, chosen = rows.attribute_columns(table, "sample"), balance.per_group, set[int]()
-    by = [columns[attributes.full_name(name, columns)] for name in balance.by]
-
-    def group(row: Row) -> str:
-        return attributes.JOIN.join(row.values[column] for column in by)
-
-    labelled = [row for row in table.rows if all(row.values[column] for column in by)]
-    if not labelled:
-        raise InputError(f"no row has a value for all of {', '.join(balance.by)}. Balance by others.")
-    labelled.sort(key=lambda row: files.digest([seed, row.values["sample_id"]]))
-    for members in grouped(labelled, group):
-        subjects = grouped(members, lambda row: row.values.get("subject") or row.number)
-        # Otherwise a subject with many rows would more often come first.
-        subjects.sort(
-            key=lambda own: files.digest([seed, own[0].values.get("subject") or own[0].values["sample_id"]])
-        )
-        turns = [(turn, row.number) for own in subjects for turn, row in enumerate(own)]
-        chosen |= {number for _, number in sorted(turns, key=lambda both: both[0])[:count]}
-        if len(members) < count:
-            notes.append(
-                f"The group {group(members[0])} has only {len(members)} of the {count} samples wanted."
-            )
-    notes.append(f"`balance` chose {len(chosen):,} of {len(table.rows):,} samples.")
-    return [row for row in table.rows if row.number in chosen]

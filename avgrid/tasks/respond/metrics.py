@@ -1,8 +1,15 @@
-"""The metrics of responses: their length, and one for each quality under each method of judging."""
+"""The metrics of responses: length, similarity to the text control, and each judged quality."""
 
 from avgrid.tasks.metrics import Metric
 
 LENGTH = Metric("response_words", "words in a response", percent=False, higher_is_better=True)
+CONTROL_SIMILARITY = Metric(
+    "control_similarity",
+    "similarity to the text control",
+    percent=False,
+    higher_is_better=True,
+    bounds=(-1, 1),
+)
 # Each method's metric: the end of its title, whether it is in percent, and its bounds.
 _OF_METHODS = {
     "pointwise": ("rating", False, (1, 5)),

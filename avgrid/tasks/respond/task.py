@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from avgrid.tasks.base import Ask, Task
 from avgrid.tasks.metrics import Metric
 from avgrid.tasks.prompts import TRANSCRIPT, Prompt
-from avgrid.tasks.respond.metrics import LENGTH
+from avgrid.tasks.respond.metrics import CONTROL_SIMILARITY, LENGTH
 from avgrid.tasks.scoring import Scorer, ScoringOptions
 
 # In the cells' keys. Rewording it would bill every user again.
@@ -47,9 +47,12 @@ class Respond(Task):
 
     @classmethod
     def possible_metrics(cls) -> Sequence[Metric]:
-        return [LENGTH]
+        return [LENGTH, CONTROL_SIMILARITY]
+
+    def metrics(self) -> Sequence[Metric]:
+        return self.possible_metrics() if self.text_control else [LENGTH]
 
     def scorer(self, options: ScoringOptions) -> Scorer:
         from avgrid.tasks.respond.scorer import ResponseScorer
 
-        return ResponseScorer()
+        return ResponseScorer(options)
