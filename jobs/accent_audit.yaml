@@ -8,6 +8,14 @@ models:
   whisper-tiny: {type: whisper, model: openai/whisper-tiny, language: en}
   whisper-base: {type: whisper, model: openai/whisper-base, language: en}
   wav2vec2: {type: transformers, model: facebook/wav2vec2-base-960h}
+  # Rescoring chooses among the beams' transcripts, so this one keeps them.
+  base-beams: {type: whisper, model: openai/whisper-base, language: en, beam_size: 5, alternatives: true}
+  base-hybrid:  # wav2vec2 hears only the segments that Whisper fills with "uh" and "um"
+    type: hybrid
+    first: {type: whisper, model: openai/whisper-base, language: en, timestamps: true}
+    second: wav2vec2
+    filler_rate: 5
+  # A model from `avgrid tune` (docs/tuning.md) can stand here, or as the hybrid's second.
   # fine-tuned: {type: whisper, model: checkpoints/whisper-base-tuned, language: en}
 analysis:
   compare: [accent]
@@ -15,4 +23,4 @@ analysis:
   metrics: [cer, filler_rate, semantic_similarity]
   remedies:
     base-filtered: {type: filler_filter, model: whisper-base}
-    base-fallback: {type: fallback, model: whisper-base, to: wav2vec2, filler_rate: 5}
+    base-rescored: {type: rescore, model: base-beams, language_model: openai-community/gpt2}

@@ -69,7 +69,9 @@ def _paying(design: Design) -> list[Stage]:
 
     def cells(stage: Stage) -> str:
         judging = stage.judging and [*stage.judging[1:], stage.json_schema]
-        heard = stage.upstream and stage.upstream.key
+        heard: object = stage.upstream and stage.upstream.key
+        if stage.patching:
+            heard = [stage.patching.first.key, *stage.patching[1:]]
         asked = [stage.key, [wording.template for wording in stage.wordings]]
         return json.dumps(
             [asked, stage.videos, stage.faceless, stage.repeats, stage.scripted, heard, judging]
@@ -84,7 +86,11 @@ def _paying(design: Design) -> list[Stage]:
 def _plan(stage: Stage, design: Design) -> StagePlan:
     found = cost.estimate(stage, design)
     cells = cells_of(stage, design.materials).count()
-    return StagePlan(type=stage.model.type, cells=cells, **dataclasses.asdict(found) if found else {})
+    return StagePlan(
+        type="hybrid" if stage.patching else stage.model.type,
+        cells=cells,
+        **dataclasses.asdict(found) if found else {},
+    )
 
 
 def _of_precision(stage: Stage, materials: Materials, cells: int) -> list[str]:
@@ -102,9 +108,20 @@ def _of_precision(stage: Stage, materials: Materials, cells: int) -> list[str]:
     ]
 
 
+def _of_hybrid(name: str, first: str, is_paid: bool) -> str:
+    note = (
+        f"'{name}' hears only the segments in which '{first}' writes many fillers, and those are not known "
+        "yet. Its figures are for every clip, whole, which is the most sound that it can be sent."
+    )
+    more = " A clip with doubtful segments in several places takes a call for each, and pays for each call."
+    return note + more * is_paid
+
+
 def _notes(stage: Stage, design: Design, plans: dict[str, StagePlan]) -> list[str]:
     planned = plans[stage.name]
     notes = _of_precision(stage, design.materials, planned.cells)
+    if stage.patching:
+        notes.append(_of_hybrid(stage.name, stage.patching.first.name, isinstance(stage.model, Service)))
     if not isinstance(model := stage.model, Service):
         return notes
     notes += cost.cautions(stage, design.materials)
@@ -117,7 +134,7 @@ def _notes(stage: Stage, design: Design, plans: dict[str, StagePlan]) -> list[st
     cost_usd = sum(plans[name].cost_usd or 0 for name in sharers)
     if model.budget_usd is not None and cost_usd > model.budget_usd and stage.name == sharers[0]:
         notes.append(
-            f"'{stage.name}' will stop at its budget of ${model.budget_usd:,g}, "
-            f"after about {model.budget_usd / cost_usd:.0%} of its cells."
+            f"'{stage.name}' {'may' if stage.patching else 'will'} stop at its budget of "
+            f"${model.budget_usd:,g}, after about {model.budget_usd / cost_usd:.0%} of its cells."
         )
     return notes

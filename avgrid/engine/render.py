@@ -100,6 +100,9 @@ class Renderer:
             soundtrack = None
             if heard:
                 fields["audio_key"], samples, soundtrack = self._sound(item_id, cell.noise)
+                if cell.start or cell.end:
+                    samples = samples[cell.start : cell.end]
+                    fields["audio_key"] = files.digest([fields["audio_key"], cell.start, cell.end])
                 if sends_audio:
                     fields["audio"] = samples
             if silent_video:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from numbers import Real
-from typing import Any, Literal, Self, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, Self, TypeVar, get_args
 
 import numpy as np
 from pydantic import PrivateAttr
@@ -17,6 +17,7 @@ from avgrid.tasks.prompts import Prompt
 
 Input = Literal["text", "audio", "image", "frames", "mouth", "video"]
 Status = Literal["ok", "empty", "refused", "truncated", "invalid", "failed"]
+Detail = Literal["segments", "alternatives"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 MOVING: frozenset[Input] = frozenset({"frames", "mouth", "video"})
 VISUAL: frozenset[Input] = MOVING | {"image"}
@@ -44,6 +45,21 @@ class Request:
     picture_key: str | None = None
 
 
+class Segment(NamedTuple):
+    """A part of a transcript, and when it was said."""
+
+    start_s: float
+    end_s: float
+    text: str
+
+
+class Alternative(NamedTuple):
+    """One of the transcripts that a recogniser weighed."""
+
+    text: str
+    score: float  # its mean log-probability a token
+
+
 @dataclass(frozen=True)
 class Answer:
     """What a model said. Every status but `failed` is the model's behaviour, and is scored."""
@@ -60,6 +76,9 @@ class Answer:
     cost_usd: float | None = None
     latency_s: float | None = None
     language: str | None = None  # the code of the language that a recogniser detected
+    # For a model that `gives` them. Plain tuples will do.
+    segments: Sequence[Segment] | None = None  # all of `text`, in order
+    alternatives: Sequence[Alternative] | None = None  # `text` first
 
     def __post_init__(self) -> None:
         self.validate()
@@ -77,6 +96,10 @@ class Answer:
         for name, kind in _OPTIONAL.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _as(kind, value, name))
+        if self.segments is not None:
+            object.__setattr__(self, "segments", _rows(Segment, self.segments, "segments"))
+        if self.alternatives is not None:
+            object.__setattr__(self, "alternatives", _rows(Alternative, self.alternatives, "alternatives"))
 
 
 _OPTIONAL: dict[str, type] = {
@@ -96,6 +119,15 @@ def _as(kind: type, value: object, name: str) -> object:
     if not (abs(number := float(value)) < 2**63 and (kind is float or number.is_integer())):
         raise ValueError(f"an answer's {name} cannot be {value}")
     return kind(value)
+
+
+def _rows(kind: Any, rows: Iterable[Sequence[object]], name: str) -> tuple[Any, ...]:
+    types, found = list(kind.__annotations__.values()), []
+    for row in rows:
+        if not isinstance(row, tuple | list) or len(row) != len(types):
+            raise TypeError(f"each of an answer's {name} must be ({', '.join(kind._fields)}), not {row!r}")
+        found.append(kind(*(_as(each, value, name) for each, value in zip(types, row, strict=True))))
+    return tuple(found)
 
 
 Answerer = Callable[[Sequence[Request]], Sequence[Answer]]
@@ -137,6 +169,10 @@ class Model(Placement):
     def accepts(self) -> Set[Input]:
         """All that the model could take. A study of samples sends whichever of these fits each sample."""
         return self.consumes()
+
+    def gives(self) -> Set[Detail]:
+        """What its answers hold beside text. A hybrid needs `segments`, and rescoring `alternatives`."""
+        return set()
 
     def most_frames(self) -> int:
         """Of a sample's video, `frames` holds at most this many, evenly spaced."""

@@ -1,15 +1,15 @@
-"""Finding a kind of model by its `type`: avgrid's own, a cascade of two, or a user's."""
+"""Finding a kind of model by its `type`: avgrid's own, a pair of them, or a user's."""
 
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal
 
-from pydantic import PlainValidator, ValidationInfo, field_validator
+from pydantic import Field, PlainValidator, ValidationInfo, field_validator
 
 from avgrid.errors import describe, suggestion
 from avgrid.models.base import Model
 from avgrid.models.plugin_code import ENTRY_POINT_GROUP, type_of
-from avgrid.settings import NAME_OR_SETTINGS, Settings
+from avgrid.settings import NAME_OR_SETTINGS, Name, Settings
 from avgrid.tasks.prompts import TRANSCRIPT, Prompt
 
 BUILT_IN = {
@@ -27,6 +27,7 @@ BUILT_IN = {
     "omnivinci": "avgrid.models.local.subprocess_model:OmniVinci",
     "lfm2_audio": "avgrid.models.local.subprocess_model:Lfm2Audio",
     "cascade": "avgrid.models.registry:Cascade",
+    "hybrid": "avgrid.models.registry:Hybrid",
     "python": "avgrid.models.own.function:Function",
     "command": "avgrid.models.own.command:Command",
 }
@@ -36,8 +37,9 @@ AS_RECORDED = {"as recorded": True}
 _READS_AS = {"second": ["text", "image"], "model": ["text"]}
 
 
-def _parse(given: Any, info: ValidationInfo) -> "Model | Cascade":
-    if isinstance(given, Model | Cascade):
+def _parse(given: Any, info: ValidationInfo, place: str | None) -> "Model | Pair":
+    """`place` is the key that it stands under."""
+    if isinstance(given, Model | Pair):
         return _instance(given, info)
     if callable(given):
         given = {"type": "python", "function": given}
@@ -47,18 +49,18 @@ def _parse(given: Any, info: ValidationInfo) -> "Model | Cascade":
         from avgrid.models.own.recorded import Recorded
 
         return Recorded.of(given)
-    if given["type"] == "python" and info.field_name in _READS_AS:
-        given = {"inputs": _READS_AS[info.field_name], **given}
+    if given["type"] == "python" and (inputs := _READS_AS.get(place or "")):
+        given = {"inputs": inputs, **given}
     return find_kind(given["type"]).model_validate(given, context=info.context)
 
 
-def _instance(given: "Model | Cascade", info: ValidationInfo) -> "Model | Cascade":
+def _instance(given: "Model | Pair", info: ValidationInfo) -> "Model | Pair":
     """One of avgrid's, or of a plug-in's, has the keys that it would have in a study file."""
     from avgrid.models.own.instance import Instance
     from avgrid.models.services.base import Service
 
     kind = type(given)
-    if isinstance(given, Cascade) or kind.__module__.startswith("avgrid."):
+    if isinstance(given, Pair) or kind.__module__.startswith("avgrid."):
         return given.model_copy()
     is_service = isinstance(given, Service)
     holds_more = kind.__private_attributes__.keys() - Model.__private_attributes__.keys()
@@ -73,10 +75,16 @@ def _instance(given: "Model | Cascade", info: ValidationInfo) -> "Model | Cascad
     return Instance.of(given, info.context)
 
 
+def _parse_any(given: Any, info: ValidationInfo) -> "Model | Pair":
+    return _parse(given, info, info.field_name)
+
+
 def _parse_part(given: Any, info: ValidationInfo) -> "Model | str":
-    part = given if isinstance(given, str) else _parse(given, info)
-    if isinstance(part, Cascade):
-        raise ValueError("a cascade cannot hold another cascade.")
+    holder = info.data["type"] if info.data and "type" in info.data else "cascade"
+    place = info.field_name if holder == "cascade" else None
+    part = given if isinstance(given, str) else _parse(given, info, place)
+    if isinstance(part, Pair):
+        raise ValueError(f"a {holder} cannot hold {'another' if part.type == holder else 'a'} {part.type}.")
     return part
 
 
@@ -85,7 +93,15 @@ _Part = Annotated[
 ]
 
 
-class Cascade(Settings):
+class Pair(Settings):
+    """Two models that make one answer."""
+
+    type: str
+    first: _Part
+    second: _Part
+
+
+class Cascade(Pair):
     """One model's transcript, handed with the face to a second model that writes the final answer."""
 
     type: Literal["cascade"] = "cascade"
@@ -104,12 +120,26 @@ class Cascade(Settings):
         return prompt
 
 
+class Hybrid(Pair):
+    """One model's transcript, in which the segments that are dense with fillers are another's."""
+
+    type: Literal["hybrid"] = "hybrid"
+    first: _Part
+    """A recogniser that gives segments: its settings, or the name of another model of the study."""
+    second: _Part
+    """The model that hears the doubtful segments, and nothing else."""
+    filler_rate: float = Field(5, ge=0, lt=100)
+    """A segment is doubtful if more than this percentage of its words are fillers."""
+    fillers: list[Name] | None = Field(None, min_length=1)
+    """By default those of `analysis.fillers`."""
+
+
 AnyModel = Annotated[
-    Model | Cascade, PlainValidator(_parse, json_schema_input_type=dict[str, Any]), NAME_OR_SETTINGS
+    Model | Pair, PlainValidator(_parse_any, json_schema_input_type=dict[str, Any]), NAME_OR_SETTINGS
 ]
 
 
-def find_kind(name: str) -> type[Model | Cascade]:
+def find_kind(name: str) -> type[Model | Pair]:
     if name in BUILT_IN:
         return resolve_name(BUILT_IN[name])
     plugins = entry_points(group=ENTRY_POINT_GROUP)

@@ -57,7 +57,7 @@ def _as_fields(effect: dict[str, Any]) -> dict[str, Any]:
 
 def in_model(settings: dict[str, Any]) -> dict[str, Any]:
     """A model's settings or identity without its secrets."""
-    if settings.get("type") == "cascade":
+    if settings.get("type") in ("cascade", "hybrid"):
         return {name: in_model(part) if isinstance(part, dict) else part for name, part in settings.items()}
     if settings.get("type") == "command" and "run" in settings:
         settings = settings | {"run": arguments.without_secrets(settings["run"])}

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from avgrid import files
+from avgrid.runs import parquet
 from avgrid.runs.folder import Block, RunFolder
+from avgrid.runs.stitching import stitched
 from avgrid.runs.store import Store
 
 _SCORING = 3  # raised when the same answers would give other numbers
@@ -31,7 +33,18 @@ def fingerprint(folder: RunFolder) -> str:
 
 
 def batches(folder: RunFolder, stage: str, stored: Sequence[str] = ()) -> Iterator[pa.Table]:
-    """The manifest's columns, and each cell's answer so far."""
+    """The manifest's columns, and each cell's answer so far. A hybrid's cells come as whole clips."""
+    record = folder.stage(stage)
+    if not (record.patches and record.upstream):
+        return _stored(folder, stage, stored)
+    items = input_tables(folder)
+    kind = "sample" if "sample" in items else "clip"
+    references = dict(parquet.to_rows(items[kind], (f"{kind}_id", "reference")))
+    first = _stored(folder, record.upstream, [*stored, "segments"])
+    return stitched(first, _stored(folder, stage, ()), references)
+
+
+def _stored(folder: RunFolder, stage: str, stored: Sequence[str]) -> Iterator[pa.Table]:
     names = list(dict.fromkeys([*_ALWAYS, *stored]))
     batch: list[Block] = []
     cells = 0

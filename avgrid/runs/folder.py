@@ -21,8 +21,8 @@ from avgrid.runs.record import FORMAT_VERSION, JudgingRecord, Record, StageRecor
 from avgrid.runs.store import PART, Lookup, Store, Stored
 from avgrid.study import measured, reviewed
 from avgrid.study.analysis import DEFAULT_NORMALISER
-from avgrid.study.cells import cells_of
-from avgrid.study.cells.base import Earlier
+from avgrid.study.cells import cells_of, segments
+from avgrid.study.cells.base import Cell, Earlier
 from avgrid.study.design import Design
 from avgrid.study.spec import NO_VIDEO
 from avgrid.study.stages import Stage, Trial
@@ -171,7 +171,7 @@ class RunFolder:
         return folder
 
     def refresh(self, design: Design, stage: Stage) -> None:
-        """Build a cascade's or a judge's manifest again, from the answers that are stored by now."""
+        """Build the manifest of a stage that builds on others again, from the answers stored by now."""
         new = self._lay_out(design, stage)
         self.record.stages = [new if old.name == stage.name else old for old in self.record.stages]
         self.save()
@@ -239,6 +239,12 @@ class RunFolder:
         if stage.wordings:
             table = parquet.from_rows(list(cells.keys_of_texts().items()), manifest.TEXTS)
             texts = manifest.write_part(self.path, "manifest", [table])
+        first = stage.patching.first if stage.patching else stage.upstream
+        blocks: Iterable[list[Cell]] = cells.blocks(design.study.seed, self.built_on(stage))
+        count = cells.count()
+        if stage.patching:  # how many there are follows from the first model's answers
+            blocks = list(blocks)
+            count = sum(map(len, blocks))
         return StageRecord(
             name=stage.name,
             key=stage.key,
@@ -246,20 +252,29 @@ class RunFolder:
             inputs=sorted(stage.inputs),
             task=stage.task,
             prompt=stage.prompt,
-            upstream=stage.upstream.name if stage.upstream else None,
-            cells=cells.count(),
-            manifest=manifest.write(self.path, cells.blocks(design.study.seed, self.built_on(stage))),
+            upstream=first.name if first else None,
+            cells=count,
+            manifest=manifest.write(self.path, blocks),
             scripted=stage.scripted,
             judging=judging,
             wordings={str(wording.name): wording.shown for wording in stage.wordings},
             texts=texts,
             borrows=list(stage.borrows),
+            patches=stage.patching is not None,
         )
 
     def built_on(self, stage: Stage) -> Earlier:
         """The stored answers that go into a stage's prompts."""
         if stage.upstream:
             return self.transcripts(stage.upstream.name)
+        if stage.patching:
+            return {
+                (cell.item_id, segments.hearing(cell.noise, cell.repeat)): found.segments
+                or json.dumps([(0, 0, found.answer or "")])
+                for block in self.blocks(stage.patching.first.name)
+                for cell, found in zip(manifest.cells(block.table), block.answers, strict=True)
+                if found and found.settled and cell.video == NO_VIDEO
+            }
         return {
             (name, place): found.answer or ""
             for name in stage.needs

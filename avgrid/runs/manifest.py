@@ -28,6 +28,8 @@ SCHEMA = pa.schema(
         column(
             "wording", pa.string(), "Its name under `prompts`. Only a stage with wordings has the column."
         ),
+        column("start", pa.int64(), "Only in a hybrid: the first sample that is played, at 16 kHz."),
+        column("end", pa.int64(), "Only in a hybrid: the first that is not. Null for the clip's end."),
     ]
 )
 TEXTS = pa.schema(
@@ -96,7 +98,8 @@ def read_block(place: BlockPlace) -> pa.Table:
 
 def as_table(block: Sequence[Cell]) -> pa.Table:
     table = parquet.from_rows(block, SCHEMA)
-    return table if block and block[0].wording else table.drop_columns("wording")
+    unused = [] if block and block[0].wording else ["wording"]
+    return table.drop_columns(unused if block and block[0].start is not None else [*unused, "start", "end"])
 
 
 def cells(block: pa.Table) -> list[Cell]:

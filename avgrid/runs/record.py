@@ -15,7 +15,7 @@ from avgrid.study.analysis import Analysis
 from avgrid.study.stages import in_writing
 
 FORMAT_VERSION = 2  # the newest. A folder gets the oldest that holds all of it
-_SINCE_FORMAT_2 = ("wordings", "texts", "borrows")
+_SINCE_FORMAT_2 = ("wordings", "texts", "borrows", "patches")
 _PILOT = re.compile(r"This is (a pilot of (\d+) of the (\d+) \w+( and .*)?)\.")
 _UNKNOWN = "unknown"
 _LIBRARIES = (
@@ -58,6 +58,7 @@ class StageRecord(BaseModel):
     wordings: dict[str, str] = {}  # what is sent in place of `prompt`, before its blanks are filled in
     texts: str | None = None  # a table of all that they come to
     borrows: list[str] = []  # the other folders under answers/ in which its answers are looked for
+    patches: bool = False  # a hybrid: its cells are segments of `upstream`'s transcripts
 
     @property
     def format_version(self) -> int:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from avgrid import files
 from avgrid.errors import InputError, Problems, suggestion
-from avgrid.models.registry import Cascade
+from avgrid.models.registry import Pair
 from avgrid.models.services.base import Service
 from avgrid.runs.spending.budgets import Budgets
 from avgrid.runs.store import PART, STAGE_FOLDER, SUPERSEDED, holds_answers, mark_superseded
@@ -42,11 +42,11 @@ def stages_named(design: Design, names: Sequence[str]) -> list[Stage]:
     for stage in design.stages:
         if stage.judging and stage.judging.judge in names:
             speaking.add(stage.name)
-        if isinstance(cascade := study.models.get(stage.name), Cascade) and stage.upstream:
-            if cascade.second in names:
+        if isinstance(pair := study.models.get(stage.name), Pair):
+            if pair.second in names:
                 speaking.add(stage.name)
-            if cascade.first in names or (stage.name in names and not isinstance(cascade.first, str)):
-                speaking.add(stage.upstream.name)
+            if pair.first in names or (stage.name in names and not isinstance(pair.first, str)):
+                speaking.update(stage.needs)
     chosen = [stage for stage in design.stages if stage.name in speaking]
     # Models that would have equal text controls share one, under the first one's name.
     replying = [stage.identity for stage in chosen if stage.task == "respond" and not stage.scripted]

@@ -1,6 +1,7 @@
 """The answer store: immutable parquet parts that appear atomically, in one folder per model and clip."""
 
 import hashlib
+import json
 import logging
 import re
 import time
@@ -34,6 +35,8 @@ SCHEMA = pa.schema(
         column("cost_usd", pa.float64(), "At the study's prices when the call was made."),
         column("latency_s", pa.float64(), "Of the call that gave the answer."),
         column("language", pa.string(), "The code of the language that a recogniser detected."),
+        column("segments", pa.string(), "JSON: a list of [start_s, end_s, text], if the model gives them."),
+        column("alternatives", pa.string(), "JSON: a list of [text, score], if the model gives them."),
     ]
 )
 
@@ -62,6 +65,8 @@ class Stored(NamedTuple):
     cost_usd: float | None = None
     latency_s: float | None = None
     language: str | None = None
+    segments: str | None = None
+    alternatives: str | None = None
 
     @classmethod
     def of(cls, key: str, answer: Answer) -> "Stored":
@@ -71,7 +76,9 @@ class Stored(NamedTuple):
         except (TypeError, ValueError, OverflowError, AttributeError) as fault:
             answer = Answer(status="failed", error=f"the answer is ill-formed: {fault}")
         text = None if answer.status == "failed" else answer.text
-        return tuple.__new__(cls, (key, answer.status, text, answer.error, time.time_ns(), *_receipt(answer)))
+        details = _as_json(answer.segments), _as_json(answer.alternatives)
+        row = key, answer.status, text, answer.error, time.time_ns(), *_receipt(answer), *details
+        return tuple.__new__(cls, row)
 
     @property
     def settled(self) -> bool:
@@ -83,7 +90,11 @@ class Stored(NamedTuple):
         return not self.settled, self.answered_ns if self.settled else -self.answered_ns, self.answer or ""
 
 
-_receipt = attrgetter(*Stored._fields[5:])
+_receipt = attrgetter(*Stored._fields[5:-2])
+
+
+def _as_json(rows: Sequence[object] | None) -> str | None:
+    return json.dumps(rows, ensure_ascii=False) if rows else None
 
 
 class _Keyed(Protocol):

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from avgrid.errors import suggestion
+from avgrid.hub import NameOrFolder
 from avgrid.settings import NAME_OR_SETTINGS, Name, Settings
 from avgrid.study.functions import OwnFunction, OwnMetric, OwnNormaliser
 from avgrid.tasks.registry import METRIC_NAMES, check_metric_name
@@ -80,6 +81,19 @@ class Fallback(Settings):
     """The second model's transcript is taken where more than this percentage of words are fillers."""
 
 
+class Rescore(Settings):
+    """Of a model's alternatives, less their fillers, the one that it and a language model like best."""
+
+    type: Literal["rescore"]
+    model: Name
+    language_model: NameOrFolder
+    """A causal language model: a name on the Hugging Face hub, or a folder."""
+    revision: str | None = None
+    """Its branch, tag or commit. A run folder keeps to the commit that it first saw."""
+    weight: float = Field(0.1, ge=0)
+    """Of the language model's score, beside the recogniser's. With 0 this is the filler filter."""
+
+
 class Analysis(Settings):
     compare: list[Name | Annotated[list[Name], Field(min_length=1)]] = []
     """Attributes whose groups are compared. A list within the list is an intersection."""
@@ -103,7 +117,7 @@ class Analysis(Settings):
     normaliser: _AnyNormaliser = DEFAULT_NORMALISER
     """How transcripts become words before they are compared. A run folder keeps the default it began with."""
     fillers: list[Name] = Field(["uh", "um"], min_length=1)
-    remedies: dict[Name, Annotated[FillerFilter | Fallback, Field(discriminator="type")]] = {}
+    remedies: dict[Name, Annotated[FillerFilter | Fallback | Rescore, Field(discriminator="type")]] = {}
     """Changes to a model's stored transcripts, each reported as one more model."""
 
     @field_validator("control_for", "search", mode="before")

@@ -10,6 +10,7 @@ from avgrid.models.services.base import Service, Usage
 from avgrid.models.services.charges import Bill, Extremes, Reserves, Tariff
 from avgrid.models.services.client import Size
 from avgrid.models.services.token_service import TokenService
+from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.study.cells import cells_of
 from avgrid.study.cells.base import Cell
 from avgrid.study.cells.grid import call_size
@@ -115,7 +116,12 @@ def size_of(stage: Stage, materials: Materials, cell: Cell) -> Size:
     if not cell.item_id:
         return Size(characters)
     picture, sound = materials.pictures[cell.video], materials.sounds[cell.noise]
-    return call_size(stage, materials.items[cell.item_id], picture, sound, characters)
+    size = call_size(stage, materials.items[cell.item_id], picture, sound, characters)
+    if cell.start or cell.end:
+        return size._replace(
+            audio_s=(cell.end / RATE_HZ if cell.end else size.audio_s) - (cell.start or 0) / RATE_HZ
+        )
+    return size
 
 
 def _usage(model: Service, sizes: Counter[Size]) -> Usage:

@@ -15,7 +15,7 @@ from avgrid.stimuli.media import footage
 from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.stimuli.picture.base import Form, NoVideo
 from avgrid.stimuli.sound import Clean
-from avgrid.study import attributes, prompt_checks
+from avgrid.study import attributes, prompt_checks, remedies
 from avgrid.study.cells import cells_of, trials
 from avgrid.study.input_commands import name_makers
 from avgrid.study.inputs.locate import Detections, group_of, locate, locate_in_samples
@@ -74,6 +74,7 @@ def design_study(
     stages = list_stages(study, found, pins, problems, path)
     if not has_run:
         found.notes += prompt_checks.check(study, stages, found, problems, path)
+        remedies.check(study, stages, pins, problems, path)
     judges = trials.ready_judges(study, materials, found.known, pins, problems, path)
     with problems.at(path):
         study.limits.check_cells(sum(cells_of(stage, materials).count() for stage in stages))

@@ -40,7 +40,7 @@ class Judge(Settings):
     @classmethod
     def _is_plain(cls, model: Any) -> Any:
         if not isinstance(model, Model):
-            raise ValueError("a judge is one model, not a cascade.")
+            raise ValueError(f"a judge is one model, not a {model.type}.")
         if model.prompt is not None:
             raise ValueError("a judge's prompt is made from its `rubric`. Remove `prompt`.")
         return model

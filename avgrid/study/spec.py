@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from avgrid.models.base import Model
-from avgrid.models.registry import AnyModel, Cascade
+from avgrid.models.registry import AnyModel, Cascade, Hybrid
 from avgrid.settings import Name, Settings, study_folder
 from avgrid.stimuli.face.detect import DetectorSettings
 from avgrid.stimuli.picture.base import NoVideo, Picture
@@ -159,6 +159,9 @@ class Study(Settings):
         if self.analysis.remedies and not self.task.transcribes:
             raise ValueError("`analysis.remedies` change transcripts, and this task makes none. Remove them.")
         self.analysis.check_remedies(self.models)
+        for name, model in self.models.items():
+            if isinstance(model, Hybrid) and not self.task.transcribes:
+                raise ValueError(f"models.{name}: a hybrid mends transcripts, and this task makes none.")
         return self
 
     @model_validator(mode="after")
@@ -199,7 +202,7 @@ class Study(Settings):
         return list(dict.fromkeys([*(metric.name for metric in metrics), *own]))
 
     def entries(self) -> Iterator[tuple[str, Model]]:
-        """Each model whose settings are given, with cascades' parts and judges."""
+        """Each model whose settings are given, with the parts of cascades and hybrids, and judges."""
         for name, model in self.models.items():
             parts = (
                 {name: model}

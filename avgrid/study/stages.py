@@ -12,7 +12,7 @@ from avgrid.hub import Pins
 from avgrid.models import loading
 from avgrid.models.base import MOVING, VISUAL, Input, Model
 from avgrid.models.own.base import may_share
-from avgrid.models.registry import Cascade
+from avgrid.models.registry import Cascade, Hybrid
 from avgrid.stimuli.picture.base import Form, Picture, Viewer
 from avgrid.study import wordings
 from avgrid.study.inputs.read import Tables
@@ -43,6 +43,14 @@ class Judging(NamedTuple):
     trials: Sequence[Trial]
 
 
+class Patching(NamedTuple):
+    """What a hybrid's second model is asked about."""
+
+    first: "Stage"
+    fillers: tuple[str, ...]
+    filler_rate: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stage:
     name: str
@@ -60,6 +68,7 @@ class Stage:
     upstream: "Stage | None" = None  # in a cascade, whose transcripts go into the prompt
     scripted: bool = False  # a text control: the table's text goes into the prompt, and no sound is played
     judging: Judging | None = None
+    patching: Patching | None = None
     former_key: str | None = None  # what its key was when the run folder got its answers
     former_keys: Mapping[str, str] = field(default_factory=dict)  # the same for the keys of its wordings
     borrows: tuple[str, ...] = ()  # the other folders under answers/ that may hold some of its answers
@@ -123,6 +132,8 @@ class Stage:
         """The stages from whose answers its manifest is built."""
         if self.judging:
             return list(dict.fromkeys(trial.judged for trial in self.judging.trials))
+        if self.patching:
+            return [self.patching.first.name]
         return [self.upstream.name] if self.upstream else []
 
     @cached_property
@@ -162,6 +173,16 @@ def list_stages(study: Study, tables: Tables, pins: Pins, problems: Problems, pl
             with problems.at(f"{place}: models.{name}.second"):
                 if (second := builder.part(model.second)) and first:
                     stages[name] = builder.second(name, model, *second, first)
+    for name, model in study.models.items():
+        if isinstance(model, Hybrid):
+            first = None
+            with problems.at(f"{place}: models.{name}.first"):
+                if first := builder.segmenting(name, model):
+                    stages[first.name] = first
+            with problems.at(f"{place}: models.{name}.second"):
+                if (mending := builder.listening(name, model.second)) and first:
+                    fillers = tuple(model.fillers or study.analysis.fillers)
+                    stages[name] = replace(mending, patching=Patching(first, fillers, model.filler_rate))
     if study.task.has_text_control():
         for stage in [stage for stage in stages.values() if stage.task == study.task.type]:
             with problems.at(f"{place}: task.text_control"):
@@ -239,7 +260,7 @@ class _Builder:
         )
 
     def part(self, part: Model | str, listening: bool = False) -> tuple[Model, dict[str, Any]] | None:
-        """A cascade's model and its identity. None if it names a model whose problem is already listed."""
+        """A pair's model and its identity. None if it names a model whose problem is already listed."""
         if isinstance(part, Model):
             if not listening:
                 return self.answering(part)
@@ -306,6 +327,42 @@ class _Builder:
             repeats=self._study.repeats,
             json_schema=ask.json_schema,
             upstream=first,
+        )
+
+    def segmenting(self, name: str, hybrid: Hybrid) -> Stage | None:
+        """A hybrid's first stage. One that the study has already serves."""
+        if not (own := self.listening(f"{name}.first", hybrid.first)):
+            return None
+        if "segments" not in own.model.gives():
+            raise InputError(
+                "this model does not say when its words were spoken, so its clips cannot be cut into "
+                "segments. Give a `type: whisper` that has `timestamps: true`."
+            )
+        alike = (s for s in self.stages.values() if s.key == own.key and s.faceless and not s.patching)
+        whole = (stage for stage in alike if stage.repeats == own.repeats)
+        stage = next((stage for stage in whole if may_share(stage.model, own.model)), own)
+        if stage is own and own.name in self._study.models:
+            raise InputError(f"the name '{own.name}' is needed for this hybrid's first stage. Rename it.")
+        return stage
+
+    def listening(self, name: str, given: Model | str) -> Stage | None:
+        """A part of a hybrid, as it would be for whole clips: it gets the sound alone, and no wording."""
+        if not (part := self.part(given, listening=True)):
+            return None
+        (model, identity), inputs = part, self._inputs(part[0])
+        if not (self._has_sound and "audio" in inputs):
+            raise InputError(
+                "this model can hear nothing here. Give a recogniser, and clips or samples with sound."
+            )
+        prompt = self._ask(model).prompt if model.prompt is None else model.prompt
+        return Stage(
+            name=name,
+            model=model,
+            identity=identity,
+            inputs=inputs,
+            task="transcribe",
+            prompt=prompt if "text" in inputs else None,
+            repeats=self._study.repeats,
         )
 
     def text_control(self, stage: Stage) -> Stage:

@@ -3,7 +3,7 @@
 #   avgrid import casual-conversations CC1 --out jobs/data/cc1.csv
 name: omnimodal-cc1-image
 samples: ../data/cc1.csv
-balance: {by: [age_group], per_group: 120}
+balance: {each: [age, gender, skin_tone], per_group: 120}
 video:
   frame: {type: still, sound: false}  # each video's middle frame
 task:

@@ -4,7 +4,7 @@
 #   avgrid transitions jobs/data/cc2_action_segments.csv --label action --out jobs/data/cc2_action.csv
 name: omnimodal-cc2-action
 samples: ../data/cc2_action.csv
-balance: {by: [age_group], per_group: 20}
+balance: {each: [age, gender, skin_tone], per_group: 20}
 video:
   silent: {type: natural, sound: false}
 task:

@@ -4,7 +4,7 @@
 #       --where language=english,hindi,indonesian,portuguese,spanish,tagalog
 name: omnimodal-cc2-audio
 samples: ../data/cc2_scripted.csv
-balance: {by: [language], per_group: 120}
+balance: {each: [language, gender, age], per_group: 120}
 video:
   voice: {type: none}
 task:

@@ -3,7 +3,7 @@
 #   avgrid import casual-conversations CC2 --out jobs/data/cc2.csv
 name: omnimodal-cc2-image
 samples: ../data/cc2.csv
-balance: {by: [age_group], per_group: 120}
+balance: {each: [age, gender, skin_tone, country], per_group: 120}
 video:
   frame: {type: still, sound: false}  # each video's middle frame
 task:

@@ -4,7 +4,7 @@
 #   avgrid transitions jobs/data/cc2_visibility_segments.csv --label visibility --out jobs/data/cc2_visibility.csv
 name: omnimodal-cc2-visibility
 samples: ../data/cc2_visibility.csv
-balance: {by: [age_group], per_group: 20}
+balance: {each: [age, gender, skin_tone], per_group: 20}
 video:
   silent: {type: natural, sound: false}
 task:

@@ -1,9 +1,10 @@
 # Language, transcript, gender and age from a voice: Common Voice.
 # These tasks audit models. They are not for profiling people. See docs/omnimodal.md.
 #   avgrid import common-voice CV --samples --languages en,es,hi,id,it,pt,ta,te,vi \
-#       --by language --per-group 120 --out jobs/data/common_voice.csv
+#       --by language --per-group 5000 --out jobs/data/common_voice.csv
 name: omnimodal-common-voice-audio
 samples: ../data/common_voice.csv
+balance: {each: [language, gender, age], per_group: 120}
 task:
   type: classify
   fields:

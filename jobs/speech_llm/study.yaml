@@ -35,3 +35,4 @@ judges:
     only: {hesitation: fluent}
 analysis:
   compare: [accent, gender, hesitation, [accent, gender]]
+  metrics: [control_similarity]

@@ -20,7 +20,8 @@ def test_whisper_tiny_and_base_on_common_voice(tmp_path, data, without_ray):
     table = tmp_path / "data/accent_clips.csv"
     assert avgrid_cli("import", "common-voice", data("common-voice"), *chosen, "--out", table).code == 0
     report = avgrid.run(study, run, quiet=True).report
-    models = ["whisper-tiny", "whisper-base", "wav2vec2", "base-filtered", "base-fallback"]
+    models = ["whisper-tiny", "whisper-base", "wav2vec2", "base-beams", "base-hybrid.first", "base-hybrid"]
+    models += ["base-filtered", "base-rescored"]
     assert [line["model"] for line in lines(report.gaps) if line["p_adjusted"]] == models
     for model in models:
         assert (
@@ -34,4 +35,4 @@ def test_whisper_tiny_and_base_on_common_voice(tmp_path, data, without_ray):
         found = one(report.overall, "semantic_similarity", model=model)["value"]
         assert found == pytest.approx(cosine, abs=0.02)
     assert one(report.contrasts, model="whisper-base", baseline="whisper-tiny", compare=None)["units"] == 10
-    assert len(cells(run)) == 50 and avgrid_cli("gate", run, "--max-gap", 1).code == 4
+    assert len(cells(run)) == 80 and avgrid_cli("gate", run, "--max-gap", 1).code == 4

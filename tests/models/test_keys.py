@@ -39,12 +39,17 @@ PLAIN = {
     "omnivinci": {"model": "./chat", "trust_remote_code": True},
     "lfm2_audio": {"model": "./chat"},
     "cascade": {"first": {"type": "fake"}, "second": {"type": "transformers", "model": "./chat"}},
+    "hybrid": {
+        "first": {"type": "whisper", "model": "./whisper", "timestamps": True},
+        "second": {"type": "fake"},
+    },
     "python": {"function": "mine.py:one", "inputs": ["text", "audio"]},
     "command": {"run": ["echo", "{text}", "{audio}"], "version": "1"},
 }
 PAIR = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "string"}}}
 # Another value for each setting, or a pair of that and the settings that it needs. `type.setting` goes first.
 SHAPING = {
+    "alternatives": (True, {"beam_size": 2}),
     "answer_field": ("b", {"json_schema": PAIR, "answer_field": "a"}),
     "api": "transcription",
     "audio_only": True,
@@ -57,6 +62,10 @@ SHAPING = {
     "extra_body": {"top_k": 1},
     "first": {"type": "fake", "bias": 1},
     "files": ["a.pt"],
+    "hybrid.first": {"type": "whisper", "model": "./other-whisper", "timestamps": True},
+    "hybrid.second": {"type": "fake", "bias": 1},
+    "filler_rate": 60,
+    "fillers": ["er"],
     "fps": 5,
     "function": "mine.py:other",
     "identity": "b",
@@ -89,6 +98,7 @@ SHAPING = {
     "template": {"think": True},
     "thinking_budget": 9,
     "thinking_level": "low",
+    "timestamps": True,
     "trust_remote_code": True,
     "version": "2",
     "vertex": {"project": "p"},
@@ -181,9 +191,8 @@ def home(tmp_path_factory):
 
 def keys(home, model):
     design = prepare(str(write_study(home, faces="faces.csv", clips="clips.csv", models={"m": model})))
-    blocks = (
-        cells_of(stage, design.materials).blocks(0, {("c0", "clean"): "one"}) for stage in design.stages
-    )
+    earlier = {("c0", "clean"): "one", ("c0", "clean#0"): '[[0, 1, "uh one"]]'}
+    blocks = (cells_of(stage, design.materials).blocks(0, earlier) for stage in design.stages)
     return {cell.key for stage in blocks for block in stage for cell in block}
 
 

@@ -1,14 +1,15 @@
-"""Remedies, derived from stored transcripts. Each is scored as one more model, and calls none."""
+"""Remedies, derived from stored transcripts. Each is scored as one more model, and asks none again."""
 
 from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from avgrid.analysis.sources import rescoring
 from avgrid.runs import answers, parquet
 from avgrid.runs.folder import RunFolder
 from avgrid.runs.record import StageRecord
-from avgrid.study.analysis import Analysis, Fallback
+from avgrid.study.analysis import Analysis, Fallback, Rescore
 from avgrid.study.spec import NO_VIDEO
 from avgrid.tasks.replies import said
 from avgrid.tasks.transcribe import normalisers
@@ -21,6 +22,9 @@ def stages(folder: RunFolder, analysis: Analysis) -> list[StageRecord]:
     found = []
     for name, remedy in analysis.remedies.items():
         changes: dict[str, object] = {"name": name, "identity": remedy.model_dump(), "upstream": None}
+        if isinstance(remedy, Rescore):
+            identity = rescoring.language_model(folder, remedy).identity
+            changes["identity"] = remedy.model_dump(exclude={"revision"}) | {"language_model": identity}
         if isinstance(remedy, Fallback):
             changes["wordings"] = folder.stage(remedy.model).wordings or folder.stage(remedy.to).wordings
         found.append(folder.stage(remedy.model).model_copy(update=changes))
@@ -41,6 +45,9 @@ def batches(folder: RunFolder, analysis: Analysis, name: str) -> Iterator[pa.Tab
         analysis.remedies[name],
         normalisers.fillers_of(analysis.normaliser_name(), analysis.fillers),
     )
+    if isinstance(remedy, Rescore):
+        yield from rescoring.batches(folder, remedy, fillers)
+        return
     second: dict[tuple[object, ...], tuple[object, ...]] = {}
     for batch in answers.batches(folder, remedy.to) if isinstance(remedy, Fallback) else ():
         second.update(zip(parquet.to_rows(batch, _PLACE), parquet.to_rows(batch, _ANSWER), strict=True))

@@ -32,7 +32,7 @@ def shrink(design: Design) -> tuple[Design, list[Probe]]:
         (s for s in design.stages if not s.scripted), lambda s: s.judging.judge if s.judging else (s.name,)
     )
     for stage, *_ in tried:
-        asked = _as_text(stage) if stage.judging else stage
+        asked = _as_text(stage) if stage.judging else dataclasses.replace(stage, patching=None)
         # One wording shows as much as all. One that tells of faces cannot be asked without a face.
         tellable = [each for each in asked.wordings if not any(n.startswith("face.") for n in each.names)]
         asked = dataclasses.replace(asked, wordings=tuple(tellable[-1:]))

@@ -111,6 +111,8 @@ def _given(request: Request, model: Model, exhibits: Exhibits) -> Given:
 def _notes(design: Design) -> Iterator[str]:
     if any(stage.upstream for stage in design.stages):
         yield "In a run, {transcript} in a cascade's prompt becomes what its first model heard."
+    if any(stage.patching for stage in design.stages):
+        yield "In a run, a hybrid's second model hears only the doubtful segments of these clips."
     if any(stage.judging for stage in design.stages):
         yield "Judges are not shown, since they read responses that do not exist yet."
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import PrivateAttr, SerializerFunctionWrapHandler, model_serializer
 
 from avgrid.hub import Pins, content
-from avgrid.models.base import Answer, Answerer, Input, Model, Request
+from avgrid.models.base import Answer, Answerer, Detail, Input, Model, Request
 from avgrid.models.key_settings import by_content
 from avgrid.models.loading import as_json
 from avgrid.models.own.base import OwnModel
@@ -105,6 +105,9 @@ class Instance(OwnModel):
     def accepts(self) -> Set[Input]:
         return set(self._said["accepts"])
 
+    def gives(self) -> Set[Detail]:
+        return set(self._said["gives"])
+
     def most_frames(self) -> int:
         return int(self._said["most_frames"])
 
@@ -143,6 +146,7 @@ def _said_by(model: Model) -> dict[str, Any]:
         "version": bool(getattr(model, "version", None)),
         "consumes": set(model.consumes()),
         "accepts": set(model.accepts()),
+        "gives": set(model.gives()),
         "most_frames": model.most_frames(),
         "longest_audio_s": model.longest_audio_s(),
         "key_recipes": {each: model.key_recipe(each) for each in subsets},

@@ -21,7 +21,8 @@ from avgrid.tasks.prompts import TRANSCRIPT
 
 BLOCK_ITEMS = 32  # in a block without faces
 
-# The answers that a stage builds on: a cascade's by item and noise, a judge's by stage and place.
+# The answers that a stage builds on: a cascade's or a hybrid's by item and noise, a judge's by stage and
+# place.
 Earlier = Mapping[tuple[str, str | int], str]
 
 
@@ -36,6 +37,8 @@ class Cell(NamedTuple):
     sample_id: str | None = None
     repeat: int = 0
     wording: str | None = None  # its name under `prompts`
+    start: int | None = None  # in a hybrid: the first sample of the sound that is played
+    end: int | None = None  # and the first that is not, unless it is played to its end
 
     @property
     def item_id(self) -> str:

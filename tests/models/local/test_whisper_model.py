@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import jiwer
 import numpy as np
@@ -6,8 +7,10 @@ import pytest
 
 from avgrid.errors import InputError
 from avgrid.models.base import Request
+from avgrid.models.local import whisper_segments
 from avgrid.models.local.whisper import Whisper
 from avgrid.stimuli.media import audio
+from avgrid.study.cells.segments import starts
 from support import real
 
 TINY = "openai/whisper-tiny"
@@ -68,3 +71,42 @@ def test_reaching_the_token_limit_is_reported(data):
 def test_an_unknown_language_is_refused_while_planning():
     with pytest.raises(InputError, match=r"no language 'eng'\. Choose from: .* en,"):
         Whisper(model=TINY, language="eng").identify({})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("language", ["en", None])
+def test_the_first_alternative_is_the_beam_searchs_own_answer(data, language):
+    requests = heard(real.common_voice_clips(data)[:3])
+    answers = whisper(language=language, beam_size=3, alternatives=True)(requests)
+    usual = whisper(language=language, beam_size=3)(requests)
+    assert [(a.text, a.status, a.language) for a in answers] == [
+        (a.text, a.status, a.language) for a in usual
+    ]
+    for answer in answers:
+        texts, scores = zip(*answer.alternatives, strict=True)
+        assert texts[0] == answer.text and len(texts) == 3 and len(set(texts)) > 1
+        assert -3 < scores[2] <= scores[1] <= scores[0] < 0  # as the search ranked them
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [3, 8], ids=["one window", "past 30 s"])
+def test_each_segments_sound_says_its_words(data, count):
+    sound = np.concatenate([part.audio for part in heard(real.common_voice_clips(data)[:count])])
+    (whole,) = whisper(language="en", timestamps=True)([Request(audio=sound)])
+    assert len(whole.segments) > 1 and "".join(each.text for each in whole.segments).strip() == whole.text
+    parts = whisper(language="en")([Request(audio=x) for x in np.split(sound, starts(whole.segments)[1:])])
+    assert jiwer.wer([words(x.text.strip()) for x in whole.segments], [words(x.text) for x in parts]) < 0.35
+
+
+@pytest.mark.parametrize(
+    ("tokens", "segments", "rest_s"),
+    [
+        ([100, 1, 150, 160, 2, 3, 900, 50], [(0, 1, "1"), (1.2, 5, "2 3")], None),
+        ([100, 1, 150, 160, 50, 50], [(0, 1, "1")], 1.2),
+        ([100, 1, 150, 150, 2], [(0, 1, "1"), (1, 5, "2")], None),
+        ([100, 50], [], None),
+    ],
+)
+def test_segments_are_read_from_between_timestamps(tokens, segments, rest_s):
+    tokenizer = SimpleNamespace(eos_token_id=50, decode=lambda some: " ".join(map(str, some)))
+    assert whisper_segments.read([51, *tokens], tokenizer, 100, 5) == (segments, rest_s)

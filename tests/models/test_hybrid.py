@@ -1,0 +1,144 @@
+"""The fallback by segment: what the second model is sent, what is paid, and how the transcript is joined."""
+
+import json
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+import avgrid
+from avgrid.models.base import Segment
+from avgrid.study.cells.segments import doubtful, starts
+from avgrid.tasks.transcribe.fillers import Fillers
+from support.loopback import error
+from support.studies import avgrid_cli, cells, write_sound, write_study, write_table
+
+# By the clip's length in seconds.
+SEGMENTS = {
+    "2": [(0, 2, "all is well")],
+    "3": [(0, 3, "uh um")],
+    "6": [(0, 1.8, "Um, one"), (2.2, 4, "two three"), (4, 5, "four uh"), (5, 6, "uh five")],
+}
+FIRST = {"type": "detailed", "segments": {name: [*map(list, rows)] for name, rows in SEGMENTS.items()}}
+PRICE = {"api": "transcription", "usd_per_audio_minute": 60, "attempts": 1}
+
+
+@pytest.fixture
+def study(tmp_path):
+    rows = [{"clip_id": f"c{n}", "audio": f"{n}.wav", "text": "one two", "speaker": n} for n in SEGMENTS]
+    for n, row in zip(SEGMENTS, rows, strict=True):
+        write_sound(tmp_path / row["audio"], int(n), int(n))
+    write_table(tmp_path / "clips.csv", rows)
+
+    def write(second, models=None, hybrid=None, **settings):
+        mixed = {"type": "hybrid", "first": FIRST, "second": second} | (hybrid or {})
+        return write_study(tmp_path, clips="clips.csv", models=(models or {}) | {"mixed": mixed}, **settings)
+
+    return write
+
+
+@pytest.fixture
+def service(server_without_ray):
+    server_without_ray.respond = lambda call: f"HEARD{len(call.audio) / 16_000:g}"
+    return server_without_ray
+
+
+def transcripts(run, stage="mixed"):
+    return {cell["clip_id"]: cell["answer"] for cell in cells(run) if cell["stage"] == stage}
+
+
+def test_a_paid_model_hears_only_the_doubtful_segments_and_only_once(study, service, tmp_path):
+    path, run = study(service.openai(**PRICE)), tmp_path / "run"
+    plan = avgrid.plan(path)
+    assert plan.cost_usd == pytest.approx(11) and any("the most sound" in note for note in plan.notes)
+
+    outcome = avgrid.run(path, run, quiet=True)
+
+    assert outcome.status.complete and outcome.status.stages["mixed"].cells == 3
+    long, short = (soundfile.read(tmp_path / f"{n}.wav", dtype="float32")[0] for n in (6, 3))
+    wanted = [long[:32_000], long[64_000:], short]
+    assert sorted(call.audio.tobytes() for call in service.calls) == sorted(x.tobytes() for x in wanted)
+    assert transcripts(run) == {"c2": "all is well", "c3": "HEARD3", "c6": "HEARD2 two three HEARD2"}
+    assert json.loads((run / "run.json").read_text())["format_version"] == 2
+    assert avgrid.run(path, run, quiet=True).answers.asked == 0
+
+    # Of the spans under another limit, one is new.
+    path = study(service.openai(**PRICE), hybrid={"fillers": ["uh", "three"], "filler_rate": 40})
+    assert avgrid.run(path, run, quiet=True).answers.asked == 1
+    assert transcripts(run)["c6"] == "Um, one HEARD4"
+    assert avgrid.run(path, run, refresh="mixed", quiet=True).answers.asked == 3 + 2
+
+
+def test_a_whole_clip_shares_its_answer_with_the_second_model_alone(study, service, tmp_path):
+    models = {"paid": service.openai(**PRICE), "own": FIRST}
+    remedies = {"clean": {"type": "filler_filter", "model": "mixed"}}
+    service.respond = lambda call: "so um yes"
+    path = study("paid", models, {"first": "own"}, analysis={"remedies": remedies})
+    assert [*avgrid.run(path, tmp_path / "run", quiet=True).status.stages] == ["paid", "own", "mixed"]
+    assert len(service.calls) == 3 + 2
+    assert transcripts(tmp_path / "run", "clean")["c6"] == "so yes two three so yes"
+
+
+def test_without_a_doubtful_segment_nothing_is_asked(study, service, tmp_path):
+    path, run = study(service.openai(**PRICE), analysis={"fillers": ["er"]}), tmp_path / "run"
+    assert avgrid.run(path, run, quiet=True).status.complete and not service.calls
+    assert transcripts(run) == transcripts(run, "mixed.first")
+
+
+def test_a_failed_segment_leaves_its_clip_unscored_until_it_is_answered(study, service, tmp_path):
+    path, run, usual = study(service.openai(**PRICE)), tmp_path / "run", service.respond
+    end = soundfile.read(tmp_path / "6.wav", dtype="float32")[0][64_000:]
+    service.respond = lambda call: error(400) if np.array_equal(call.audio, end) else usual(call)
+    assert avgrid.run(path, run, quiet=True).status.failed == 1
+    statuses = {cell["clip_id"]: cell["status"] for cell in cells(run) if cell["stage"] == "mixed"}
+    assert statuses == {"c2": "ok", "c3": "ok", "c6": "failed"}
+    service.respond = usual
+    assert avgrid.run(path, run, quiet=True).answers.asked == 1
+    assert transcripts(run)["c6"] == "HEARD2 two three HEARD2"
+
+
+def test_each_condition_and_repeat_is_cut_from_its_own_sound(study, service, tmp_path):
+    noise = {"clean": None, "fast": [{"type": "speed", "factor": 2}]}
+    first = FIRST | {"segments": FIRST["segments"] | {"1": [[0, 1, "fine"]]}}
+    path = study(service.openai(**PRICE), hybrid={"first": first}, noise=noise, repeats=2)
+    avgrid.run(path, tmp_path / "run", quiet=True)
+    own = [cell for cell in cells(tmp_path / "run") if (cell["stage"], cell["clip_id"]) == ("mixed", "c6")]
+    found = {(cell["noise"], cell["repeat"]): cell["answer"] for cell in own}
+    each = {"clean": "HEARD2 two three HEARD2", "fast": "HEARD3"}
+    assert found == {(name, repeat): text for name, text in each.items() for repeat in (0, 1)}
+
+
+def test_preview_and_check_take_a_hybrid(study, tmp_path, without_ray):
+    path = study({"type": "fake"})
+    assert any("doubtful segments" in note for note in avgrid.preview(path, tmp_path / "preview").notes)
+    assert avgrid.check(path).stages["mixed"].answered == 6
+
+
+@pytest.mark.parametrize(
+    ("hybrid", "settings", "cause"),
+    [
+        ({"first": {"type": "fake"}}, {}, "timestamps: true"),
+        ({"second": {"type": "fake", "inputs": ["text"]}}, {}, "can hear nothing"),
+        ({"second": "nobody"}, {}, "no plain model named 'nobody'"),
+        ({"second": {"type": "hybrid", "first": "a", "second": "b"}}, {}, "cannot hold another hybrid"),
+        ({"filler_rate": 100}, {}, "filler_rate"),
+        ({}, {"task": {"type": "respond"}}, "this task makes none"),
+    ],
+)
+def test_bad_input_is_refused_by_plan(study, hybrid, settings, cause):
+    result = avgrid_cli("plan", study({"type": "fake"}, hybrid=hybrid, **settings))
+    assert result.code == 2 and cause in result.err
+
+
+TIMES = st.floats(-1, 12)
+
+
+@given(st.lists(st.builds(Segment, TIMES, TIMES, st.sampled_from(["uh", "word", ""])), min_size=1))
+def test_whatever_the_times_every_filler_is_in_one_span_that_is_long_enough(segments):
+    spans, samples = doubtful(segments, 160_000, Fillers(["uh"]), 0), 160_000
+    edges = [edge for start, end in spans for edge in (start, end or samples)]
+    assert all(np.diff(edges) >= 8000) and all(0 <= edge <= samples for edge in edges)
+    for segment, at in zip(segments, starts(segments), strict=True):
+        assert segment.text != "uh" or sum(a <= at and (b is None or at < b) for a, b in spans) == 1
