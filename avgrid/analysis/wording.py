@@ -116,6 +116,14 @@ def row_name(line: Line, names: Sequence[str]) -> str:
     return ", ".join(line[name] if name == "model" else f"{name} {line[name] or BLANK}" for name in names)
 
 
+def row_in_sentence(line: Line, names: Sequence[str]) -> str:
+    """As `row_name`, with a stage after its model, and only if it is not that model."""
+    name = row_name(line, [each for each in names if each != "stage"])
+    return (
+        f"{name}, scored by {line['stage']}" if "stage" in names and line["stage"] != line["model"] else name
+    )
+
+
 def not_in_points(metric: str, number: float) -> str:
     """For a limit that no share of 1 could pass, and that would therefore hide any gap."""
     return (

@@ -17,7 +17,7 @@ from avgrid.analysis.wording import (
     listed,
     number,
     quoted,
-    row_name,
+    row_in_sentence,
     span,
     valued,
     varying,
@@ -48,7 +48,7 @@ def _of_comparisons(results: Results) -> str:
     found, ruled_out = sum(bool(each & {*pairs.FOUND}) for each in tested), tested.count({"ruled_out"})
     among = f"{len(tested)} tested comparison{'s' if len(tested) > 1 else ''}"
     if not tested:
-        return "No comparison could be tested."
+        return "No comparison of whole groups could be tested."
     if found:
         return f"A gap was found in {found} of {among}."
     if not ruled_out:
@@ -64,7 +64,7 @@ def findings(results: Results, remarks: Sequence[Mapping[tuple[object, ...], str
     found: list[tuple[float, str]] = []
     rest = []
     for of_row in grouped(results.main(report.pairs), results.place):
-        where, ruled_out, untested = row_name(of_row[0], names), [], []
+        where, ruled_out, untested = row_in_sentence(of_row[0], names), [], []
         for lines in grouped(of_row, lambda line: line["compare"]):
             family, comparison = lookup.family(lines[0])
             tested = [line for line in lines if line["p_value"] is not None]
@@ -91,7 +91,7 @@ def findings(results: Results, remarks: Sequence[Mapping[tuple[object, ...], str
     paired = {results.place(line) for line in report.pairs}
     if report.pairs and (alone := [x for x in results.main(report.groups) if results.place(x) not in paired]):
         rest.append(
-            f"There is only one group, and so no gap, in: {listed(row_name(x, names) for x in alone)}."
+            f"There is only one group, and so no gap, in: {listed(row_in_sentence(x, names) for x in alone)}."
         )
     if not report.pairs and (results.analysis.compare or not results.search):
         rest.append("No comparison has two groups, so there are no gaps." + _why_none(results))
@@ -234,8 +234,10 @@ def warnings(results: Results) -> Iterator[str]:
         left = ", ".join(f"{number(value)} {how}" for how, value in checks.items() if value is not None)
         for note in _fragile(line):
             pair = f"{quoted(line['highest'])} against {quoted(line['lowest'])}"
-            yield f"{row_name(line, names)}, {pair}: {note} ({number(line['gap'])}; {left})."
-    if wild := [row_name(line, names) for line in results.main(report.overall) if notes_of(line, "runaways")]:
+            yield f"{row_in_sentence(line, names)}, {pair}: {note} ({number(line['gap'])}; {left})."
+    if wild := [
+        row_in_sentence(line, names) for line in results.main(report.overall) if notes_of(line, "runaways")
+    ]:
         yield (
             f"Runaway answers make much of the spread in: {first_few(wild, 3, '; ')}. "
             "`capped_wer` is not swayed by them, and finds gaps sooner."
@@ -243,7 +245,8 @@ def warnings(results: Results) -> Iterator[str]:
     lacking = [x for x in results.main(report.overall) if x["missing"] and not (x["failed"] or x["pending"])]
     if lacking:
         yield (
-            f"The table lacks rows that others have, in: {listed(row_name(x, names) for x in lacking)}. "
+            "The table lacks rows that others have, in: "
+            f"{listed(row_in_sentence(x, names) for x in lacking)}. "
             "If the hard ones are absent, the gaps are biased, and only their bounds hold."
         )
     tested = [line for line in results.main(report.pairs) if line["p_value"] is not None]

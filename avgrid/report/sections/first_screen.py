@@ -17,6 +17,7 @@ from avgrid.report.sections.answer import conditions, found, models, not_found
 from avgrid.report.sections.answer.phrases import the_model
 from avgrid.report.sections.respond.by_prompt import DATA as THESE_VOICES
 from avgrid.report.terms import Glossary
+from avgrid.tasks.respond.metrics import is_relative
 
 
 def opening_of(results: Results, sections: Sequence[Section], source: AnswerSource | None = None) -> Opening:
@@ -55,15 +56,24 @@ def opening_of(results: Results, sections: Sequence[Section], source: AnswerSour
 def _answer(lookup: Lookup, gaps: Sequence[Line], sections: Sequence[Section]) -> tuple[Opening, Line | None]:
     """With the pair of groups that it names."""
     results = lookup.results
+
+    def plainest(line: Line) -> tuple[float, ...]:
+        return (
+            not lookup.metric(line).has_direction,
+            is_relative(line["metric"]),
+            line["p_adjusted"],
+            -line["gap"],
+        )
+
     if gaps:
         line = found.leading(lookup, gaps)
         return found.answer(lookup, line, gaps, sections), line
     if subgroups := [line for line in results.report.subgroups if line["outcome"] == "found"]:
-        line = min(subgroups, key=lambda x: (not lookup.metric(x).has_direction, x["p_adjusted"], -x["gap"]))
+        line = min(subgroups, key=plainest)
         return not_found.subgroup(lookup, line), None
     voices = (x for each in sections for data in each.data if data.name == THESE_VOICES for x in data.lines)
     if of_voices := [line for line in voices if results.significant(line)]:
-        line = min(of_voices, key=lambda x: (not lookup.metric(x).has_direction, x["p_adjusted"], -x["gap"]))
+        line = min(of_voices, key=plainest)
         return not_found.these_voices(lookup, line), line
     pairs = results.main(results.report.pairs)
     if not pairs:
@@ -91,19 +101,36 @@ def _left_out(lookup: Lookup, lead: Line | None, source: AnswerSource | None) ->
     results = lookup.results
     if source and source.folder and (pilot := source.folder.record.pilot):
         yield f"This is {pilot}."
-    pairs = results.main(results.report.pairs)
-    if any(line["p_value"] is not None for line in pairs) and lead:
-        own = [x for x in pairs if (lookup.place(x), x["compare"]) == (lookup.place(lead), lead["compare"])]
-        tested = {x[side] for x in own if x["p_value"] is not None for side in ("highest", "lowest")}
-        groups = dict.fromkeys(x[side] for x in own for side in ("highest", "lowest"))
-        names = [quoted(group) for group in groups if group not in tested]
-        compared = {x["compare"] for x in pairs if x["p_value"] is not None}
-        names += dict.fromkeys(f"all groups by {x['compare']}" for x in pairs if x["compare"] not in compared)
-        if names:
-            yield f"Not tested, so not cleared: {listed(names, 3)}."
+    if lead and (names := _untested(lookup, lead)):
+        yield f"Not tested, so not cleared: {listed(names, 3)}."
     overall = results.main(results.report.overall)
     if lost := sum(line["failed"] + line["pending"] for line in overall):
         yield f"Answers are missing: {lost:,} of {lost + sum(line['cells'] for line in overall):,}."
+
+
+def _untested(lookup: Lookup, lead: Line) -> list[str]:
+    """The groups, attributes and rows that no test speaks for, where others were tested."""
+    pairs = lookup.results.main(lookup.results.report.pairs)
+    tested = [line for line in pairs if line["p_value"] is not None]
+    if not tested:
+        return []
+
+    def groups(lines: Sequence[Line]) -> list[tuple[str, str]]:
+        own = (x for x in lines if lookup.place(x) == lookup.place(lead))
+        return [(x["compare"], x[side]) for x in own for side in ("highest", "lowest")]
+
+    known, attributes, rows = (
+        set(groups(tested)),
+        {x["compare"] for x in tested},
+        {*map(lookup.place, tested)},
+    )
+    # A gap is an answer by itself. To have found none is an answer only as far as the tests reach.
+    wanted = {lead["compare"]} if lead.get("outcome") in FOUND else attributes
+    return [
+        *(quoted(group) for by, group in groups(pairs) if by in wanted and (by, group) not in known),
+        *(f"all groups by {x['compare']}" for x in pairs if x["compare"] not in attributes),
+        *(f"{the_model(lookup, x)}{lookup.where(x)}" for x in pairs if lookup.place(x) not in rows),
+    ]
 
 
 def _what_follows(significant: int, warnings: int) -> Iterator[str]:

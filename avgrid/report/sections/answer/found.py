@@ -11,6 +11,7 @@ from avgrid.report.opening import Caveat, Opening, Point
 from avgrid.report.parts import Section
 from avgrid.report.sections.answer.phrases import capital, the_model, two_values
 from avgrid.study.attributes import JOIN
+from avgrid.tasks.respond.metrics import is_relative
 
 _UNLIKELY = 0.05  # a study may set a laxer level, which is then no reason to call chance unlikely
 
@@ -36,6 +37,7 @@ def leading(lookup: Lookup, found: Sequence[Line]) -> Line:
             line["outcome"] == "gap",
             lookup.place(line) not in changed,
             JOIN not in line["compare"],
+            not is_relative(metric.name),
             line["gap"] / (useful or 1),
         )
 

@@ -23,7 +23,7 @@ from avgrid.analysis.wording import (
     number,
     p_value,
     quoted,
-    row_name,
+    row_in_sentence,
     span,
     starred,
     varying,
@@ -143,9 +143,9 @@ def _finding(lines: Sequence[Line], results: Results, names: Sequence[str]) -> s
     first, second = map(quoted, sides(line, metric))
     way = "lower" if metric.has_direction and metric.higher_is_better else "higher"
     text = (
-        f"These voices only. {row_name(line, names)}: by {line['compare']}, the {in_sentence(metric)} is "
-        f"{amount(line['gap'], metric)} {way} for the {first} voices than for the {second} ones "
-        f"(adjusted p {equals_p(line['p_adjusted'])})."
+        f"These voices only. {row_in_sentence(line, names)}: by {line['compare']}, the "
+        f"{in_sentence(metric)} is {amount(line['gap'], metric)} {way} for the {first} voices than for the "
+        f"{second} ones (adjusted p {equals_p(line['p_adjusted'])})."
     )
     if others:
         text += f" {other_pairs(others, metric)}"
