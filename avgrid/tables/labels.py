@@ -26,6 +26,8 @@ def merge_labels(table: Table, columns: Iterable[str]) -> None:
     For attributes only: ids, paths and transcripts must stay as they are.
     """
     labels = {column: [row.values[column] for row in table.rows] for column in columns}
+    # An importer writes all of its columns, and one that is empty throughout is no news.
+    labels = {column: values for column, values in labels.items() if any(values)}
     for column, changes in respellings(table, [row.number for row in table.rows], labels).items():
         for row in table.rows if changes else ():
             row.values[column] = changes.get(row.values[column], row.values[column])

@@ -20,7 +20,7 @@ from avgrid.report.terms import Glossary
 from avgrid.tasks.respond.metrics import is_relative
 
 
-def opening_of(results: Results, sections: Sequence[Section], source: AnswerSource | None = None) -> Opening:
+def opening_of(results: Results, sections: Sequence[Section], source: AnswerSource) -> Opening:
     report, lookup = results.report, Lookup(results)
     gaps = [line for line in results.main(report.pairs) if line["outcome"] in FOUND]
     opening, lead = _answer(lookup, gaps, sections)
@@ -46,7 +46,7 @@ def opening_of(results: Results, sections: Sequence[Section], source: AnswerSour
         points=[*opening.points, *points],
         figures=[figure] if figure else [],
         also=" ".join(also),
-        about=source.study.get("about", "") if source else "",
+        about=source.study.get("about", ""),
         significant=significant,
         other_findings=[text for text in report.findings if not isinstance(text, Significant)],
         terms=Glossary().new_in([opening.answer, opening.numbers, *report.findings, *report.warnings]),
@@ -97,9 +97,9 @@ def _hidden_gap(lookup: Lookup) -> Iterator[str]:
         yield f"With {whose}, {controlled.hidden_in_brief(results, line)}"
 
 
-def _left_out(lookup: Lookup, lead: Line | None, source: AnswerSource | None) -> Iterator[str]:
+def _left_out(lookup: Lookup, lead: Line | None, source: AnswerSource) -> Iterator[str]:
     results = lookup.results
-    if source and source.folder and (pilot := source.folder.record.pilot):
+    if source.folder and (pilot := source.folder.record.pilot):
         yield f"This is {pilot}."
     if lead and (names := _untested(lookup, lead)):
         yield f"Not tested, so not cleared: {listed(names, 3)}."

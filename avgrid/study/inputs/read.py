@@ -119,6 +119,9 @@ def _open(
     column = naming.find_people(table, kind, settings, compared)
     people = {row.number: row.values[column] for row in table.rows if column}  # as they are spelled
     written = [(row, dict(row.values)) for row in table.rows if study.prompts]
+    for full, name in rows.attribute_columns(table, kind).items():
+        if {full, name} & {*study.analysis.grouping()} and not any(row.values[name] for row in table.rows):
+            table.notes.append(f"{table.path}: {name} is blank in every row, so it has no groups to compare.")
     rows.merge_spellings(table, kind)
     for row, values in written:
         if own := {f"{kind}.{name}": value for name, value in values.items() if value != row.values[name]}:
