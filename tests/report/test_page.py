@@ -39,7 +39,7 @@ def test_the_page_stands_alone_and_leads_from_a_gap_to_its_transcripts(page, out
     page.goto(shutil.copy(out / "report.html", tmp_path / "alone.html").as_uri())
     headings = page.locator("h2").all_inner_texts()
     assert (headings[0], headings[-1]) == ("Findings", "Methods")
-    assert f"higher for {HTML} than for" in page.locator("#findings").inner_text()
+    assert f"“{HTML}” is served worse than" in page.locator("#findings").inner_text()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
     page.locator("#table-table2 [data-show]").first.click()
@@ -74,7 +74,7 @@ def test_text_stays_text_in_csv_markdown_and_svg(out):
     assert {HTML, LATEX, FORMULA} <= {cell.text for cell in cells} and not any(map(len, cells))
     for path in out.glob("plots/*.svg"):
         tags = {element.tag.rpartition("}")[2] for element in ElementTree.parse(path).iter()}
-        assert tags <= {"svg", "title", "rect", "g", "line", "path", "text", "polyline"}
+        assert tags <= {"svg", "title", "rect", "g", "path", "text", "defs", "use", "clipPath"}
 
 
 def test_text_stays_text_in_latex(out):
