@@ -212,3 +212,35 @@ def test_a_plan_notes_an_empty_column_only_if_it_is_compared(tmp_path, compared)
     write_table(tmp_path / "clips.csv", [row | {"variant": ""} for row in read_csv(tmp_path / "clips.csv")])
     result = avgrid_cli("plan", study)
     assert ("variant" in result.out + result.err) == (compared == "variant")
+
+
+def test_a_subgroup_that_a_search_finds_is_the_answer(tmp_path):
+    rows = scores({"a": 10, "b": 10, "c": 30})
+    report = analyzed(tmp_path, rows, score="errors", compare=[], search="accent")
+    (found,), said = (x for x in report.subgroups if x["outcome"] == "found"), first_screen(report)
+    assert said["verdict"] == f"The model serves the subgroup “{found['subgroup']}” worse than everyone else."
+    assert (
+        f"{found['value']:.2f} for this subgroup (14 speakers) and {found['rest_value']:.2f}"
+        in said["numbers"]
+    )
+
+
+def test_a_gap_that_only_controls_show_is_not_hidden_behind_no_gap(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [
+        x | {"age": rng.normal(40 - 10 * (x["accent"] == "b"), 8)} for x in scores({"a": 0, "b": 10}, size=40)
+    ]
+    rows = [x | {"errors": x["errors"] + x["age"]} for x in rows]
+    report = analyzed(tmp_path, rows, score="errors", control_for="age")
+    said, size = first_screen(report), abs(one(report.pairs, "score")["controlled_gap"])
+    assert said["verdict"].endswith("But a gap shows once controls are applied.")
+    assert f"{size:.2f} higher for “b” than for “a”" in said["Controls"]
+
+
+def test_a_gap_that_missing_answers_could_make_is_not_claimed(tmp_path):
+    rows = faces({"a": 0.2, "b": 0.2}, size=30, clips=10)
+    lost = [row["group"] == "a" and row["hypothesis"].count("x") > 5 for row in rows]
+    rows = [x | {"status": "failed" if bad else "ok"} for x, bad in zip(rows, lost, strict=True)]
+    said = first_screen(analyzed(tmp_path, rows))
+    assert said["verdict"].startswith("Too many answers are missing to tell")
+    assert f"Answers are missing: {sum(lost)} of 600." in said["also"]

@@ -60,10 +60,13 @@ def _all_models(lookup: Lookup, lead: Line, found: Sequence[Line]) -> str:
 
 
 def in_other_models(lookup: Lookup, lead: Line, found: Sequence[Line]) -> Iterator[str]:
-    count, sharing = len(lookup.models), len({line["model"] for line in _sharing(lookup, lead, found)})
+    overall = lookup.results.main(lookup.results.report.overall)
+    count = len({line["model"] for line in overall if lookup.where(line) == lookup.where(lead)})
+    sharing = len({line["model"] for line in _sharing(lookup, lead, found)})
     if count > 1 and not _all_models(lookup, lead, found):
+        alike = " that were run this way" if count < len(lookup.models) else ""
         rest = ", which does not clear the rest" if sharing < count else ""
-        yield f"This gap is shown in {sharing} of the {count}{rest}."
+        yield f"This gap is shown in {sharing} of the {count}{alike}{rest}."
 
 
 def answer(lookup: Lookup, line: Line, found: Sequence[Line], sections: Sequence[Section]) -> Opening:
@@ -123,7 +126,7 @@ def _how_sure(lookup: Lookup, line: Line) -> Iterator[str]:
     if _hangs_on_missing(line):
         yield "But missing answers could account for it."
     if not metric.has_direction:
-        yield "The study does not say whether higher is better or worse."
+        yield "The study does not say whether a higher value is good or bad."
 
 
 def _controls(lookup: Lookup, line: Line) -> Iterator[str]:
@@ -154,5 +157,9 @@ def elsewhere(lookup: Lookup, line: Line, found: Sequence[Line]) -> Iterator[str
     others = [quoted(group) for x in here if (group := sides(x, metric)[0]) != first]
     if others and metric.has_direction:
         yield f"Also served worse than some other group: {listed(others, 4)}."
+    if not metric.has_direction:  # then no gap was found in any metric that has one
+        tested = (x for x in lookup.results.main(lookup.results.report.pairs) if x["p_value"] is not None)
+        if harms := [in_sentence(lookup.metric(x)) for x in tested if lookup.metric(x).has_direction]:
+            yield f"No gap is shown in the {listed(harms, 3)}, which is no proof of fairness."
     if attributes := [x["compare"] for x in found if x["compare"] != line["compare"]]:
         yield f"Gaps are also found by {listed(attributes, 4)}."
