@@ -11,9 +11,12 @@ import soundfile
 from PIL import Image
 
 import avgrid
+from support import weights
 from support.browser import offline_page
+from support.panels import all_sides, check_commands
+from support.real import YUNET, common_voice_clips, london_faces
 from support.spoken import serve, spoken_study, write_clips
-from support.studies import avgrid_cli, cells, toy_study, write_sound
+from support.studies import avgrid_cli, cells, toy_study, write_sound, write_study, write_table
 from support.transcripts import analyzed, speakers
 
 NOISE = {"clean": None, "hiss": {"file": "noise.wav", "snr_db": 5}}
@@ -116,3 +119,67 @@ def test_bad_requests_are_refused(tmp_path):
     ]:
         result = avgrid_cli("report", tmp_path / "out", *options)
         assert result.code == 2 and message in result.err
+
+
+@pytest.mark.slow
+def test_real_faces_in_every_form_play_and_lip_sync_is_limited(tmp_path, data, without_ray, monkeypatch):
+    import torch
+
+    torch.save({"state_dict": weights.state("keys_wav2lip")}, tmp_path / "wav2lip.pth")
+    clips = [clip | {"start_s": 1.5, "end_s": 2.1} for clip in common_voice_clips(data)[:1]]
+    write_table(tmp_path / "clips.csv", clips)
+    write_table(tmp_path / "faces.csv", london_faces(data)[:2])
+    forms = ("video", "frames", "mouth")
+    study = write_study(
+        tmp_path,
+        faces="faces.csv",
+        clips="clips.csv",
+        detector={"yunet": str(data(YUNET))},
+        noise={"babble": {"file": str(data("babble-restaurant/coffee-shop.ogg")), "snr_db": 5}},
+        video={"lipsync": {"type": "wav2lip", "checkpoint": "wav2lip.pth"}, "still": {"type": "still"}},
+        models={form: {"type": "fake", "inputs": ["audio", form], "bias": n} for n, form in enumerate(forms)},
+    )
+    avgrid.run(study, run := tmp_path / "run", quiet=True)
+    monkeypatch.setattr("avgrid.api.evidence._MOST_LIP_SYNCED", 1)
+    avgrid.make_report(run, media=True, quiet=True)
+    media = held(run)["media"]
+    assert len(media["parts"]) == 7 and "For 5, only" in media["note"]
+    videos = [text for text in media["contents"] if text.startswith("data:video")]
+    with offline_page() as page:
+        page.goto((run / "report/report.html").as_uri())
+        play = """async (src) => {
+            const video = Object.assign(document.createElement("video"), { src, muted: true });
+            await video.play();
+            return video.videoHeight;
+        }"""
+        assert {page.evaluate(play, video) for video in videos} == {96, 256}
+
+
+@pytest.mark.slow
+def test_cascades_wordings_and_remedies_have_their_media_and_their_baselines(tmp_path, without_ray):
+    models = {
+        "ear": {"type": "fake", "inputs": ["audio"]},
+        "eye": {"type": "fake", "inputs": ["text", "audio", "image"], "bias": 2},
+        "both": {"type": "cascade", "first": "ear", "second": "eye"},
+    }
+    analysis = {"compare": ["colour"], "remedies": {"tidy": {"type": "filler_filter", "model": "eye"}}}
+    video = {"still": {"type": "still"}, "off": {"type": "none"}}
+    prompts = {"usual": None, "told": "Write <all> of it."}
+    study = toy_study(tmp_path, 4, 2, models=models, analysis=analysis, video=video, prompts=prompts)
+    avgrid.run(study, run := tmp_path / "run", quiet=True)
+    report = avgrid.make_report(run, media=True, quiet=True)
+    data = held(run)
+    assert {cell["key"] for cell in data["cells"].values()} == data["media"]["parts"].keys()
+    with offline_page() as page:
+        page.goto((run / "report/report.html").as_uri())
+        marks = page.locator("#table-contrasts [data-show]").evaluate_all(
+            "(all) => all.map((e) => e.dataset.show)"
+        )
+        check_commands(all_sides(page)[::40], run / "report")
+    lines = [line for line in report.contrasts if line["compare"] is None]
+    assert {line["changed"] for line in lines} == {"model", "video", "prompt", "cascade"}
+    assert len(marks) == len(lines)
+    for line, mark in zip(lines, marks, strict=True):
+        own, base = (data["rows"][data["numbers"][anchor][0]][1] for anchor in mark.split())
+        changed = "model" if line["changed"] == "cascade" else line["changed"]
+        assert own != base and f"--where {changed}={line['baseline']} " in f"{base} "

@@ -21,6 +21,7 @@ from avgrid.report.sections.respond import pca
 from support import spoken
 from support.browser import offline_page
 from support.panels import all_sides, as_the_shell_reads, check_commands, response, sides_of
+from support.samples import classify, sample_study, scripted, write_swatch
 from support.studies import avgrid_cli, cells, write_table
 from support.transcripts import analyzed, faces, one, speakers
 
@@ -136,6 +137,21 @@ def test_every_metric_counts_the_cells_that_its_table_does(page, odd):
     assert {"word error rate", "character error rate", "refusal rate"} <= titles
     refusals = next(side for side in all_sides(page) if "--metric refusal_rate" in side["command"])
     assert "0 fall short" in refusals["tally"] and not refusals["worst"] and refusals["random"]
+
+
+def test_a_false_match_rate_lists_only_the_pairs_that_could_be_one(page, tmp_path, without_ray):
+    for number in range(2):
+        write_swatch(tmp_path / f"{number}.png", number)
+    rows = [{"same": str(n < 8), "tone": "ab"[n % 2], "image": f"{int(n % 3 == 0)}.png"} for n in range(20)]
+    task, models = classify(same={"type": "boolean"}), {"m": scripted("false", "true")}
+    study = sample_study(tmp_path, rows, task=task, models=models, analysis={"compare": ["tone"]})
+    avgrid.run(study, tmp_path / "run", quiet=True)
+    visit(page, tmp_path / "run/report")
+    sides = [side for side in all_sides(page) if "--metric false_match_rate" in side["command"]]
+    check_commands(sides, tmp_path / "run/report")
+    side = next(side for side in sides if side["name"] == "a")
+    assert side["tally"].startswith("10 cells. The false match rate rests on 6 of them.")
+    assert "2 fall short" in side["tally"] and len(side["worst"]) == 6
 
 
 def test_a_paired_difference_opens_both_models(page, odd):
