@@ -247,9 +247,13 @@ class _Ranker:
         # Past the last that is needed beside the worst, no step takes any.
         drawn = drawn[: np.searchsorted(np.cumsum(~np.isin(drawn, worst)), others) + 1]
         whole = choice.worst(harms, len(own) if len(own) <= most + others else 0)
-        lists = ([*map(self._cell, own[some].tolist())] for some in (worst, drawn, whole))
+
+        def listed(places: np.ndarray) -> list[_Cell]:
+            return [self._cell(place) for place in own[places].tolist()]
+
+        short = len(imperfect) if has_best else None
         return _Number(
-            subject, named, len(members), len(own), len(imperfect) if has_best else None, varied, *lists
+            subject, named, len(members), len(own), short, varied, listed(worst), listed(drawn), listed(whole)
         )
 
     def _cell(self, place: int) -> _Cell:
