@@ -47,7 +47,11 @@ class Figure:
     name: str
     title: str
     drawing: "Drawing" = field(repr=False)
-    note: str = ""  # what it leaves out
+
+    @property
+    def note(self) -> str:
+        """What its signs mean, and what it leaves out."""
+        return self.drawing.shown.note
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,8 @@ def test_the_one_significant_row_leads_and_a_cut_is_told(tmp_path, monkeypatch):
         assert {point.line["site"] for point in shown(report, name).points} == {"s4"}
     assert "s4" in {point.line["site"] for point in shown(report, "heat_map").points}
     assert "4 of 20 rows" in note(report, "groups") and "2 of 5 panels" in note(report, "heat_map")
-    assert "4 of 8 rows" in note(report, "gaps")
+    assert "4 of 8 rows" in " ".join(said(report.figure("gaps")))
+    assert "This shows" not in " ".join(said(report.figure("gaps", rows="all")))
     assert "By accent × side, site s3" in said(report.figure("groups", rows="all"))
 
 
@@ -210,6 +211,7 @@ def test_the_files_fill_a_column_keep_text_as_text_and_ignore_the_users_settings
     assert {path.name: path.read_bytes() for path in plots.iterdir()} == first
     assert b"/MediaBox [ 0 0 240 " in first["gaps.pdf"] and b"/Type3" not in first["gaps.pdf"]
     svg = ElementTree.fromstring(first["groups.svg"])
+    assert b">n is the number of speakers.<" in first["groups.svg"]
     assert svg.get("width") == "240pt" and any(ODD in text.text for text in svg.iterfind(".//{*}text"))
     assert "a box for \U0010fffd, since no installed font" in (tmp_path / "out/report.html").read_text()
 

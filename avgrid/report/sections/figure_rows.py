@@ -15,8 +15,8 @@ from avgrid.report.render.plots.drawing import Drawing
 _MOST_MARKS = 90  # of a figure, unless more are significant
 
 
-def figure_of(name: str, title: str, chart: Chart, note: str = "") -> Figure:
-    return Figure(name, title, Drawing(name, title, chart), note)
+def figure_of(name: str, title: str, chart: Chart, left_out: str) -> Figure:
+    return Figure(name, title, Drawing(name, title, chart, left_out))
 
 
 def is_found(results: Results, pair: Line) -> bool:

@@ -15,7 +15,7 @@ from avgrid.study.spec import NO_VIDEO
 
 _MOST_SIGNIFICANT = 600  # pairs. Of more, each comparison of each row keeps its widest
 _MOST_SQUARES = 240  # of a heat map, unless more panels have a significant gap
-_LEAD_MARKS, _LEAD_GROUPS, _LEAD_MODELS = 12, 8, 4  # what a phone's first screen holds
+_LEAD_MARKS, _LEAD_MODELS = 12, 4  # what a phone's first screen holds
 
 
 def _intervals(results: Results) -> str:
@@ -55,10 +55,10 @@ def gaps(results: Results) -> Iterator[Figure]:
                 f"{len(found):,} gaps are significant, so this shows the widest one for each model, "
                 "condition and attribute. pairs.csv has them all."
             )
-        if any(x["outcome"] == "gap_on_these_clips" for x in found):
-            note = f"° This gap is shown for these clips only. {note}".strip()
         title = f"The significant gaps, or else the widest, {_intervals(results)}"
         chart = _differences(f"Gap in {in_points(metric)}", panels, rows)
+        if any(x["outcome"] == "gap_on_these_clips" for x in found):
+            chart = replace(chart, note="° This gap is shown for these clips only.")
         yield figure_of(f"gaps{suffix}", title, chart, note)
 
 
@@ -85,8 +85,8 @@ def groups(results: Results) -> Iterator[Figure]:
             points += [rows.point(line, label, rows.series(line)) for line in some]
         panels, note = cut(rows.panels(points, rows.heading), lambda p: rows.in_a_gap(p.line), "groups.csv")
         title = f"{axis} of each group, {_intervals(results)}"
-        note = f"n is the number of {_noun(results)} in the group. {note}".strip()
-        yield figure_of(f"groups{suffix}", title, Chart("dots", axis, panels, rows.models), note)
+        chart = Chart("dots", axis, panels, rows.models, note=f"n is the number of {_noun(results)}.")
+        yield figure_of(f"groups{suffix}", title, chart, note)
 
 
 def _noun(results: Results) -> str:
@@ -112,7 +112,7 @@ def lead(results: Results, line: Line) -> Figure | None:
     tested = [row for row in ranked if row[0].step in pair or any(point.tested for point in row)]
     # A long label takes as much room as a few marks.
     each = len(drawn) + max(len(row[0].step) for row in ranked) // 30
-    most = max(2, min(_LEAD_GROUPS, _LEAD_MARKS // each))
+    most = max(2, _LEAD_MARKS // each)
     kept = {row[0].step for row in (tested if any(p.tested for p in points) else ranked)[:most]}
     points = [point._replace(shown=point.step in kept and point.series in drawn) for point in points]
     parts = [
@@ -120,7 +120,7 @@ def lead(results: Results, line: Line) -> Figure | None:
         for shown, total, noun in ((len(kept), len(ranked), "group"), (len(drawn), len(models), "model"))
         if shown < total
     ]
-    note = f"This shows {' and '.join(parts)}. The rest are further down." if parts else ""
+    note = f"This shows {' and '.join(parts)}." if parts else ""
     axis = heading(results.metrics[line["metric"]])
     where = row_name(line, [name for name in rows.names if name not in rows.own])
     title = ", ".join(filter(None, [f"{axis} by {line['compare']}", where, _intervals(results)]))

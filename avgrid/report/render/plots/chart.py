@@ -68,6 +68,7 @@ class Chart:
     weak: str = ""
     beside: str = ""
     untested: str = "(too few to test)"
+    note: str = ""  # at its foot
 
     @property
     def points(self) -> list[Point]:

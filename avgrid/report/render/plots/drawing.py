@@ -1,6 +1,7 @@
 """A chart in each of its forms, drawn when it is first asked for."""
 
 import os
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,12 +18,13 @@ class Forms(NamedTuple):
 
 
 class Drawing:
-    def __init__(self, name: str, title: str, chart: Chart) -> None:
-        self._name, self._title, self.chart = name, title, chart
+    def __init__(self, name: str, title: str, chart: Chart, left_out: str) -> None:
+        self._name, self._title, self.chart, self._left_out = name, title, chart, left_out
 
     @cached_property
     def shown(self) -> Chart:
-        return self.chart.only(lambda point: point.shown)
+        note = f"{self.chart.note} {self._left_out}".strip()
+        return replace(self.chart.only(lambda point: point.shown), note=note)
 
     @property
     def lines(self) -> list[Line]:

@@ -46,6 +46,7 @@ def of(drawn: Drawn, name: str, title: str) -> tuple[bytes, list[str]]:
         tiles.append(_root(placed.box, title))
         for root in (whole, tiles[-1]):
             root.extend([*(clips[each] for each in used), *parts])
+    whole.extend(list(groups.get(f"{name}-note", ())))  # the page has it under the caption
     whole.insert(0, _title(title))
     file = ElementTree.tostring(whole, encoding="unicode").encode()
     for element in whole.iter():

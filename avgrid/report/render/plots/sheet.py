@@ -107,9 +107,13 @@ def draw(chart: Chart, width: float | None = None, height: float | None = None) 
         matplotlib.rcParams["font.family"] = letters.families
         width, room, lines = _arranged(chart, width)
         around = [max(_head(tile) + tile.bottom for tile in line) for line in lines]
-        stretch = _stretch(lines, around, height)
+        note = lettering.wrapped(chart.note, width - 2 * EDGE)
+        foot = lettering.height(note) + 3 * bool(note)
+        stretch = _stretch(lines, [*around, foot], height)
         heights = [max(_height(tile, stretch) for tile in line) for line in lines]
-        figure = Sheet(figsize=(width / 72, (height or sum(heights)) / 72), dpi=72)
+        figure = Sheet(figsize=(width / 72, (height or sum(heights) + foot) / 72), dpi=72)
+        if note:
+            figure.text(EDGE / width, 1 / figure.bbox.height, note, color=FAINT, va="bottom", gid="note")
         placed: list[Placed] = []
         for row, line in enumerate(lines):
             for column, tile in enumerate(line):
@@ -120,7 +124,7 @@ def draw(chart: Chart, width: float | None = None, height: float | None = None) 
 
 
 def _texts(chart: Chart) -> Iterator[str]:
-    yield chart.axis
+    yield from (chart.axis, chart.note)
     for panel in chart.panels:
         yield from (panel.heading, panel.steps.title if panel.steps else "")
         yield from (text for point in panel.points for text in (point.step, point.series))
