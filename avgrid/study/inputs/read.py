@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 
 from avgrid import files
 from avgrid.errors import InputError, Problems
-from avgrid.models.base import grouped
 from avgrid.stimuli.items import Item
 from avgrid.study import attributes, groups, measured
 from avgrid.study.inputs import naming, rows
+from avgrid.study.inputs.balance import balanced
 from avgrid.study.inputs.faces import read_faces
 from avgrid.study.inputs.ids import make_ids
 from avgrid.study.inputs.items import ItemReader, media_columns
 from avgrid.study.materials import Materials
-from avgrid.study.spec import Balance, ClipFilter, Study
+from avgrid.study.spec import ClipFilter, Study
 from avgrid.study.table_keys import KEYS, TableSettings
 from avgrid.tables.memory import MemoryTable
-from avgrid.tables.read import Row, Table
+from avgrid.tables.read import Table
 from avgrid.tables.shards import Sharded, read_shards
 
 
@@ -71,21 +71,32 @@ def read_tables(
     return found
 
 
-def _read(kind: str, settings: TableSettings, needed: list[str]) -> Sharded:
-    """With avgrid's names for its columns, and an id for each row."""
-    media, mapping = rows.media_columns(kind), settings.columns
+def as_written(kind: str, settings: TableSettings) -> Sharded:
+    """With its own columns."""
+    mapping = settings.columns
     usual = [f"{kind}_id", *(rows.NEEDED[kind] or ["image", "audio", "video"])]
     expected = [*(name for name in usual if name not in mapping), *filter(None, mapping.values())]
     given = settings.file if isinstance(settings.file, MemoryTable) else settings.paths
     if settings.folder and not files.is_uri(settings.folder) and not files.is_folder(settings.folder):
         raise InputError(f"{KEYS[kind]}.folder: {settings.folder} is not a folder. Correct it.")
-    table = read_shards(given, expected, settings.folder)
+    return read_shards(given, expected, settings.folder)
+
+
+def name_columns(table: Sharded, kind: str, settings: TableSettings, needed: list[str]) -> dict[str, str]:
+    """Give it avgrid's names for its columns and an id for each row. Returns each column's own name."""
+    media = rows.media_columns(kind)
     read_as = naming.rename(table, kind, settings, needed)
     table.find_embedded(
         {ours: theirs for ours, theirs in read_as.items() if ours in media and theirs in table.embedded}
     )
     if f"{kind}_id" not in table.columns:
         make_ids(table, kind)
+    return read_as
+
+
+def _read(kind: str, settings: TableSettings, needed: list[str]) -> Sharded:
+    table = as_written(kind, settings)
+    name_columns(table, kind, settings, needed)
     return table
 
 
@@ -108,13 +119,16 @@ def _open(
     column = naming.find_people(table, kind, settings, compared)
     people = {row.number: row.values[column] for row in table.rows if column}  # as they are spelled
     written = [(row, dict(row.values)) for row in table.rows if study.prompts]
+    for full, name in rows.attribute_columns(table, kind).items():
+        if {full, name} & {*study.analysis.grouping()} and not any(row.values[name] for row in table.rows):
+            table.notes.append(f"{table.path}: {name} is blank in every row, so it has no groups to compare.")
     rows.merge_spellings(table, kind)
     for row, values in written:
         if own := {f"{kind}.{name}": value for name, value in values.items() if value != row.values[name]}:
             found.materials.spellings[kind, values[f"{kind}_id"]] = own
     if study.balance:
         with problems.at(f"{path}: balance"):
-            table = replace(table, rows=_balanced(table, study.balance, study.seed, found.notes))
+            table = replace(table, rows=balanced(table, study, found.notes))
     if column:  # only now, so that `balance` chooses the samples that earlier runs have answers for
         _name_people(table, kind, column, people)
     found.known += rows.attribute_columns(table, kind)
@@ -172,31 +186,3 @@ def _samples(study: Study, table: Sharded, found: Tables, problems: Problems) ->
     reader = ItemReader(table, "sample", found.media_columns, study.limits, problems)
     found.materials.items = reader.samples(sound)
     found.notes += table.notes
-
-
-def _balanced(table: Table, balance: Balance, seed: int, notes: list[str]) -> list[Row]:
-    """Equally many rows of each group. A subject gets a second row only once all have a first."""
-    columns, count, chosen = rows.attribute_columns(table, "sample"), balance.per_group, set[int]()
-    by = [columns[attributes.full_name(name, columns)] for name in balance.by]
-
-    def group(row: Row) -> str:
-        return attributes.JOIN.join(row.values[column] for column in by)
-
-    labelled = [row for row in table.rows if all(row.values[column] for column in by)]
-    if not labelled:
-        raise InputError(f"no row has a value for all of {', '.join(balance.by)}. Balance by others.")
-    labelled.sort(key=lambda row: files.digest([seed, row.values["sample_id"]]))
-    for members in grouped(labelled, group):
-        subjects = grouped(members, lambda row: row.values.get("subject") or row.number)
-        # Otherwise a subject with many rows would more often come first.
-        subjects.sort(
-            key=lambda own: files.digest([seed, own[0].values.get("subject") or own[0].values["sample_id"]])
-        )
-        turns = [(turn, row.number) for own in subjects for turn, row in enumerate(own)]
-        chosen |= {number for _, number in sorted(turns, key=lambda both: both[0])[:count]}
-        if len(members) < count:
-            notes.append(
-                f"The group {group(members[0])} has only {len(members)} of the {count} samples wanted."
-            )
-    notes.append(f"`balance` chose {len(chosen):,} of {len(table.rows):,} samples.")
-    return [row for row in table.rows if row.number in chosen]
