@@ -192,7 +192,7 @@ def check(stages: Iterable[Stage], items: Collection[Item], problems: Problems, 
     """Add a problem for each model that has heard any of the items or their speakers. Gives notes."""
     items, notes = [item for item in items if item.samples], []
     for stage in stages:
-        if not (stage.hears and isinstance(stage.model, Pretrained)):
+        if not isinstance(stage.model, Pretrained):
             continue
         with problems.at(f"{place}: models.{stage.name}"):
             for repository in stage.model.repositories():

@@ -13,6 +13,7 @@ from avgrid import files, owned
 from avgrid.errors import InputError
 from avgrid.runs import lease
 from avgrid.stimuli.items import Item
+from avgrid.study import reviewed
 from avgrid.tables.embedded import Embedded
 from avgrid.tables.write import write_table
 from avgrid.tuning.checkpoints import Checkpoints
@@ -86,13 +87,15 @@ def with_files(clips: Mapping[str, Item], out: str) -> dict[str, Item]:
 def write_clips(path: str, clips: Mapping[str, Item]) -> None:
     """With their parts as `start_s` and `end_s`, however the user's table gave them."""
     has_parts = any(clip.start_s or clip.end_s for clip in clips.values())
-    entries = []
+    is_reviewed, entries = any(clip.review for clip in clips.values()), []
     for name, clip in clips.items():
         own = {column.removeprefix("clip."): value for column, value in clip.attributes.items()}
         entry = {"clip_id": name, "audio": clip.audio.path, "text": clip.text}
         entry |= {column: value for column, value in own.items() if column not in (*_TIMES, "offset")}
         if has_parts:
             entry |= {column: str(getattr(clip, column) or "") for column in _TIMES}
+        if is_reviewed:
+            entry[reviewed.STATUS] = clip.review
         entries.append(entry)
     write_table(path, list(entries[0]), entries)
 

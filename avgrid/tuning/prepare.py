@@ -148,7 +148,7 @@ def _record(source: Source, job: Job, pins: Pins) -> folder.Record:
     inputs = {
         "another base model or language": job.model.identity,
         "other clips": [names, [clip.content for clip in clips]],
-        "other texts": [clip.text for clip in clips],
+        "other texts": [[clip.text, clip.review] for clip in clips],
         "other speakers or groups": [[*map(speaker_of, clips)], [source.groups[name] for name in names]],
         "other levels of noise": [sound.key(clips[0]) for sound in job.materials.sounds.values()],
         "another normaliser": normaliser if isinstance(normaliser, str) else normaliser.sha256,

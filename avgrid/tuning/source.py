@@ -8,6 +8,7 @@ from typing import Any
 from avgrid import files
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.models.base import Model
+from avgrid.models.local.whisper import Whisper
 from avgrid.stimuli.items import Item
 from avgrid.study import attributes, groups
 from avgrid.study.analysis import Analysis
@@ -47,6 +48,8 @@ def read(given: Any, model: str | None, language: str | None, by: Sequence[str])
     name, settings = _choose(study, model)
     if language and hasattr(settings, "language"):
         settings = settings.model_copy(update={"language": language})
+    if isinstance(settings, Whisper):  # these are for remedies, and it is taught without them
+        settings = settings.model_copy(update={"timestamps": False, "alternatives": False})
 
     problems = Problems()
     alone = {"faces": None, "video": None, "exclude": [], "prompts": None}

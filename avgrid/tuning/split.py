@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.stimuli.items import Item
+from avgrid.study import reviewed
 from avgrid.study.heard import Part, Recording, Recordings, speaker_of
 from avgrid.tuning.options import Options
 
@@ -45,7 +46,7 @@ def split(
     found: Split = {part: [] for part in PARTS}
     for name in sorted(clips):  # so that the order of the table's rows does not matter
         found[parts[speaker_of(clips[name])]].append(name)
-    return found, notes + _leave_out_copies(found, clips)
+    return found, notes + _leave_out_doubts(found, clips) + _leave_out_copies(found, clips)
 
 
 def _check_speakers(clips: Mapping[str, Item]) -> None:
@@ -76,6 +77,15 @@ def _deal(group: str, speakers: list[str], heard: Mapping[str, Part], options: O
             f"which leaves none for {lacking[-1]}. Add speakers, or tune the original model."
         )
     return parts
+
+
+def _leave_out_doubts(parts: Split, clips: Mapping[str, Item]) -> list[str]:
+    """A text that its listeners could not settle is not taught."""
+    sure = [n for n in parts["training"] if clips[n].review not in (reviewed.DISPUTED, reviewed.UNCLEAR)]
+    if not sure:
+        raise InputError("the review calls every training clip unclear or disputed. Settle their texts.")
+    doubted, parts["training"] = len(parts["training"]) - len(sure), sure
+    return [f"{doubted:,} clips are left out of training, as unclear or disputed."] if doubted else []
 
 
 def _leave_out_copies(parts: Split, clips: Mapping[str, Item]) -> list[str]:

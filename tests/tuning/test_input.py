@@ -56,6 +56,13 @@ def test_a_recording_under_two_speakers_stays_out_of_training(tmp_path, rows, ct
     assert any("1 clips are left out" in note for note in ready.notes)
 
 
+def test_a_text_that_listeners_doubt_is_not_taught(tmp_path, rows, ctc):
+    marks = {"b": "unclear", "k": "disputed", "z": "corrected"}
+    write_table(tmp_path / "clips.csv", [row | {"avgrid_review": marks[row["text"]]} for row in rows])
+    ready = prepared(tmp_path / "clips.csv", ctc)
+    assert [name[-1] for name in ready.job.weights] == ["z"] * 4 and len(ready.parts["test"]) == 6
+
+
 def test_a_study_gives_the_model_the_groups_and_their_bins(tmp_path, rows, ctc):
     write_table(tmp_path / "clips.csv", [row | {"age": 10 * int(row["speaker"])} for row in rows])
     models = {"mine": {"type": "transformers", "model": str(ctc)}}

@@ -16,7 +16,7 @@ class Tunable:
 
     def __init__(self, model: object, pins: hub.Pins) -> None:
         if not isinstance(model, Whisper | HubModel):
-            kind = f"of `type: {model.type}`" if isinstance(model, Model) else "that is a cascade"
+            kind = f"of `type: {model.type}`" if isinstance(model, Model) else "that is made of two"
             raise InputError(
                 f"a model {kind} cannot be tuned. Give a Whisper, or a CTC recogniser such as wav2vec2."
             )
