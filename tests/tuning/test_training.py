@@ -73,7 +73,12 @@ def test_the_ready_study_shows_what_was_learnt(tmp_path, rows, request, here, wi
 
 @pytest.mark.parametrize(
     ("base", "whole"),
-    [("ctc", True), ("ctc", False), *(pytest.param("whisper", whole, marks=slow) for whole in (True, False))],
+    [
+        ("ctc", True),
+        pytest.param("ctc", False, marks=slow),
+        pytest.param("whisper", True, marks=slow),
+        pytest.param("whisper", False, marks=slow),
+    ],
 )
 def test_a_killed_tuning_resumes_to_the_weights_of_an_unbroken_one(
     tmp_path, rows, request, monkeypatch, base, whole
@@ -119,6 +124,7 @@ def test_the_chosen_checkpoint_is_written_and_not_the_last(tmp_path, rows, ctc, 
     assert {row["step"] for row in read_csv(tmp_path / "out/history.csv") if row["chosen"] == "true"} == {"2"}
 
 
+@slow
 def test_ctrl_c_writes_a_checkpoint_which_other_settings_may_not_use(tmp_path, rows, ctc, monkeypatch):
     def interrupt(message):
         if isinstance(message, Stepped):
@@ -149,6 +155,7 @@ def test_ctrl_c_writes_a_checkpoint_which_other_settings_may_not_use(tmp_path, r
     assert (out / "study.yaml").read_text() == "edited"
 
 
+@slow
 def test_settings_may_change_until_there_is_a_checkpoint(tmp_path, rows, ctc, monkeypatch):
     kill_at(monkeypatch, 1)
     with pytest.raises(Killed):
@@ -157,6 +164,7 @@ def test_settings_may_change_until_there_is_a_checkpoint(tmp_path, rows, ctc, mo
     assert avgrid.tune(study_of(tmp_path, ctc), tmp_path / "out", seed=1, epochs=0.5).chosen_step == 1
 
 
+@slow
 def test_the_levels_of_noise_are_heard_only_with_augment_and_differ_by_epoch(
     tmp_path, rows, ctc, here, monkeypatch
 ):
