@@ -23,6 +23,7 @@ from avgrid.report.render.media import Media, Part
 _MOST_CELLS = 1_000
 _MOST_LIP_SYNCED = 24  # each takes seconds on a CPU
 _MOST_MISFITS = 20  # stimuli in a row that are too large for the room left, before it counts as full
+_POSTER_SIZE = (512, 256)
 _WEBP_SIDE = 16_383  # the most pixels that the format allows
 
 # Why an example has no media. Each ends a sentence of the page.
@@ -116,7 +117,9 @@ class _Store:
             for name in names:
                 if (kind, name) not in places:
                     places[kind, name] = len(places)
-                    new[kind, name] = name if kind == "text" else _as_uri(files.join(self._folder, name))
+                    new[kind, name] = (
+                        name if kind == "text" else _as_uri(files.join(self._folder, name), kind)
+                    )
             parts.append(Part(kind, caption, [places[kind, name] for name in names]))
         if (size := _size([key, parts, *new.values()])) > self.room:
             return False
@@ -127,7 +130,7 @@ class _Store:
 
     def _given(self, request: Request, model: Model) -> Iterator[tuple[str, str, Sequence[str]]]:
         for exhibit in self._exhibits.of(request, model):
-            yield exhibit.kind, exhibit.caption, exhibit.paths
+            yield exhibit.kind, exhibit.caption, [*exhibit.paths, *filter(None, [exhibit.poster])]
         if request.text:
             yield "text", "Prompt", [request.text]
 
@@ -138,13 +141,18 @@ def _size(value: object) -> int:
     return len(text) + 5 * sum(map(text.count, "<>&'"))
 
 
-def _as_uri(path: str) -> str:
+def _as_uri(path: str, part: str) -> str:
     """Sound and images are packed without loss, since a codec's marks could pass for the study's noise."""
     kind, data, packed = "video/mp4", files.read(path), io.BytesIO()
     if path.endswith(".wav"):
         samples, rate = soundfile.read(io.BytesIO(data), dtype="int16")
         soundfile.write(packed, samples, rate, format="FLAC")
         kind, data = "audio/flac", packed.getvalue()
+    elif path.endswith(".png") and part == "video":  # a poster, which no model saw
+        poster = Image.open(io.BytesIO(data))
+        poster.thumbnail(_POSTER_SIZE)
+        poster.save(packed, "WEBP")
+        kind, data = "image/webp", packed.getvalue()
     elif path.endswith(".png"):
         kind, image = "image/png", Image.open(io.BytesIO(data))
         if max(image.size) <= _WEBP_SIDE:

@@ -62,7 +62,7 @@ class Stimuli:
         materials, seed = self._design.materials, self._design.study.seed
         for stage in self._stages.values():
             for cell in _current(self._folder, stage, materials, seed, set(keys) - found.keys()):
-                found.setdefault(cell.key, (stage, cell))
+                found.setdefault(str(cell.key), (stage, cell))
         return found
 
     def is_lip_synced(self, stage: Stage, cell: Cell) -> bool:

@@ -62,6 +62,7 @@ def test_the_page_holds_each_stimulus_without_loss_and_plays_it(run, tmp_path):
     assert held(run)["media"] is None
 
 
+@pytest.mark.slow
 def test_a_judged_response_comes_with_the_sound_that_the_service_got(tmp_path, server_without_ray):
     sent = {}
 
@@ -81,6 +82,7 @@ def test_a_judged_response_comes_with_the_sound_that_the_service_got(tmp_path, s
         assert np.array_equal(decoded(media, cell["key"], "audio"), sent[cell["answer"]])
 
 
+@pytest.mark.slow
 def test_it_keeps_to_its_size_and_says_what_is_left_out(run):
     without = (run / "report/report.html").stat().st_size
     avgrid.make_report(run, media=True, media_mb=0.25, quiet=True)
@@ -153,6 +155,8 @@ def test_real_faces_in_every_form_play_and_lip_sync_is_limited(tmp_path, data, w
             return video.videoHeight;
         }"""
         assert {page.evaluate(play, video) for video in videos} == {96, 256}
+        page.locator("#table-contrasts [data-show]").first.click()
+        assert page.locator("#answers video").first.get_attribute("poster").startswith("data:image/webp")
 
 
 @pytest.mark.slow

@@ -88,6 +88,7 @@ def test_the_offered_commands_return_the_cells_on_show(page, odd):
     check_commands([*of_groups[::5], *sides[::13]], out)
 
 
+@pytest.mark.slow
 def test_a_shared_page_names_its_folder_from_where_it_was_made_and_no_more(page, odd, tmp_path):
     folder, _ = odd
     text = (folder / "runs/my laptop/report.html").read_text()
@@ -139,6 +140,7 @@ def test_every_metric_counts_the_cells_that_its_table_does(page, odd):
     assert "0 fall short" in refusals["tally"] and not refusals["worst"] and refusals["random"]
 
 
+@pytest.mark.slow
 def test_a_false_match_rate_lists_only_the_pairs_that_could_be_one(page, tmp_path, without_ray):
     for number in range(2):
         write_swatch(tmp_path / f"{number}.png", number)
@@ -216,7 +218,7 @@ def test_on_a_dark_phone_close_stays_in_view(page, odd):
     assert page.locator("#answers").evaluate(colours) == page.locator("body").evaluate(colours)
 
 
-@pytest.mark.parametrize("room", [0, 3_000, 40_000])
+@pytest.mark.parametrize("room", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (3_000, 40_000))])
 def test_the_examples_keep_to_their_room(page, tmp_path, monkeypatch, room):
     def tight(name, results, opening, sections, notes, examples):
         return html.page(name, results, opening, sections, notes, lambda lines, _: examples(lines, room))
@@ -269,6 +271,7 @@ def test_a_judged_number_shows_the_scores_as_given_and_whole_responses(page, tmp
     assert first.bounding_box()["height"] > 2 * folded
 
 
+@pytest.mark.slow
 def test_the_map_gives_whole_responses_pins_them_and_tells_groups_by_shape(
     page, tmp_path, server_without_ray, monkeypatch
 ):

@@ -12,7 +12,7 @@ class Part(NamedTuple):
 
     kind: str  # audio, images, video or text
     caption: str
-    contents: list[int]  # places in `Media.contents`
+    contents: list[int]  # places in `Media.contents`. A video is followed by its poster
 
 
 @dataclass

@@ -50,15 +50,12 @@
   }
 
   function exhibit([kind, caption, places]) {
-    const elements = places.map((place) => {
-      const src = examples.media.contents[place];
-      if (kind === "images") {
-        const onclick = ({ target }) => target.classList.toggle("whole");
-        return Object.assign(make("img"), { src, alt: "What the model saw", onclick });
-      }
-      const preload = kind === "video" ? "metadata" : "none";
-      return Object.assign(make(kind), { preload, src, controls: true, ariaLabel: caption });
-    });
+    const sources = places.map((place) => examples.media.contents[place]);
+    const onclick = ({ target }) => target.classList.toggle("whole");
+    const image = (src) => Object.assign(make("img"), { src, alt: "What the model saw", onclick });
+    const player = ([src, poster]) =>
+      Object.assign(make(kind), { preload: "none", src, controls: true, ariaLabel: caption }, poster && { poster });
+    const elements = kind === "images" ? sources.map(image) : [player(sources)];
     return make("figure", "", ...elements, make("figcaption", "note", caption));
   }
 
@@ -103,7 +100,7 @@
   }
 
   function command(text) {
-    const code = make("code", "", text);
+    const code = make("code", "", ...text.split(/(?<= )(--?[a-z]+)/).map((part, n) => (n % 2 ? make("span", "", part) : part)));
     const copy = button("Copy", async () => {
       getSelection().selectAllChildren(code);
       const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
@@ -134,16 +131,19 @@
     const does = listed ? "This prints the cells below." : "The page had no room for them. This prints the worst.";
     const rest = listed < counting && `For all of them, give -n ${counting}${varied ? " and leave out --varied" : ""}.`;
     const name = [byRow && row, group ?? (!byRow && "Everyone"), status].filter(Boolean).join(", ");
+    const heading = make("h3", "", name);
+    if (compare && !byRow) heading.dataset.compare = compare;
     return make(
       "div",
       "side",
-      make("h3", "", name),
-      make("p", "note", [compare && `${compare}: ${group}`, row].filter(Boolean).join(" · ")),
+      heading,
+      (!byRow || compare) && make("p", "note", byRow ? `${compare}: ${group}` : row),
       make("p", "note tally", tally(cells, counting, imperfect, metric[0])),
       counting && command(`avgrid show ${path}${options.filter(Boolean).join("")}`),
       counting && make("p", "note", [does, rest, hint].filter(Boolean).join(" ")),
       worst.length && make("div", "worst",
         make("h4", "", worst.length === counting ? "All of them, the worst first" : "The worst"),
+        metric[1] && !status && make("p", "note", `Those that weigh most on the ${metric[0]} come first.`),
         ...worst.map((each) => cell(each, metric))),
       others.length && make("div", "random",
         make("h4", "", worst.length ? "A random few of the rest" : "A random few"),
