@@ -9,7 +9,8 @@ from support.studies import avgrid_cli
 
 _SIDES = """(mark) => {
     mark.dispatchEvent(new MouseEvent("click", { bubbles: true }));
-    const listed = (side, kind) => [...side.querySelectorAll(`.${kind} .cell`)].map((e) => +e.dataset.position);
+    const listed = (side, kind) =>
+        [...side.querySelectorAll(`.${kind} .cell`)].map((e) => +e.dataset.position);
     const sides = [...document.querySelectorAll("#answers .side")].map((side) => ({
         name: side.querySelector("h3").textContent,
         tally: side.querySelector(".tally").textContent,
