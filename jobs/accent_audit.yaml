@@ -5,15 +5,13 @@ name: accent-audit
 clips: data/accent_clips.csv
 clip_filter: {min_s: 5, max_s: 30, min_dbfs: -50, max_dbfs: -3}
 models:
-  whisper-tiny: {type: whisper, model: openai/whisper-tiny, language: en}
   whisper-base: {type: whisper, model: openai/whisper-base, language: en}
-  wav2vec2: {type: transformers, model: facebook/wav2vec2-base-960h}
   # Rescoring chooses among the beams' transcripts, so this one keeps them.
   base-beams: {type: whisper, model: openai/whisper-base, language: en, beam_size: 5, alternatives: true}
   base-hybrid:  # wav2vec2 hears only the segments that Whisper fills with "uh" and "um"
     type: hybrid
     first: {type: whisper, model: openai/whisper-base, language: en, timestamps: true}
-    second: wav2vec2
+    second: {type: transformers, model: facebook/wav2vec2-base-960h}
     filler_rate: 5
   # A model from `avgrid tune` (docs/tuning.md) can stand here, or as the hybrid's second.
   # fine-tuned: {type: whisper, model: checkpoints/whisper-base-tuned, language: en}

@@ -5,7 +5,7 @@ from typing import Any
 
 from avgrid.errors import InputError
 from avgrid.hub import Pins
-from avgrid.models.base import Answerer, Input, Model
+from avgrid.models.base import Answerer, Detail, Input, Model
 from avgrid.models.own import arguments
 
 
@@ -27,6 +27,10 @@ class Recorded(Model):
 
     def accepts(self) -> Set[Input]:
         return set(self.settings.get("accepts") or self.consumes())
+
+    def gives(self) -> Set[Detail]:
+        """It was checked for what the study needs when it ran."""
+        return {"segments", "alternatives"}
 
     def most_frames(self) -> int:
         return int(self.settings.get("max_frames") or super().most_frames())

@@ -4,7 +4,7 @@
 #   avgrid run jobs/speech_llm/laptop/study.yaml --out runs/laptop
 name: speech-llm-laptop
 clips: clips/clips.csv
-task: {type: respond, text_control: true}
+task: {type: respond}
 models:
   smol:
     type: cascade
@@ -15,4 +15,3 @@ judges:
     model: {type: transformers, model: HuggingFaceTB/SmolLM2-135M-Instruct, max_tokens: 96}
 analysis:
   compare: [accent]
-  metrics: [control_similarity]
