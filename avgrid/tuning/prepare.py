@@ -66,6 +66,8 @@ def require_libraries() -> None:
 def prepare(source: Source, options: Options, out: str, pins: Pins) -> Prepared:
     clips, groups, problems = source.clips, source.groups, Problems()
     model = Tunable(source.model, pins)
+    if f"{files.resolved(out)}/".startswith(f"{files.resolved(model.repository.origin)}/"):
+        raise InputError(f"{out} lies within the base model's folder, and would change it. Write elsewhere.")
     heard = Heard.by(model.repository)
     levels: dict[str, Sound] = {"": Clean()}
     with problems.at():

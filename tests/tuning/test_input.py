@@ -191,6 +191,11 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path, rows, ctc, n
     assert [path for path in (tmp_path / "out").rglob("*") if path.is_file()] == [mine]
 
 
+def test_nothing_is_written_into_the_base(tmp_path, rows, ctc):
+    with pytest.raises(avgrid.InputError, match="within the base model's folder"):
+        avgrid.tune(tmp_path / "clips.csv", ctc / "tuned", model=ctc)
+
+
 def test_a_dry_run_shows_the_split_and_writes_nothing(tmp_path, rows, ctc):
     result = avgrid_cli(
         "tune", tmp_path / "clips.csv", "--model", ctc, "--out", tmp_path / "out", "--dry-run"

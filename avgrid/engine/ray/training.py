@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from avgrid.errors import InputError, describe
 from avgrid.study.materials import Materials
 
 _RESTARTS = 3  # of the whole group, after a worker or its node is lost
+_PATIENCE = timedelta(minutes=30)  # of one worker for another, as in Ray Train's own process group
 _POLL_S = 0.5
 _MOST_THREADS = 16  # a small batch gains nothing from more
 _CPUS_BESIDE_A_GPU = 4
@@ -246,5 +248,5 @@ def _meet_on_this_machine(folder: str, rank: int, workers: int, on_gpu: bool) ->
     name = broadcast_from_rank_zero(uuid.uuid4().hex)  # a restarted group must not meet in the old file
     store = torch.distributed.FileStore(os.path.join(folder, name), workers)
     torch.distributed.init_process_group(
-        "nccl" if on_gpu else "gloo", store=store, rank=rank, world_size=workers
+        "nccl" if on_gpu else "gloo", store=store, rank=rank, world_size=workers, timeout=_PATIENCE
     )
