@@ -52,7 +52,7 @@ def read(given: Any, model: str | None, language: str | None, by: Sequence[str])
         settings = settings.model_copy(update={"timestamps": False, "alternatives": False})
 
     problems = Problems()
-    alone = {"faces": None, "video": None, "exclude": [], "prompts": None}
+    alone: dict[str, Any] = {"faces": None, "video": None, "exclude": [], "prompts": None}
     clips_alone = study.model_copy(update=alone | {"task": Transcribe(), "analysis": Analysis()})
     found = read_tables(clips_alone, problems, "the study", lambda *_: None)
     problems.raise_any()
