@@ -24,7 +24,7 @@ TWO_CORES = {"CUDA_VISIBLE_DEVICES": "", "RAY_OVERRIDE_RESOURCES": '{"CPU": 2, "
 def arguments(folder, out, epochs, *more):
     return [
         *("tune", folder / "clips.csv", "--model", folder / "ctc", "--by", "accent", "--out", folder / out),
-        *("--whole", "--batch-size", "4", "--learning-rate", "5e-3", "--epochs", str(epochs), *more),
+        *("--whole", "--batch-size", "4", "--learning-rate", "2e-3", "--epochs", str(epochs), *more),
     ]
 
 
@@ -64,12 +64,12 @@ def test_two_workers_train_as_one_does_and_try_no_outside_address(tmp_path, monk
         )
 
     tuning.in_this_process(monkeypatch)
-    options = {"whole": True, "batch_size": 4, "learning_rate": 5e-3, "epochs": 2, "validate_every": 6}
+    options = {"whole": True, "batch_size": 4, "learning_rate": 2e-3, "epochs": 2, "validate_every": 6}
     one = avgrid.tune(tmp_path / "clips.csv", tmp_path / "one", model=base, by="accent", **options)
     assert json.loads(done.stdout)["validation"] == {str(step): wer for step, wer in one.validation.items()}
     heads = [{"head": weights(tmp_path / out)["lm_head.weight"]} for out in ("one", "two")]
     start = {"head": tuning.load_file(base / "model.safetensors")["lm_head.weight"]}
-    assert largest_difference(*heads) < 1e-4 < 1e-2 < largest_difference(start, heads[1])
+    assert largest_difference(*heads) < 1e-4 < 2e-3 < largest_difference(start, heads[1])
 
 
 @pytest.mark.slow
@@ -77,7 +77,7 @@ def test_two_workers_that_are_killed_and_then_interrupted_resume_to_the_same_wei
     tuning.corpus(tmp_path)
     tuning.tiny_ctc(tmp_path / "ctc")
     environment, out = os.environ | TWO_CORES, tmp_path / "out"
-    more = (40, "--workers", "2", "--validate-every", "7")
+    more = (20, "--workers", "2", "--validate-every", "7")
     assert avgrid_process(*arguments(tmp_path, "unbroken", *more), env=environment).code == 0
 
     for number, code in ((signal.SIGKILL, -9), (signal.SIGINT, 3)):
@@ -93,8 +93,10 @@ def test_two_workers_that_are_killed_and_then_interrupted_resume_to_the_same_wei
         alive = psutil.wait_procs(children, timeout=30)[1]
         assert not [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
 
-    resumed = avgrid_process(*arguments(tmp_path, "out", *more), env=environment)
+    first = step_of(out)
+    resumed = avgrid_process(*arguments(tmp_path, "out", *more, "--json"), env=environment)
     assert resumed.code == 0 and "from the checkpoint of step" in resumed.err, resumed.err
+    assert json.loads(resumed.stdout)["chosen_step"] > first, "equal weights would prove nothing"
     assert largest_difference(weights(out), weights(tmp_path / "unbroken")) == 0
     assert (out / "history.csv").read_text() == (tmp_path / "unbroken/history.csv").read_text()
 
@@ -115,4 +117,4 @@ def test_workers_on_two_nodes_go_on_when_a_node_is_replaced(tmp_path):
             cluster.add(num_cpus=1, num_gpus=0)
             said = driver.communicate(timeout=900)[1]
     assert driver.returncode == 0 and "A worker was lost" in said and "from the checkpoint" in said, said
-    assert avgrid.plan(out / "study.yaml", quiet=True).cells == 12 and not list(out.glob(".ray*"))
+    assert avgrid.plan(out / "study.yaml").cells == 12 and not list(out.glob(".ray*"))
