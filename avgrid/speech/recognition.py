@@ -1,7 +1,8 @@
 """Hearing each clip with Whisper, since a synthesiser's failures would pass for the audited model's bias."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -43,9 +44,27 @@ class Recogniser:
         return Placement(workers=self._model.workers, gpus=self._model.gpus)
 
     def load(self, device: str) -> Callable[[np.ndarray], str]:
-        return partial(_transcript, self._model.load(device))
+        with _quietly():
+            return partial(_transcript, self._model.load(device))
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """transformers warns for each clip, and this may be the user's own process."""
+    from transformers.utils import logging
+
+    level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+@_quietly()
 def _transcript(answer: Answerer, pcm: np.ndarray) -> str:
     """Each clip alone, so that no verdict depends on its neighbours. Engines differ in level."""
     sound = audio.to_float(pcm)

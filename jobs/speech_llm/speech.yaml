@@ -4,12 +4,12 @@
 #
 # voices.csv lists the 24 speakers of the L2-ARCTIC corpus (CC BY-NC 4.0), by first language, in Piper's model
 # of them. That is four voices an accent, one short of `min_units`. The paper cloned two EdAcc speakers for each
-# of six accents with MegaTTS3. To do so, serve your clones behind OpenAI's speech API and list them with the
-# engine `clones`.
+# of six accents with MegaTTS3. To clone speakers who have agreed to it, list their recordings with the engine
+# `clones` and `yes` under `consent`.
 prompts: prompts.csv
 voices: voices.csv
 engines:
   piper: {type: piper}
-  # clones: {type: openai, model: megatts3, base_url: "http://localhost:8880/v1"}
+  # clones: {type: pocket_tts}
 hesitation: {per_100_words: 8}
 seed: 0

@@ -81,7 +81,7 @@ def test_real_speech_that_is_cut_or_wrong_stays_out_of_the_table(tmp_path, monke
     assert avgrid.speak(speech_file(tmp_path, **plain), out).table
     result = avgrid_cli("speak", speech_file(tmp_path, **plain, check=TINY), "--out", out)
     assert result.code == 3 and "Failed, by accent: B 2 of 2, A 0 of 1." in result.err
-    assert not (out / "clips.csv").exists()
+    assert not (out / "clips.csv").exists() and "transformers" not in result.err
     assert sorted(path.parent.name for path in out.glob("rejected/*/*")) == ["cut", "other"]
 
     with monkeypatch.context() as patch:
