@@ -1,19 +1,10 @@
-# Drawn faces and synthetic voices: this shows the machinery, and is no finding.
-name: demo
-faces: faces.csv
-clips: clips.csv
+name: "Demo: do higher voices get worse transcripts?"
+about: The voices are synthetic and the answers are Whisper's own. This is no finding about people.
+clips: voices.csv
 noise:
   clean: null
-  babble5: {file: media/babble.flac, snr_db: 5}
+  telephone: [{type: telephone}]
 models:
-  whisper: {type: whisper, model: openai/whisper-tiny, language: en}
-  subtitler:
-    type: cascade
-    first: whisper
-    second:
-      type: transformers
-      model: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
-      processor: {do_image_splitting: false}
-      max_tokens: 48
+  whisper-tiny: {type: whisper, model: openai/whisper-tiny, language: en}
 analysis:
-  compare: [colour, glasses]
+  compare: [pitch]
