@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from avgrid.api.comparing import compare as compare
     from avgrid.api.datasets import import_dataset as import_dataset
     from avgrid.api.datasets import make_babble as make_babble
+    from avgrid.api.demo import run_demo as run_demo
     from avgrid.api.plan import plan as plan
     from avgrid.api.preview import preview as preview
     from avgrid.api.ratings import export_ratings as export_ratings
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from avgrid.api.results import power as power
     from avgrid.api.results import show as show
     from avgrid.api.run import run as run
-    from avgrid.api.run import run_demo as run_demo
     from avgrid.api.run import status as status
     from avgrid.datasets.transitions import make_transitions as make_transitions
     from avgrid.errors import InputError as InputError
@@ -41,7 +41,7 @@ _HOMES = {
     "preview": "api.preview",
     "check": "api.check",
     "run": "api.run",
-    "run_demo": "api.run",
+    "run_demo": "api.demo",
     "status": "api.run",
     "make_report": "api.report",
     "analyze": "api.report",

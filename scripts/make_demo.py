@@ -1,4 +1,4 @@
-"""Draw the demo's faces and synthesise its clips.
+"""Draw the faces of the demo's second study, and synthesise four clips.
 
     pip install piper-tts soundfile soxr pillow huggingface_hub
     python scripts/make_demo.py avgrid/demo
@@ -29,11 +29,6 @@ SENTENCES = [
     ("john", "She planted beans and marigolds along the garden wall."),
     ("cori", "My neighbour repairs old clocks on his kitchen table."),
     ("john", "Please bring two blankets and a flask of hot tea."),
-]
-CHATTER = [
-    "We walked to the market and found that it had closed early because of the rain.",
-    "Nobody could remember who had borrowed the ladder or when it was due back.",
-    "If the train is late again we shall have to change our plans for the evening.",
 ]
 # Colours that no skin has, so that nobody takes the demo's groups for groups of people.
 COLOURS = {"blue": (110, 160, 230), "green": (120, 200, 130)}

@@ -1,6 +1,6 @@
 """Synthesise the voices of the demo's first study.
 
-    python scripts/make_demo_voices.py avgrid/demo
+    python scripts/make_demo_voices.py avgrid/demo/voices
 
 Each voice is one of Piper's three, played faster or slower, which moves its pitch and its formants
 together as a shorter or longer throat would. Piper's own pace is set so that all speak equally fast.
@@ -57,7 +57,7 @@ def speak(voice: PiperVoice, text: str, factor: float) -> np.ndarray:
 
 
 def main(folder: Path) -> None:
-    (folder / "voices").mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     loaded = [load_voice(path) for path in VOICES.values()]
     rows = [["clip_id", "audio", "text", "speaker", "item", "pitch"]]
     for pitch, factors in PITCHES.items():
@@ -66,11 +66,11 @@ def main(folder: Path) -> None:
             place = number // CLIPS_A_VOICE
             speaker = f"{pitch}{place + 1}"
             clip_id = f"{speaker}-{number % CLIPS_A_VOICE + 1}"
-            path = f"voices/{clip_id}.opus"
+            path = f"{clip_id}.opus"
             sound = speak(voices[place][0], text, voices[place][1])
             soundfile.write(folder / path, sound, RATE_HZ, format="OGG", subtype="OPUS")
             rows.append([clip_id, path, text, speaker, f"sentence{number + 1}", pitch])
-    write_table(folder / "voices.csv", rows)
+    write_table(folder / "metadata.csv", rows)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from avgrid import schemas
 from avgrid.study.load import load_study
 
 ROOT = Path(__file__).parent.parent
-STUDIES = [*sorted(ROOT.glob("jobs/**/*.yaml")), ROOT / "avgrid/demo/study.yaml"]
+STUDIES = [*sorted(ROOT.glob("jobs/**/*.yaml")), *sorted(ROOT.glob("avgrid/demo/*.yaml"))]
 STUDIES = [path for path in STUDIES if "models" in yaml.safe_load(path.read_text())]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from importlib import resources
 
 from rich.console import Console
 
@@ -192,9 +191,3 @@ def _compact(folder: RunFolder, design: Design, console: Console) -> None:
 def status(run: Path) -> RunStatus:
     """Count a run's cells, from its files alone."""
     return read_status(RunFolder.open(files.absolute(run)))
-
-
-def run_demo(out: Path, *, quiet: bool = False) -> Outcome:
-    """Run the built-in study. It shows the machinery, and is no finding."""
-    with resources.as_file(resources.files("avgrid") / "demo") as folder:
-        return run(folder / "study.yaml", out, quiet=quiet)

@@ -49,9 +49,9 @@ def run(
 
 
 def demo(out: OutOption) -> None:
-    """Run the built-in study. It needs no key, GPU or data set."""
+    """Run two small built-in studies. They need no key, GPU or data set."""
     _finish(lambda: avgrid.run_demo(out))
-    warn("The demo's faces are drawn and its voices synthetic. It shows the machinery, and is no finding.")
+    warn("The demo's voices are synthetic and its faces drawn. It is no finding about people.")
 
 
 def _finish(start: Callable[[], "Outcome"]) -> None:

@@ -1,4 +1,4 @@
-name: "Demo: does a face change the subtitles?"
+name: Demo with drawn faces
 about: The faces are drawn and the voices are synthetic. This is no finding about people.
 faces: faces.csv
 clips: face_clips.csv

@@ -1,6 +1,6 @@
-name: "Demo: do higher voices get worse transcripts?"
+name: Demo with higher and lower voices
 about: The voices are synthetic and the answers are Whisper's own. This is no finding about people.
-clips: voices.csv
+clips: voices/metadata.csv
 noise:
   clean: null
   telephone: [{type: telephone}]
