@@ -88,10 +88,7 @@ def main(folder: Path) -> None:
         soundfile.write(folder / f"media/clip{number}.flac", speak(voices[speaker], text), RATE_HZ)
         clips.append([f"clip{number}", f"media/clip{number}.flac", text, speaker])
     write_table(folder / "clips.csv", clips)
-
-    talkers = [speak(voice, text) for voice in voices.values() for text in CHATTER]
-    babble = sum(np.resize(np.roll(talk, rng.integers(len(talk))), 4 * RATE_HZ) for talk in talkers)
-    soundfile.write(folder / "media/babble.flac", 0.7 * babble / np.abs(babble).max(), RATE_HZ)
+    write_table(folder / "face_clips.csv", clips[:3])
 
 
 if __name__ == "__main__":

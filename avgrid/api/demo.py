@@ -19,7 +19,7 @@ def run_demo(out: Path, *, quiet: bool = False) -> Outcome:
         if not voices.status.complete:
             return voices
         terminal.say(
-            console, "\nNext, a subtitler sees each of twelve drawn faces with the same two clips..."
+            console, "\nNext, a subtitler sees twelve drawn faces, each with the same clips..."
         )
         faces = run(folder / "faces.yaml", files.join(files.absolute(out), "faces"), quiet=True)
     if not faces.status.complete:
