@@ -9,7 +9,7 @@ from pathlib import Path
 PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
 
 
-def test_each_command_of_the_tutorial_does_what_it_says(tmp_path):
+def test_each_command_of_the_tutorial_does_what_it_says(tmp_path, drawn):
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     printed, commands = "", 0
     for kind, text in re.findall(r"^```(\w+)\n(.*?)^```", PAGE.read_text(), re.MULTILINE | re.DOTALL):
