@@ -51,8 +51,8 @@ def test_a_gap_is_told_with_both_rates_in_the_page_the_notebook_and_the_terminal
     )
     worse, better = (one(report.groups, group=name)["value"] for name in ("indian", "us"))
     assert said["numbers"] == (
-        f"The word error rate is {worse:.2f}% for “indian” (12 speakers) and {better:.2f}% for “us” (12), "
-        f"a gap of {gap['gap']:.2f} points."
+        f"The word error rate (errors per 100 words) is {worse:.2f}% for “indian” (12 speakers) and "
+        f"{better:.2f}% for “us” (12), a gap of {gap['gap']:.2f} points."
     )
     assert f"{gap['low']:.2f} to {gap['high']:.2f} points" in said["How sure"]
     assert "Not tested, so not cleared: “wales”." in said["also"]
@@ -187,7 +187,7 @@ def test_two_voices_an_accent_lead_with_what_these_voices_show(tmp_path, server,
     )
     report = avgrid.run(study, tmp_path / "run", quiet=True).report
     said = first_screen(report)
-    assert said["about"] == "Made-up <voices>." and "The helpfulness rating is" in said["numbers"]
+    assert said["about"] == "Made-up <voices>." and "The helpfulness rating (1 to 5) is" in said["numbers"]
     assert f"serves these “{ACCENTS[0]}” voices worse" in said["verdict"] and "too few" in said["verdict"]
     lines = read_csv(tmp_path / "run/report/these_voices.csv")
     rows = {x["stage"] for x in lines if float(x["p_adjusted"]) <= 0.05}

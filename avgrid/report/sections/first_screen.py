@@ -40,6 +40,7 @@ def opening_of(results: Results, sections: Sequence[Section], source: AnswerSour
         *_left_out(lookup, lead, source),
         *_what_follows(len(significant), len(report.warnings)),
     ]
+    said = [point.text for point in (*opening.points, *points)]
     figure = figures.lead(results, lead) if lead else None
     return replace(
         opening,
@@ -49,7 +50,7 @@ def opening_of(results: Results, sections: Sequence[Section], source: AnswerSour
         about=source.study.get("about", ""),
         significant=significant,
         other_findings=[text for text in report.findings if not isinstance(text, Significant)],
-        terms=Glossary().new_in([opening.answer, opening.numbers, *report.findings, *report.warnings]),
+        terms=Glossary().new_in([opening.answer, opening.numbers, *said, *report.findings, *report.warnings]),
     )
 
 

@@ -146,7 +146,10 @@ def _controls(lookup: Lookup, line: Line) -> Iterator[str]:
         if closed:
             yield f"None were set, but allowing for {' or for '.join(closed)} does not remove the gap."
         else:
-            yield f"None were set, so something other than {line['compare']} may cause the gap."
+            yield (
+                f"No other difference between the {family.frame.layout.noun} was allowed for, so "
+                f"{line['compare']} may not be the cause."
+            )
 
 
 def elsewhere(lookup: Lookup, line: Line, found: Sequence[Line]) -> Iterator[str]:
