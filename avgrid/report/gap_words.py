@@ -12,6 +12,8 @@ from avgrid.models.base import grouped
 from avgrid.tasks.metrics import Metric
 from avgrid.tasks.respond.metrics import is_of_verdicts
 
+_MOST_PAIRS = 3  # that one finding spells out
+
 
 def sides(line: Line, metric: Metric) -> tuple[str, str]:
     """The group that is served worse, and then the other. Where neither is, the higher comes first."""
@@ -26,6 +28,9 @@ def other_pairs(lines: Sequence[Line], metric: Metric) -> str:
     named = (f"{quoted(some[0][0])} than {listed(quoted(other) for _, other in some)}" for some in by_group)
     way = "served worse" if metric.has_direction else "higher"
     count = f"{len(lines)} more pair{'s differ' if len(lines) > 1 else ' differs'}"
+    if len(lines) > _MOST_PAIRS:
+        behind = ", ".join(quoted(some[0][0]) for some in by_group)
+        return f"{count} too ({way} than some other group: {behind}). pairs.csv has each pair."
     return f"{count} too ({way}: {'; '.join(named)})."
 
 

@@ -47,7 +47,7 @@ _TERMS = (
     (
         "Highest and lowest",
         r"highest",
-        "the groups of a pair with the higher and the lower value. `compare` names their attribute.",
+        "the groups of a pair with the higher and the lower value. “compare” names their attribute.",
     ),
     (
         "New clips",

@@ -139,7 +139,7 @@ def test_a_model_that_wins_only_in_quiet_is_not_just_called_better(tmp_path):
     said = first_screen(analyzed(tmp_path, rows, score="errors"))
     assert said["verdict"].startswith("The model “x”") and said["verdict"].endswith("(noise “clean”).")
     assert said["Models"].startswith("“x” is better") and "But “y” beats “x” (noise “loud”)" in said["Models"]
-    assert "shown in 1 of the 2" in said["Models"] and "No change in this gap" in said["Conditions"]
+    assert "shown only in “x”." in said["Models"] and "No change in this gap" in said["Conditions"]
 
 
 @pytest.mark.parametrize("column", ["errors", "accuracy", "latency"])

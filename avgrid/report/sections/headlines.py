@@ -198,7 +198,7 @@ def _side_by_side(results: Results, suffix: str, lines: list[Line]) -> Iterator[
             for some in by_model
         ]
         title = f"{heading(results.metrics[lines[0]['metric']])} of each group, model by model"
-        notes = ["The next table has each value's interval and number of people.", *_explain_marks(lines)]
+        notes = ["groups.csv has each value's interval and number of people.", *_explain_marks(lines)]
         yield Table(f"models{suffix}", title, names, models, rows, notes)
 
 

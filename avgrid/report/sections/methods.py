@@ -118,7 +118,7 @@ def _borrowed(results: Results, source: AnswerSource) -> Iterator[tuple[str, str
     analysis, task = results.analysis, source.study.get("task") or {}
     spelled, embedded = (
         analysis.normaliser == "english",
-        analysis.wants("semantic_similarity") or task.get("pca"),
+        analysis.wants("semantic_similarity") or analysis.wants("control_similarity") or task.get("pca"),
     )
     if spelled:
         yield "spelling list", normalisers.SPELLINGS_FROM, normalisers.SPELLINGS_COMMIT

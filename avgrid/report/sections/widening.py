@@ -74,7 +74,7 @@ def _tables(results: Results) -> Iterator[Table]:
         notes = [
             f"* p_adjusted ≤ {report.alpha:g}: paired on the cells that both conditions scored, with people "
             "as the evidence. Tests and intervals are corrected over all pairs, conditions and models. A gap "
-            "is positive where `group` fares worse. widening.csv has every pair."
+            "is positive where “group” fares worse. widening.csv has every pair."
         ]
         yield Table(
             f"widening{suffix}",

@@ -62,11 +62,15 @@ def _all_models(lookup: Lookup, lead: Line, found: Sequence[Line]) -> str:
 def in_other_models(lookup: Lookup, lead: Line, found: Sequence[Line]) -> Iterator[str]:
     overall = lookup.results.main(lookup.results.report.overall)
     count = len({line["model"] for line in overall if lookup.where(line) == lookup.where(lead)})
-    sharing = len({line["model"] for line in _sharing(lookup, lead, found)})
-    if count > 1 and not _all_models(lookup, lead, found):
-        alike = " that were run this way" if count < len(lookup.models) else ""
-        rest = ", which does not clear the rest" if sharing < count else ""
-        yield f"This gap is shown in {sharing} of the {count}{alike}{rest}."
+    sharing = dict.fromkeys(quoted(line["model"]) for line in _sharing(lookup, lead, found))
+    if count == 1 or _all_models(lookup, lead, found):
+        return
+    if len(sharing) == count:
+        yield f"This gap shows in {listed(sharing, 3)}."
+    else:
+        others = "the other has" if count - len(sharing) == 1 else "the others have"
+        alike = "Of those run this way, this" if count < len(lookup.models) else "This"
+        yield f"{alike} gap is shown only in {listed(sharing, 3)}. That does not prove that {others} none."
 
 
 def answer(lookup: Lookup, line: Line, found: Sequence[Line], sections: Sequence[Section]) -> Opening:
