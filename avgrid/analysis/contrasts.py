@@ -57,12 +57,13 @@ def _pairs(results: Results, baselines: Mapping[str, str]) -> Iterator[tuple[str
         }
     any_wording = [PROMPT] if untold else []
 
+    bases = {**baselines, **{name: remedy.model for name, remedy in results.analysis.remedies.items()}}
     for rows in grouped(results.rows, lambda row: rest(row, "model", *any_wording)):
-        yield from (("model", *pair) for pair in _of_models(rows, untold))
+        yield from (("model", *pair) for pair in _of_models(rows, untold, bases))
     for changed in ("video", "noise", PROMPT):
         for rows in grouped(results.rows, lambda row, changed=changed: rest(row, changed)):  # type: ignore[misc]
             rows.sort(key=lambda row: row.row["video"] != NO_VIDEO)
-            yield from ((changed, *pair) for pair in _among(rows))
+            yield from ((changed, *pair) for pair in _among(rows, {}))
     heard = {
         (r.row["stage"], rest(r, "model", "video", *any_wording)): r
         for r in results.rows
@@ -74,17 +75,27 @@ def _pairs(results: Results, baselines: Mapping[str, str]) -> Iterator[tuple[str
             yield "cascade", first, row
 
 
-def _among(rows: Sequence[Scores]) -> Iterable[tuple[Scores, Scores]]:
-    return combinations(rows, 2) if len(rows) <= _MOST_FOR_ALL_PAIRS else ((rows[0], r) for r in rows[1:])
+def _among(rows: Sequence[Scores], bases: Mapping[str, str]) -> Iterable[tuple[Scores, Scores]]:
+    """However many there are, a stage meets the one that `bases` says it builds on."""
+    return (
+        (base, row)
+        for base, row in combinations(rows, 2)
+        if len(rows) <= _MOST_FOR_ALL_PAIRS
+        or base is rows[0]
+        or bases.get(row.row["stage"]) == base.row["stage"]
+    )
 
 
-def _of_models(rows: Sequence[Scores], untold: Set[str]) -> Iterator[tuple[Scores, Scores]]:
+def _of_models(
+    rows: Sequence[Scores], untold: Set[str], bases: Mapping[str, str]
+) -> Iterator[tuple[Scores, Scores]]:
     """An untold row is the baseline of a told one, so that the line names the wording."""
     wordings = dict.fromkeys(row.row[PROMPT] for row in rows if untold and row.row["stage"] not in untold)
     if not wordings:
-        yield from _among(rows)
+        yield from _among(rows, bases)
     for count, wording in enumerate(wordings):
-        for base, row in _among([r for r in rows if r.row["stage"] in untold or r.row[PROMPT] == wording]):
+        asked = [r for r in rows if r.row["stage"] in untold or r.row[PROMPT] == wording]
+        for base, row in _among(asked, bases):
             if row.row["stage"] not in untold:
                 yield base, row
             elif base.row["stage"] not in untold:

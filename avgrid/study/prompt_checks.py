@@ -98,7 +98,7 @@ def _check_usual_is_sent(study: Study, marked: Collection[str], problems: Proble
     if any(wordings.USUAL in wording for wording in marked):
         return
     given = {"task": study.task.custom_prompt()}
-    given |= {f"models.{name}": model.prompt for name, model in study.models.items()}
+    given |= {f"models.{name}": getattr(model, "prompt", None) for name, model in study.models.items()}
     problems += (
         f"{place}: {key}.prompt: every wording under `prompts` replaces it. Add a wording that is null, "
         "put {task.prompt} in one, or remove it."

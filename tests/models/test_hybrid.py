@@ -110,6 +110,22 @@ def test_each_condition_and_repeat_is_cut_from_its_own_sound(study, service, tmp
     assert found == {(name, repeat): text for name, text in each.items() for repeat in (0, 1)}
 
 
+def test_among_many_models_a_hybrid_and_a_remedy_still_meet_their_bases(study, tmp_path, without_ray):
+    models = {f"m{n}": {"type": "fake"} for n in range(4)}
+    remedies = {"clean": {"type": "filler_filter", "model": "m3"}}
+    path = study({"type": "fake"}, models, analysis={"remedies": remedies})
+    contrasts = avgrid.run(path, tmp_path / "run", quiet=True).report.contrasts
+    pairs = {(line["model"], line["baseline"]) for line in contrasts if line["baseline"] != "m0"}
+    assert pairs == {("mixed", "mixed.first"), ("clean", "m3")}
+
+
+def test_wordings_do_not_reach_a_hybrid(study, service, tmp_path):
+    path = study("chat", {"chat": service.openai()}, prompts={"terse": "Write it down."})
+    avgrid.run(path, tmp_path / "run", quiet=True)
+    assert [call.text == "Write it down." for call in service.calls] == [True] * 3 + [False] * 3
+    assert transcripts(tmp_path / "run")["c6"] == "HEARD2 two three HEARD2"
+
+
 def test_preview_and_check_take_a_hybrid(study, tmp_path, without_ray):
     path = study({"type": "fake"})
     assert any("doubtful segments" in note for note in avgrid.preview(path, tmp_path / "preview").notes)

@@ -28,7 +28,9 @@ def batches(folder: RunFolder, remedy: Rescore, fillers: Fillers) -> Iterator[pa
     naturalness = _Naturalness(folder.path, language_model(folder, remedy))
     for batch in answers.batches(folder, remedy.model, ["alternatives"]):
         heard = parquet.to_rows(batch, ("answer", "alternatives"))
-        choices = {row: _filtered(*row, fillers) for row in dict.fromkeys(heard) if row[0] is not None}
+        choices = {
+            row: _filtered(row[0], row[1], fillers) for row in dict.fromkeys(heard) if row[0] is not None
+        }
         known = naturalness.of(text for own in choices.values() if len(own) > 1 for text in own)
         # Of equal ones, `max` takes the first: the recogniser's own choice.
         best = {
