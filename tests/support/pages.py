@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
+from pyarrow import csv
 
 import avgrid
 from support.transcripts import analyzed, faces, speakers
@@ -49,27 +49,25 @@ def of_270_rows(folder):
 
 def of_a_million_cells(folder):
     rng = np.random.default_rng(0)
-    condition, face, clip = np.unravel_index(np.arange(1_000_000), (8, 500, 250))
-    said = [" ".join(f"word{n}" for n in rng.integers(0, 5000, 14)) for _ in range(250)]
-    # 60 transcripts a clip, of which the worst, and so the ones that the page keeps, are long.
-    heard = [f"{text[9 * (n % 4) :]} {rng.bytes(n * n // 6).hex(' ', 3)}" for text in said for n in range(60)]
+    condition, face, clip = np.unravel_index(np.arange(1_000_000), (4, 500, 500))
+    vocabulary = ["".join(rng.choice([*"bdfgklmnprst"], 6)) for _ in range(5_000)]
+    said = [" ".join(rng.choice(vocabulary, 12)) for _ in range(500)]
+    # 10 transcripts a clip, of which the worst, and so the ones that the page keeps, are long.
+    more = [" ".join(vocabulary[n : n + (n % 10) ** 3 // 6]) for n in range(5_000)]
+    heard = [f"{said[n // 10][7 * (n % 10 % 4) :]} {more[n]}" for n in range(5_000)]
     table = {
         "face": face,
         "clip": clip,
         "race": pa.array(CENSUS).take(face % 4),
         "gender": pa.array(["female", "male"]).take(face // 4 % 2),
-        "accent": clip % 3,
-        "model": pa.array(MODELS).take(condition // 4),
+        "model": pa.array(MODELS).take(condition // 2),
         "noise": pa.array(["clean", "babble"]).take(condition % 2),
-        "video": pa.array(["lipsync", "still"]).take(condition // 2 % 2),
         "reference": pa.array(said).take(clip),
-        "hypothesis": pa.array(heard).take(60 * clip + np.minimum(rng.geometric(0.15, len(clip)), 59)),
+        "hypothesis": pa.array(heard).take(10 * clip + np.minimum(rng.geometric(0.5, len(clip)), 9)),
     }
-    pq.write_table(pa.table(table), folder / "answers.parquet")
+    csv.write_csv(pa.table(table), folder / "answers.csv")
     settings = {"unit": "face", "item": "clip", "compare": ["race", "gender", ["race", "gender"]]}
-    return avgrid.analyze(
-        folder / "answers.parquet", folder / "out", within=["accent"], quiet=True, **settings
-    )
+    return avgrid.analyze(folder / "answers.csv", folder / "out", quiet=True, **settings)
 
 
 _LAYOUT = """() => {
