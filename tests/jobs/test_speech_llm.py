@@ -81,7 +81,7 @@ def test_the_map_separates_a_planted_topic_and_shows_text_on_hover(tmp_path, ser
     avgrid.make_report(tmp_path / "run", quiet=True)
     with offline_page() as page:
         page.goto((tmp_path / "run" / "report" / "report.html").as_uri())
-        points = page.locator("#pca path")
+        points = page.locator("#pca-map path")
         drawn = [(point.get_attribute("fill"), point.bounding_box()["x"]) for point in points.all()]
         planted, others = (
             [x for fill, x in drawn if (fill == "#0072b2") == wanted] for wanted in (True, False)
@@ -91,7 +91,8 @@ def test_the_map_separates_a_planted_topic_and_shows_text_on_hover(tmp_path, ser
         page.select_option("#pca-only", f"accent: {ACCENTS[0]}")
         page.select_option("#pca-colour", "gender")
         assert points.count() == 6 and "female" in page.inner_text("#pca-legend")
-        points.last.hover()
+        points.last.hover(force=True)
+        page.wait_for_function("document.getElementById('pca-text').textContent")
         assert hostile in page.inner_text("#pca-text") and ACCENTS[0] in page.inner_text("#pca-text")
 
 

@@ -23,7 +23,8 @@ NOISE = {"clean": None, "hiss": {"file": "noise.wav", "snr_db": 5}}
 
 
 @pytest.fixture
-def run(tmp_path, without_ray):
+def run(tmp_path, without_ray, monkeypatch):
+    monkeypatch.setenv("AVGRID_NO_FIGURES", "1")
     avgrid.run(toy_study(tmp_path, 4, 3, noise=NOISE), tmp_path / "run", quiet=True)
     return tmp_path / "run"
 

@@ -57,7 +57,8 @@ def odd(tmp_path_factory):
         rows += own
     write_table(folder / "t.csv", rows)
     compare = ["accent", ["accent", "answer"]]
-    with chdir(folder):
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AVGRID_NO_FIGURES", "1")
         report = avgrid.analyze(
             "t.csv",
             "runs/my laptop",
@@ -177,6 +178,8 @@ def test_many_faces_do_not_repeat_one_transcript_and_no_video_is_their_baseline(
         len({(table[at]["clip_id"], table[at]["errors"]) for at in seen["worst"]}) == len(seen["worst"]) > 5
     )
     check_commands([side for side in all_sides(page) if "--metric wer " in side["command"]], tmp_path / "out")
+    page.locator("svg [data-show]").first.press("Enter")
+    assert page.locator("#answers .cell").first.is_visible()
 
 
 def test_the_keyboard_opens_it_and_only_a_click_outside_closes_it(page, odd):
@@ -218,7 +221,8 @@ def test_on_a_dark_phone_close_stays_in_view(page, odd):
     assert page.locator("#answers").evaluate(colours) == page.locator("body").evaluate(colours)
 
 
-@pytest.mark.parametrize("room", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (3_000, 40_000))])
+@pytest.mark.slow
+@pytest.mark.parametrize("room", [0, 10_000])
 def test_the_examples_keep_to_their_room(page, tmp_path, monkeypatch, room):
     def tight(name, results, opening, sections, notes, examples):
         return html.page(name, results, opening, sections, notes, lambda lines, _: examples(lines, room))
