@@ -103,7 +103,7 @@ def cut(panels: Sequence[Panel], needed: Callable[[Point], bool], table: str) ->
         size = max(point.line.get("units", 0) for point in row)
         return not any(map(needed, row)), not any(point.tested for point in row), n, -size
 
-    kept, marks = set(), 0
+    kept, marks = set[tuple[int, str]](), 0
     for n, row in sorted(rows, key=rank):
         if marks + len(row) > _MOST_MARKS and kept and not any(map(needed, row)):
             break

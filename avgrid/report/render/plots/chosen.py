@@ -56,7 +56,7 @@ def _values(line: Line, column: str) -> set[str]:
     return {str(line[name]) for name in columns if line.get(name) is not None}
 
 
-def _matching(rows: Mapping[str, Any], lines: list[Line]) -> Callable[[Line], bool]:
+def _matching(rows: Mapping[str, Any], lines: list[Line]) -> Callable[[Line], object]:
     wanted: dict[str, set[str]] = {}
     for column, given in rows.items():
         known = sorted({value for line in lines for value in _values(line, column)})

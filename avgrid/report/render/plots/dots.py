@@ -106,7 +106,7 @@ def _draw(
     for row in rows:
         bottom = top + row.height
         if not row.points:
-            style = {"fontweight": "bold", "bbox": {"facecolor": PAPER, "lw": 0, "pad": 1.5}}
+            style: dict[str, Any] = {"fontweight": "bold", "bbox": {"facecolor": PAPER, "lw": 0, "pad": 1.5}}
             axes.text(
                 start + pad, (top + bottom) / 2 + 0.5, row.label, transform=across, va="center", **style
             )

@@ -21,7 +21,7 @@ _GUTTER = PAGE - 2 * COLUMN
 _PAGE_HEIGHT = 650
 _KINDS = {"dots": dots.tiles, "curves": curves.tiles, "heat": heat.tiles}
 _SAVING = {"pdf.fonttype": 42, "ps.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "avgrid"}
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     **{name: value for name, value in matplotlib.rcParamsDefault.items() if not name.startswith("backend")},
     **_SAVING,
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"], INK),

@@ -126,7 +126,8 @@ def draw_estimates(
         if found:
             places, values = zip(*found, strict=True)
             both = (places, values) if upright else (values, places)
-            axes.add_line(Line2D(*both, **style | {"ls": "", "clip_on": False, "zorder": 3}))
+            style = style | {"ls": "", "clip_on": False, "zorder": 3}
+            axes.add_line(Line2D(*both, **style))
 
     known = [(at, p, p.value) for at, p in placed if p.value is not None]
     spans = [(at, p.low, p.high) for at, p, _ in known if p.tested and None not in (p.low, p.high)]
