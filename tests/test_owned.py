@@ -96,6 +96,7 @@ def test_links_and_what_they_point_to_are_the_users(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["plots/gaps.svg", "tables", "report.json", "report.html/index.html"])
+@pytest.mark.usefixtures("drawn")
 def test_analyze_refuses_a_users_file_and_writes_nothing(tmp_path, name):
     mine = plant(tmp_path / "out", name)
     with pytest.raises(InputError, match=name.partition("/")[0]):

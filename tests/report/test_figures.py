@@ -164,6 +164,30 @@ def test_a_gap_between_names_in_hebrew_keeps_its_order():
     assert [x.char for x in sorted(laid, key=lambda x: x.x) if x.char in "אב"] == [*"אאבב"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "score",
+    [
+        lambda group, n, noise: 0,
+        lambda group, n, noise: "" if group or noise == "snr5" else 1e12 * n,
+        lambda group, n, noise: "" if n > 0 else -1e-7 * group,
+    ],
+    ids=["all alike", "one group, with huge scores", "one person a group, with tiny scores"],
+)
+def test_scores_with_little_to_show_are_drawn_too(tmp_path, score):
+    rows = [
+        {"speaker": f"{group}-{n}", "accent": f"g{group}", "side": "lr"[group % 2], "noise": noise}
+        | {"errors": score(group, n, noise)}
+        for noise in ("clean", "snr0", "snr5", "snr10", "hall")
+        for group in range(7)
+        for n in range(5)
+    ]
+    report = analyzed(tmp_path, rows, score="errors", compare=["accent", ["accent", "side"]])
+    assert {"groups", "noise"} <= report.figures.keys()
+    for name in report.figures:
+        assert all(axes.get_xlim()[0] < axes.get_xlim()[1] for axes in report.figure(name).axes)
+
+
 def test_a_figure_can_be_cut_to_rows_sized_and_restyled(accents, tmp_path):
     figure = accents.figure("groups", rows={"group": ["us", "indian"], "model": "new"}, width=5, height=2)
     assert tuple(figure.get_size_inches()) == (5, 2)

@@ -115,6 +115,8 @@ def lead(results: Results, line: Line) -> Figure | None:
     most = max(2, _LEAD_MARKS // each)
     kept = {row[0].step for row in (tested if any(p.tested for p in points) else ranked)[:most]}
     points = [point._replace(shown=point.step in kept and point.series in drawn) for point in points]
+    if not any(point.shown for point in points):
+        return None
     parts = [
         f"{shown} of {counted(total, noun)}"
         for shown, total, noun in ((len(kept), len(ranked), "group"), (len(drawn), len(models), "model"))
