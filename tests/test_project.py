@@ -14,6 +14,7 @@ import yaml
 import avgrid
 from avgrid import schemas
 from avgrid.study.load import load_study
+from support.studies import avgrid_cli
 
 ROOT = Path(__file__).parent.parent
 STUDIES = [*sorted(ROOT.glob("jobs/**/*.yaml")), *sorted(ROOT.glob("avgrid/demo/*.yaml"))]
@@ -40,6 +41,14 @@ def test_help_loads_no_heavy_library():
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "ray", "transformers", "av", "pyarrow", "scipy", "openai"} & set(loaded.split())
+
+
+def test_help_starts_with_a_study_and_shows_flags_without_values():
+    listed = re.findall(r"^  ([a-z][a-z-]+)  ", avgrid_cli("--help").output, re.MULTILINE)
+    assert listed[:5] == ["demo", "plan", "preview", "check", "run"] and len(listed) > 20
+    for command in listed:
+        text = avgrid_cli(command, "--help").output
+        assert "--help" in text and "<bool>" not in text, command
 
 
 def test_no_two_modules_import_each_other():
