@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from avgrid.api.corrections import review as review
     from avgrid.api.datasets import import_dataset as import_dataset
     from avgrid.api.datasets import make_babble as make_babble
+    from avgrid.api.demo import run_demo as run_demo
     from avgrid.api.plan import plan as plan
     from avgrid.api.preview import preview as preview
     from avgrid.api.ratings import export_ratings as export_ratings
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
     from avgrid.api.results import power as power
     from avgrid.api.results import show as show
     from avgrid.api.run import run as run
-    from avgrid.api.run import run_demo as run_demo
     from avgrid.api.run import status as status
+    from avgrid.api.tune import tune as tune
     from avgrid.datasets.transitions import make_transitions as make_transitions
     from avgrid.errors import InputError as InputError
     from avgrid.models.base import Answer as Answer
@@ -43,7 +44,7 @@ _HOMES = {
     "preview": "api.preview",
     "check": "api.check",
     "run": "api.run",
-    "run_demo": "api.run",
+    "run_demo": "api.demo",
     "status": "api.run",
     "make_report": "api.report",
     "analyze": "api.report",
@@ -51,6 +52,7 @@ _HOMES = {
     "gate": "api.results",
     "power": "api.results",
     "show": "api.results",
+    "tune": "api.tune",
     "speak": "speech.synthesise",
     "export_ratings": "api.ratings",
     "import_ratings": "api.ratings",

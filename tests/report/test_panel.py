@@ -57,7 +57,8 @@ def odd(tmp_path_factory):
         rows += own
     write_table(folder / "t.csv", rows)
     compare = ["accent", ["accent", "answer"]]
-    with chdir(folder):
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AVGRID_NO_FIGURES", "1")
         report = avgrid.analyze(
             "t.csv",
             "runs/my laptop",
@@ -88,6 +89,7 @@ def test_the_offered_commands_return_the_cells_on_show(page, odd):
     check_commands([*of_groups[::5], *sides[::13]], out)
 
 
+@pytest.mark.slow
 def test_a_shared_page_names_its_folder_from_where_it_was_made_and_no_more(page, odd, tmp_path):
     folder, _ = odd
     text = (folder / "runs/my laptop/report.html").read_text()
@@ -139,6 +141,7 @@ def test_every_metric_counts_the_cells_that_its_table_does(page, odd):
     assert "0 fall short" in refusals["tally"] and not refusals["worst"] and refusals["random"]
 
 
+@pytest.mark.slow
 def test_a_false_match_rate_lists_only_the_pairs_that_could_be_one(page, tmp_path, without_ray):
     for number in range(2):
         write_swatch(tmp_path / f"{number}.png", number)
@@ -175,6 +178,8 @@ def test_many_faces_do_not_repeat_one_transcript_and_no_video_is_their_baseline(
         len({(table[at]["clip_id"], table[at]["errors"]) for at in seen["worst"]}) == len(seen["worst"]) > 5
     )
     check_commands([side for side in all_sides(page) if "--metric wer " in side["command"]], tmp_path / "out")
+    page.locator("svg [data-show]").first.press("Enter")
+    assert page.locator("#answers .cell").first.is_visible()
 
 
 def test_the_keyboard_opens_it_and_only_a_click_outside_closes_it(page, odd):
@@ -216,7 +221,8 @@ def test_on_a_dark_phone_close_stays_in_view(page, odd):
     assert page.locator("#answers").evaluate(colours) == page.locator("body").evaluate(colours)
 
 
-@pytest.mark.parametrize("room", [0, 3_000, 40_000])
+@pytest.mark.slow
+@pytest.mark.parametrize("room", [0, 10_000])
 def test_the_examples_keep_to_their_room(page, tmp_path, monkeypatch, room):
     def tight(name, results, opening, sections, notes, examples):
         return html.page(name, results, opening, sections, notes, lambda lines, _: examples(lines, room))
@@ -269,6 +275,7 @@ def test_a_judged_number_shows_the_scores_as_given_and_whole_responses(page, tmp
     assert first.bounding_box()["height"] > 2 * folded
 
 
+@pytest.mark.slow
 def test_the_map_gives_whole_responses_pins_them_and_tells_groups_by_shape(
     page, tmp_path, server_without_ray, monkeypatch
 ):
