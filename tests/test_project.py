@@ -44,10 +44,10 @@ def test_help_loads_no_heavy_library():
 
 
 def test_help_starts_with_a_study_and_shows_flags_without_values():
-    listed = re.findall(r"^  ([a-z][a-z-]+)  ", avgrid_cli("--help").output, re.MULTILINE)
+    listed = re.findall(r"^  ([a-z][a-z-]+)  ", avgrid_cli("--help").out, re.MULTILINE)
     assert listed[:5] == ["demo", "plan", "preview", "check", "run"] and len(listed) > 20
     for command in listed:
-        text = avgrid_cli(command, "--help").output
+        text = avgrid_cli(command, "--help").out
         assert "--help" in text and "<bool>" not in text, command
 
 

@@ -28,7 +28,7 @@ def check(template: Any, allowed: Collection[str]) -> None:
         if len(template) == 1 and (name := next(iter(template))) in NAMES and template[name] is None:
             raise ValueError(f'put {{{name}}} in quotes, as in "{{{name}}}".')
         if names(list(template)):
-            raise ValueError("a blank stands in a field's name. Move it to the value.")
+            raise ValueError("a placeholder stands in a field's name. Move it to the value.")
         template = list(template.values())
     if isinstance(template, list):
         for item in template:
@@ -49,7 +49,7 @@ def _check_text(text: str, allowed: Collection[str]) -> None:
             )
         if not _BLANK.fullmatch(found[0]):
             blanks = [f"{{{each}}}" for each in NAMES]
-            raise ValueError(f"{found[0]} is no blank. {suggestion(f'{{{name.lower()}}}', blanks)}")
+            raise ValueError(f"{found[0]} is no placeholder. {suggestion(f'{{{name.lower()}}}', blanks)}")
         if name not in allowed:
             raise ValueError(f"{found[0]} cannot go here. Put it in `body` or `form`.")
 

@@ -89,7 +89,7 @@ class Http(HttpService):
     def _is_an_address(cls, url: str) -> str:
         address = re.sub(r"\s", lambda space: quote(space[0]), url.strip().partition("#")[0])
         if blanks.names(urlsplit(checked_address(address.partition("?")[0])).netloc):
-            raise ValueError("a blank stands in the host's name. Write the host out.")
+            raise ValueError("a placeholder stands in the host's name. Write the host out.")
         return address
 
     @field_validator("headers")
