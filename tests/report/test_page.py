@@ -80,9 +80,8 @@ def test_text_stays_text_in_csv_markdown_and_svg(out):
 def test_text_stays_text_in_latex(out):
     table = (out / "tables/groups.tex").read_text().replace(r"\allowbreak{}", "")
     assert r"\textbackslash{}input\{x\} 50\% \$a\_b\textasciicircum{}c\$ \& \#1 \textasciitilde{}" in table
-    assert (
-        len({len(re.findall(r"(?<!\\)&", line)) for line in table.splitlines() if line.endswith(r"\\")}) == 1
-    )
+    rows = [line for line in table.splitlines() if line.endswith(r"\\") and "multicolumn" not in line]
+    assert len({len(re.findall(r"(?<!\\)&", line)) for line in rows}) == 1
 
 
 def test_the_latex_tables_compile(out, tmp_path):

@@ -110,7 +110,8 @@ def _linked(text: str, results: Results, opening: Opening, sections: Sequence[Se
     wanted = _anchors(text)
     cells = (cell for section in sections for table in section.tables for row in table.rows for cell in row)
     in_tables = (line for cell in cells if isinstance(cell, Linked) for line in cell.lines)
-    in_figures = (line for each in (opening, *sections) for x in each.figures for line in x.drawing.lines)
+    figures = chain(opening.figures, *(section.figures for section in sections))
+    in_figures = (line for figure in figures for line in figure.drawing.lines)
     lines = []
     for line in chain(in_tables, in_figures):
         if not wanted:
