@@ -77,7 +77,8 @@ def test_two_workers_that_are_killed_and_then_interrupted_resume_to_the_same_wei
     tuning.corpus(tmp_path)
     tuning.tiny_ctc(tmp_path / "ctc")
     environment, out = os.environ | TWO_CORES, tmp_path / "out"
-    more = (20, "--workers", "2", "--validate-every", "7")
+    # At so low a rate the checkpoints tie, and the last is chosen.
+    more = (20, "--workers", "2", "--validate-every", "7", "--learning-rate", "1e-6")
     assert avgrid_process(*arguments(tmp_path, "unbroken", *more), env=environment).code == 0
 
     for number, code in ((signal.SIGKILL, -9), (signal.SIGINT, 3)):
