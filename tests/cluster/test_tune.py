@@ -89,9 +89,11 @@ def test_two_workers_that_are_killed_and_then_interrupted_resume_to_the_same_wei
                 lambda before=before: step_of(out) > before or driver.poll() is not None, "a checkpoint", 600
             )
             children = psutil.Process(driver.pid).children(recursive=True)
+            workers = [each for each in children if "RayTrainWorker" in " ".join(each.cmdline())]
             os.killpg(driver.pid, number)
         assert driver.returncode == code and not (out / "model").exists()
-        alive = psutil.wait_procs(children, timeout=30)[1]
+        assert len(workers) == 2
+        alive = psutil.wait_procs(workers, timeout=30)[1]
         assert not [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
 
     first = step_of(out)
