@@ -109,9 +109,11 @@ def _write(
     sections = suite.shortened(_sections(results, scoring, baselines, suite, curves))
     report.findings.extend(suite.findings(sections, curves.advice()))
     warnings = [*(text for each in sections for text in each.warnings), *findings.warnings(results)]
+    warnings += figure_files.failures(figure for each in sections for figure in each.figures)
     report.warnings.extend(dict.fromkeys([*warnings, *source.labels.warnings]))
 
     opening, added = opening_of(results, sections, source), Media()
+    report.warnings.extend(figure_files.failures(opening.figures))
     report.findings[:] = map(str, report.findings)  # callers get plain data
 
     def panel(lines: Sequence[Line], room: int) -> dict[str, Any]:

@@ -50,8 +50,8 @@ class Figure:
 
     @property
     def note(self) -> str:
-        """What its signs mean, and what it leaves out."""
-        return self.drawing.shown.note
+        """What its signs mean, and what it leaves out on the page."""
+        return self.drawing.on_page.explained
 
 
 @dataclass(frozen=True)

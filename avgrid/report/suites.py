@@ -12,6 +12,7 @@ from avgrid.models.base import grouped
 from avgrid.report.controlled import hidden_gaps
 from avgrid.report.findings import findings
 from avgrid.report.parts import Figure, Linked, Section, Table
+from avgrid.report.sections.figure_rows import narrowed
 from avgrid.report.sections.headlines import by_metric
 from avgrid.report.sections.widening import changes_not_shown, changes_shown
 
@@ -101,10 +102,8 @@ class Suite:
 
     def titled(self, figures: Sequence[Figure]) -> list[Figure]:
         """Of figures that were drawn from `brief`."""
-        more = ". Of many conditions, only the clean one and those with a significant gap" * bool(
-            self._folded
-        )
-        return [replace(figure, title=figure.title + more) for figure in figures]
+        more = "Of many conditions, only the clean one and those with a significant gap"
+        return [narrowed(figure, more) if self._folded else figure for figure in figures]
 
     def shortened(self, sections: list[Section]) -> list[Section]:
         """With one table of all conditions, which stands in for the long ones in the terminal."""

@@ -1,19 +1,26 @@
 """What the figures show and leave out, their files, and `report.figure`."""
 
 import itertools
+import json
 import pickle
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import matplotlib
+import numpy as np
 import pytest
 
+import avgrid
 from avgrid.errors import InputError
 from avgrid.report import build
+from avgrid.report.render import page_figures
 from avgrid.report.render.plots import lettering, sheet
-from avgrid.report.sections import figure_rows, figures, first_screen
+from avgrid.report.sections import curves, figure_rows, figures, first_screen
+from support import spoken
+from support.studies import read_csv
 from support.transcripts import analyzed, faces, lines, one, speakers
 
 CENSUS = "American Indian or Alaska Native", "Native Hawaiian or Other Pacific Islander"
@@ -117,8 +124,12 @@ def test_every_significant_pair_is_drawn_however_many(tmp_path, monkeypatch):
     significant = {(x["highest"], x["lowest"]) for x in lines(report.pairs) if x["p_adjusted"] <= 0.05}
     assert len(significant) == 100 and "This shows" not in note(report, "gaps")
     assert {tuple(p.step.split(" − ")) for p in shown(report, "gaps").points} == significant
-    monkeypatch.setattr(figures, "_MOST_SIGNIFICANT", 50)
-    assert f"{len(significant)} gaps are significant" in note(analyzed(tmp_path, rows), "gaps")
+    monkeypatch.setattr(figures, "_MOST_ON_PAGE", 50)
+    report = analyzed(tmp_path, rows)
+    assert "100 gaps are significant" in note(report, "gaps")
+    assert len(report._figures["gaps"].drawing.lines) == 1
+    assert {tuple(p.step.split(" − ")) for p in shown(report, "gaps").points} == significant
+    assert "significant" not in shown(report, "gaps").foot
 
 
 def test_the_first_figure_fits_a_phone_and_holds_its_gaps_groups(tmp_path, monkeypatch):
@@ -215,6 +226,10 @@ def test_a_figure_can_be_cut_to_rows_sized_and_restyled(accents, tmp_path):
         ("groups", {"rows": lambda line: False}, "no row"),
         ("groups", {"rows": 3}, "rows is 'all'"),
         ("groups", {"width": "wide"}, "'column', 'page'"),
+        ("groups", {"width": [3, 2]}, "'column', 'page'"),
+        ("groups", {"height": True}, "number of inches"),
+        ("groups", {"rows": np.array(["us", "indian"])}, "rows is 'all'"),
+        ("groups", {"rows": {1: 2}}, "no '1'"),
         ("groups", {"height": 1}, r"needs a height of \d"),
     ],
 )
@@ -252,3 +267,113 @@ def test_a_figure_fits_a_column_of_a_paper(accents, tmp_path):
         ["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout[-1000:]
+
+
+@pytest.mark.usefixtures("drawn")
+def test_a_figure_that_fails_costs_the_report_nothing_else(tmp_path, monkeypatch):
+    def draw(chart):
+        if chart.from_zero:
+            raise RuntimeError("Could not set the fontsize")
+        return real(chart)
+
+    real = sheet.draw
+    monkeypatch.setattr(sheet, "draw", draw)
+    report, out = analyzed(tmp_path, speakers({"a": 0.4, "b": 0.1})), tmp_path / "out"
+    assert {path.stem for path in (out / "plots").iterdir()} == {"lead", "groups"}
+    assert read_csv(out / "gaps.csv") and json.loads((out / "report.json").read_text())
+    (warning,) = (text for text in report.warnings if "plots/gaps" in text)
+    assert "fontsize" in warning and "Could not draw plots/gaps" in (out / "report.html").read_text()
+
+
+@pytest.mark.usefixtures("drawn")
+def test_the_files_hold_what_the_page_has_no_room_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(page_figures, "_MOST_BYTES", 100_000)
+    monkeypatch.setattr(sheet, "_TALLEST", 700)
+    analyzed(tmp_path, speakers({f"g{n}-": 0.05 + 0.8 * (n % 2) for n in range(20)}, 10, 1))
+    page, svg = ((tmp_path / "out" / name).read_text() for name in ("report.html", "plots/gaps.svg"))
+    drawn = dict(re.findall(r'<figure id="plot-(\w+)"(.*?)</figure>', page, re.DOTALL))
+    assert sum(map(len, drawn.values())) < 100_000
+    assert [name for name, text in drawn.items() if "This page has room for" in text] == ["gaps"]
+    assert 0 < drawn["gaps"].count("data-show") < svg.count("data-show") == 100
+    assert float(ElementTree.fromstring(svg).get("height")[:-2]) < 720
+
+
+def test_curves_keep_every_panel_with_a_significant_gap(tmp_path, monkeypatch):
+    monkeypatch.setattr(curves, "_MOST_PANELS", 1)
+    rows = [
+        row
+        for model, rate in (("fair", 0.1), ("unfair", 0.6), ("unfair too", 0.6))
+        for noise in ("clean", "snr0", "snr5", "snr20")
+        for row in speakers({"a": rate, "b": 0.1}, 10, 1, model=model, noise=noise)
+        + speakers({"few": 1}, 2, 1, model=model, noise=noise)
+    ]
+    report = analyzed(tmp_path, rows)
+    assert {line["outcome"] for line in report.widening} == {"undecided"}
+    panels = ["By accent, unfair", "By accent, unfair too"]
+    assert [panel.heading for panel in shown(report, "noise").panels] == ["Everyone", *panels]
+    assert [panel.heading for panel in shown(report, "sweep_snr_accent").panels] == panels
+    figure = report.figure("sweep_snr_accent", rows={"model": "unfair"})
+    assert {"snr, not to scale", "beyond the axis"} <= {*said(figure)}
+    key = figure.axes[0].get_legend()
+    assert key.legend_handles[[x.get_text() for x in key.texts].index("few")].get_marker() == "x"
+    assert "snr" in said(
+        report.figure("sweep_snr_accent", rows={"model": "unfair", "noise": ["snr0", "snr5"]})
+    )
+
+
+def test_of_many_models_the_first_figure_prefers_those_with_gaps_and_none_look_alike(tmp_path):
+    rows = [x for n in range(9) for x in speakers({"a": 0.1 + 0.6 * (n > 3), "b": 0.1}, 10, 1, model=f"m{n}")]
+    report = analyzed(tmp_path, rows)
+    assert {point.series for point in shown(report, "lead").points} < {f"m{n}" for n in range(4, 9)}
+    assert "4 of 9 models. Others have gaps too." in note(report, "lead")
+    key = report.figure("lead", rows="all").axes[0].get_legend()
+    assert len({(x.get_color(), x.get_marker()) for x in key.legend_handles}) == 9
+
+
+def test_a_figure_keeps_the_tables_doubts_about_a_gap(tmp_path):
+    rows = speakers({"a": 0.1, "b": 0.1}, 30, 8)
+    for row in rows[: 30 * 8 : 8]:
+        row["hypothesis"] = "la " * 300
+    report = analyzed(tmp_path, rows)
+    assert "*‡" in (tmp_path / "out/tables/table2.md").read_text()
+    (point,) = shown(report, "gaps").points
+    assert "*‡" in point.text and "‡ Most of this gap" in shown(report, "gaps").foot
+    assert "†" not in shown(report, "gaps").foot
+
+
+def test_an_interval_that_leaves_out_zero_without_a_star_is_explained(accents):
+    chart = shown(accents, "gaps")
+    assert "hollow" not in chart.foot
+    panel = replace(chart.panels[0], points=[point._replace(strong=False) for point in chart.points])
+    assert "hollow mark's interval can leave out 0" in replace(chart, panels=[panel]).foot
+
+
+def test_a_file_says_what_its_rows_are_without_the_pages_title(census):
+    assert re.match(r"By group.*, noise (clean|babble)", census.figure("lead").texts[0].get_text())
+    chart = shown(census, "heat_map")
+    assert {point.step for point in chart.points} == {*CENSUS} or "Rows: gender." in chart.foot
+    assert {point.series for point in chart.points} == {*CENSUS} or "Columns: gender." in chart.foot
+
+
+def test_a_judged_run_has_its_models_side_by_side_and_a_mark_for_these_voices(tmp_path, server_without_ray):
+    server = server_without_ray
+    spoken.write_clips(tmp_path, voices=2, prompts=10)
+    server.respond = spoken.serve(worse_by=4)
+    models = {name: server.openai(identity=name) for name in ("one", "two")}
+    study = spoken.spoken_study(tmp_path, server, {"methods": ["pointwise"]}, models=models)
+    report = avgrid.run(study, tmp_path / "run", quiet=True).report
+    for name in report.figures:
+        assert [point.series for point in shown(report, name).points][:2] == ["one", "two"]
+    assert len(set(report.figures.values())) == len(report.figures)
+    groups = shown(report, "groups_helpfulness_rating")
+    assert groups.panels[0].heading == "By accent, judged by j.pointwise"
+    assert groups.points[0].line["group"] == spoken.ACCENTS[0] and "higher is better" in groups.axis
+    assert "better" not in shown(report, "groups_response_words").axis
+    table = read_csv(tmp_path / "run/report/these_voices.csv")
+    found = [x for x in table if float(x["p_adjusted"]) <= 0.05 and x["metric"] == "helpfulness_rating"]
+    chart = shown(report, "these_voices_helpfulness_rating")
+    drawn = {(p.series, p.step): (p.value, p.low, p.high) for p in chart.points if p.strong}
+    assert len(drawn) == len(found) > 0 and "nothing of other speakers" in chart.foot
+    for x in found:
+        wanted = [float(x[name]) for name in ("gap", "low", "high")]
+        assert drawn[x["model"], f"{x['highest']} − {x['lowest']}"] == pytest.approx(wanted, abs=1e-3)

@@ -13,6 +13,7 @@ from avgrid.errors import printable
 from avgrid.report.findings import headline
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Linked, Section, Table, text_of
+from avgrid.report.render import page_figures
 from avgrid.report.render.page_tables import PageTable, css_string, for_page
 
 MOST_BYTES = 5_000_000  # of the page, without any sound and pictures
@@ -59,6 +60,7 @@ def page(
         opening=opening,
         notes=notes,
         examples=True,
+        tiles=page_figures.tiles_of([figure for each in (opening, *sections) for figure in each.figures]),
     )
     room = max(0, MOST_BYTES - _PANEL_BYTES - len(text.encode(errors="replace")))
     linked = _linked(text, results, opening, sections)

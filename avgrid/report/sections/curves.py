@@ -7,17 +7,18 @@ from typing import Any
 from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.results import Results
 from avgrid.analysis.widening import Condition, sweeps_of
-from avgrid.analysis.wording import BLANK, heading, in_points, level, listed, row_name
+from avgrid.analysis.wording import BLANK, heading, in_points, level, listed
 from avgrid.models.base import grouped
 from avgrid.report.parts import Figure
 from avgrid.report.render.plots.chart import MOST_SERIES, Chart, Panel, Point, Steps
-from avgrid.report.sections.figure_rows import Rows, cut, cut_whole, figure_of
+from avgrid.report.sections.figure_rows import Rows, axis_of, cut, cut_whole, figure_of
 from avgrid.report.sections.headlines import by_metric
 from avgrid.report.sections.widening import is_shown
 from avgrid.study.attributes import JOIN
 from avgrid.study.sweeps import Sweep
+from avgrid.tasks.metrics import Metric
 
-_MOST_PANELS = 8  # unless a gap changes in more
+_MOST_PANELS = 8  # unless more have a significant gap, or one that changes
 _TOGETHER = 4  # groups in one panel, where there are too many for one
 _MOST_NAMED = 4  # levels outside any sweep, in one panel
 _SETTINGS = {"snr_db": "signal-to-noise ratio (dB)"}
@@ -69,9 +70,11 @@ class Curves:
                 ):
                     panels += self._panels(some, "noise", steps)
             if panels:
-                axis = heading(results.metrics[metric])
+                scale = results.metrics[metric]
                 self._capped += ["noise_capped"] * (suffix == "_capped")
-                yield self._curves(f"noise{suffix}", f"{axis} under each level of noise", axis, panels)
+                yield self._curves(
+                    f"noise{suffix}", f"{heading(scale)} under each level of noise", scale, panels
+                )
 
     def of_groups(self) -> Iterator[Figure]:
         """Where runaway answers bend the curves, they are drawn again with each cell's errors capped."""
@@ -90,15 +93,22 @@ class Curves:
 
     def _along(self, sweep: Sweep, steps: Steps, lines: list[Line], suffix: str) -> Iterator[Figure]:
         if panels := self._panels(lines, sweep.axis, steps):
-            axis, compare = heading(self._results.metrics[lines[0]["metric"]]), lines[0]["compare"]
+            metric, compare = self._results.metrics[lines[0]["metric"]], lines[0]["compare"]
             name = self._name("sweep", sweep.name, compare, suffix)
             self._capped += [name] * (suffix == "_capped")
-            yield self._curves(name, f"{axis} by {compare}, along the sweep '{sweep.name}'", axis, panels)
+            title = f"{heading(metric)} by {compare}, along the sweep '{sweep.name}'"
+            yield self._curves(name, title, metric, panels)
 
-    def _curves(self, name: str, title: str, axis: str, panels: list[Panel]) -> Figure:
-        panels, note = cut_whole(panels, lambda point: point.strong, "groups.csv", _MOST_PANELS)
-        note = note.replace("every significant one", "every one in which a gap changes")
-        chart = Chart("curves", axis, panels, self._rows.models, strong=_CHANGES)
+    def _curves(self, name: str, title: str, metric: Metric, panels: list[Panel]) -> Figure:
+        first = panels[0].points[0]
+
+        def needed(point: Point) -> bool:
+            of_everyone = point is first and "group" not in point.line
+            return of_everyone or point.strong or self._rows.in_a_gap(point.line)
+
+        panels, note = cut_whole(panels, needed, "groups.csv", _MOST_PANELS)
+        note = note.replace("every significant one", "every one in which a gap is significant or changes")
+        chart = Chart("curves", axis_of(metric), panels, self._rows.models, strong=_CHANGES)
         return figure_of(name, f"{title}, {self._intervals}", chart, note)
 
     def advice(self) -> list[str]:
@@ -135,7 +145,9 @@ class Curves:
         ]:
             panels, note = cut(rows.panels(points, condition), lambda point: point.strong, "widening.csv")
             chart = Chart("dots", f"Cost in {scale}", panels, rows.models, from_zero=True, strong=_CHANGES)
-            title = f"What each {axis} condition costs, by {pairs[0]['compare']}, {self._intervals}"
+            title = (
+                f"What each {axis} condition costs in {scale}, by {pairs[0]['compare']}, {self._intervals}"
+            )
             yield figure_of(name, title, chart, note)
 
     def _of_each_group(self, pairs: list[Line]) -> list[Line]:
@@ -183,11 +195,16 @@ class Curves:
         every = grouped(points, lambda point: point.series)
         parts = [[own[0].series for own in every]]
         if len(every) > MOST_SERIES:  # the untested come last, so they are the first to be cut
-            every.sort(key=lambda own: (not any(p.strong for p in own), -max(p.line["units"] for p in own)))
+            every.sort(
+                key=lambda own: (
+                    not any(p.strong for p in own),
+                    not any(rows.in_a_gap(p.line) for p in own),
+                    -max(p.line["units"] for p in own),
+                )
+            )
             parts = [
                 [own[0].series for own in every[n:][:_TOGETHER]] for n in range(0, len(every), _TOGETHER)
             ]
-        names = [name for name in rows.names if name != axis]
         of_rows = [
             some
             for alike in grouped(points, lambda point: rows.rest(point.line, axis))
@@ -199,7 +216,7 @@ class Curves:
             for some in of_rows:
                 if own := [point for name in part for point in some if point.series == name]:
                     behind = [point for point in some if point.series not in part and point.tested]
-                    panels.append(Panel(f"By {compare}, {row_name(own[0].line, names)}", own, steps, behind))
+                    panels.append(Panel(f"By {compare}, {rows.name(own[0].line, axis)}", own, steps, behind))
         return panels
 
     def _name(self, *parts: str) -> str:

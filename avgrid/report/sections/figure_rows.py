@@ -1,26 +1,50 @@
 """Which rows a figure shows, in what order, and how it says what it leaves out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from avgrid.analysis.estimates.pairs import FOUND
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.wording import BLANK, number, row_name, span, varying
+from avgrid.analysis.wording import BLANK, heading, number, row_name, span, varying
 from avgrid.models.base import grouped
 from avgrid.report.parts import Figure
 from avgrid.report.render.plots.chart import MOST_SERIES, Chart, Panel, Point, in_order
 from avgrid.report.render.plots.drawing import Drawing
+from avgrid.tasks.metrics import Metric
+from avgrid.tasks.respond.metrics import is_of_verdicts
+from avgrid.tasks.scoring import UNSCORED
 
 _MOST_MARKS = 90  # of a figure, unless more are significant
+INCOMPLETE = {"†": "Some cells failed or are pending."}
 
 
-def figure_of(name: str, title: str, chart: Chart, left_out: str) -> Figure:
-    return Figure(name, title, Drawing(name, title, chart, left_out))
+def figure_of(name: str, title: str, chart: Chart, left_out: str, left_off_page: str = "") -> Figure:
+    return Figure(name, title, Drawing(name, title, chart, left_out, left_off_page))
+
+
+def narrowed(figure: Figure, how: str) -> Figure:
+    """With words on how its rows were chosen: in its title, and at the foot of its files."""
+    drawing = replace(figure.drawing, chart=replace(figure.drawing.chart, context=f"{how}."))
+    return replace(figure, title=f"{figure.title}. {how}", drawing=drawing)
+
+
+def higher_is_better(metric: Metric) -> bool:
+    return metric.has_direction and metric.higher_is_better
+
+
+def axis_of(metric: Metric) -> str:
+    return heading(metric) + "; higher is better" * higher_is_better(metric)
+
+
+def signed(point: Point, signs: str, meanings: Mapping[str, str]) -> Point:
+    """With signs after its number."""
+    told = " ".join([f"{point.told}.", *(meanings[sign] for sign in signs)])
+    return point._replace(text=point.text + signs, told=told, signs=signs) if signs else point
 
 
 def is_found(results: Results, pair: Line) -> bool:
-    return results.significant(pair) or pair["outcome"] in FOUND
+    return results.significant(pair) or pair.get("outcome") in FOUND
 
 
 class Rows:
@@ -32,7 +56,6 @@ class Rows:
         stages = {(line["stage"], line["model"]) for line in overall}
         if len(stages) == len({model for _, model in stages}):
             self.names = [name for name in self.names if name != "stage"]
-        self.own = [name for name in self.names if name in ("stage", "model")]
         self.models = list(dict.fromkeys(map(self.model, overall)))
         self.side_by_side = len(self.models) <= MOST_SERIES
         self._found = {
@@ -43,15 +66,25 @@ class Rows:
         }
 
     def model(self, line: Line) -> str:
-        return row_name(line, self.own)
+        return str(line["model"])
+
+    def judge(self, line: Line) -> str:
+        """A stage that scores other models. It heads a panel, so a model looks the same under each."""
+        if "stage" not in self.names or line["stage"] == line["model"]:
+            return ""
+        return f"{'judged by' if is_of_verdicts(line['metric']) else 'stage'} {line['stage']}"
+
+    def name(self, line: Line, *but: str) -> str:
+        """Its row, but for some columns."""
+        names = [name for name in self.names if name not in ("stage", *but)]
+        return ", ".join(filter(None, [row_name(line, names), self.judge(line)]))
 
     def series(self, line: Line) -> str:
         return self.model(line) if self.side_by_side else ""
 
     def rest(self, line: Line, *shown: str) -> str:
         """What neither its series nor the `shown` columns say of its row."""
-        said = [*shown, *self.own * self.side_by_side]
-        return row_name(line, [name for name in self.names if name not in said])
+        return self.name(line, *shown, *["model"] * self.side_by_side)
 
     def heading(self, line: Line) -> str:
         return ", ".join(filter(None, [f"By {line['compare']}", self.rest(line)]))
@@ -72,7 +105,7 @@ class Rows:
         text = number(line[value]).replace("-", "−")
         told = f"{', '.join(filter(None, [series, step or BLANK]))}: {number(line[value])}"
         told += f" ({span(line)})" * (line["low"] is not None) + ", significant" * strong
-        return Point(
+        point = Point(
             line,
             step,
             series,
@@ -85,11 +118,13 @@ class Rows:
             strong,
             tested,
         )
+        incomplete = value == "value" and any(line.get(state) for state in UNSCORED)
+        return signed(point, "†" * incomplete, INCOMPLETE)
 
-    def panels(self, points: Iterable[Point], heading: Callable[[Line], str]) -> list[Panel]:
+    def panels(self, points: Iterable[Point], head: Callable[[Line], str]) -> list[Panel]:
         return [
-            Panel(heading(some[0].line), in_order(some, self.models))
-            for some in grouped(points, lambda point: heading(point.line))
+            Panel(head(some[0].line), in_order(some, self.models))
+            for some in grouped(points, lambda point: head(point.line))
         ]
 
 

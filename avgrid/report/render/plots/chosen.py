@@ -21,32 +21,34 @@ _LEAST, _MOST = 2.5, 200  # inches
 def draw(drawing: Drawing, rows: Rows, width: float | str | None, height: float | None) -> "Figure":
     from avgrid.report.render.plots import sheet
 
-    named: dict[object, float] = {"column": sheet.COLUMN, "page": sheet.PAGE}
-    wide = named.get(width) or _points(width, _LEAST, "width is 'column', 'page', or")
+    named = {"column": sheet.COLUMN, "page": sheet.PAGE}.get(width) if isinstance(width, str) else None
+    wide = named or _points(width, _LEAST, "width is 'column', 'page', or")
     return sheet.draw(_chart(drawing, rows), wide, _points(height, 0.5, "height is")).figure
 
 
 def _points(inches: object, least: float, rule: str) -> float | None:
     if inches is None:
         return None
-    if not isinstance(inches, Real) or not least <= float(inches) <= _MOST:
+    if isinstance(inches, bool) or not isinstance(inches, Real) or not least <= float(inches) <= _MOST:
         raise InputError(f"{rule} a number of inches from {least} to {_MOST}, not {inches!r}.")
     return 72 * float(inches)
 
 
 def _chart(drawing: Drawing, rows: Rows) -> Chart:
-    if rows is None or rows == "all":
-        return drawing.chart if rows else drawing.shown
+    if rows is None:
+        return drawing.shown
+    if isinstance(rows, str) and rows == "all":
+        return drawing.chart.only(lambda _: True)
     if isinstance(rows, Mapping):
         wanted = _matching(rows, [point.line for point in drawing.chart.points])
     elif callable(rows):
         wanted = rows
     else:
         raise InputError(f"rows is 'all', a dictionary of columns and values, or a function, not {rows!r}.")
-    chart = drawing.chart.only(lambda point: bool(wanted(point.line)))
+    chart = drawing.chart.only(lambda point: bool(wanted(dict(point.line))))
     if not chart.panels:
         raise InputError("no row of this figure meets all of `rows`.")
-    panels = [replace(x, behind=[point for point in x.behind if wanted(point.line)]) for x in chart.panels]
+    panels = [replace(x, behind=[p for p in x.behind if wanted(dict(p.line))]) for x in chart.panels]
     return replace(chart, panels=panels)
 
 
@@ -61,7 +63,8 @@ def _matching(rows: Mapping[str, Any], lines: list[Line]) -> Callable[[Line], ob
     for column, given in rows.items():
         known = sorted({value for line in lines for value in _values(line, column)})
         if not known:
-            raise InputError(f"this figure's rows have no '{column}'. {suggestion(column, list(lines[-1]))}")
+            nearest = suggestion(str(column), list(lines[-1]))
+            raise InputError(f"this figure's rows have no '{column}'. {nearest}")
         several = isinstance(given, Iterable) and not isinstance(given, str)
         wanted[column] = set(map(str, given if several else [given]))
         if unknown := sorted(wanted[column] - {*known}):

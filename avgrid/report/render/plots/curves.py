@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -25,16 +26,31 @@ def tiles(chart: Chart, room: float) -> Iterator[Tile]:
         used = {point.step for point in panel.points}
         steps = panel.steps._replace(labels={k: v for k, v in panel.steps.labels.items() if k in used})
         looks = tile.looks(chart, list(dict.fromkeys(point.series for point in panel.points)))
-        entries = [*looks.items(), *[("other groups", {"color": GREY, "lw": 0.6})] * bool(panel.behind)]
+        tested = {point.series for point in panel.points if point.tested}
+        entries = [
+            (name, look if name in tested else look | {"marker": "x", "alpha": 0.5})
+            for name, look in looks.items()
+        ]
+        entries += [("other groups", {"color": GREY, "lw": 0.6})] * bool(panel.behind)
+        entries += scale.arrows(panel.points, upright=True)
         entries += [(chart.untested, tile.UNTESTED)] * any(not point.tested for point in panel.points)
         entries += [(chart.strong, {"ls": ""})] * any(point.strong for point in panel.points)
         body = room - left - right
         labels, upright = _labels(steps, body / len(steps.labels))
-        title = wrapped(steps.title, body)
+        title = wrapped(steps.title + ", not to scale" * _is_uneven(steps), body)
         bottom = 9 + height(title) + max(map(width if upright else height, labels))
         draw = partial(_draw, panel, steps._replace(title=title), labels, upright, looks, scale, axis)
         heading, key = wrapped(panel.heading, inner, bold=True), Key(entries, inner, handle=2.4)
         yield Tile(_BODY, 5, bottom, left, right, draw, heading, key, least=0.5)
+
+
+def _is_uneven(steps: Steps) -> bool:
+    """Levels stand equally far apart, whatever their numbers."""
+    try:
+        levels = [float(label) for step, label in steps.labels.items() if step not in steps.apart]
+    except ValueError:
+        return False
+    return not all(math.isclose(a, b, rel_tol=1e-3) for a, b in pairwise(y - x for x, y in pairwise(levels)))
 
 
 def _labels(steps: Steps, each: float) -> tuple[list[str], bool]:
@@ -61,21 +77,23 @@ def _draw(
 ) -> list[Target]:
     at = {step: n for n, step in enumerate(steps.labels)}
 
-    def join(points: Sequence[Point], shift: float, **style: Any) -> None:
+    def join(curves: Sequence[Sequence[Point]], shift: float, **style: Any) -> None:
         """A level whose value is lacking, or off the scale, leaves a break."""
-        values = {
-            p.step: p.value for p in points if p.value is not None and scale.clipped(p.value) == p.value
-        }
-        joined = [step for step in at if step not in steps.apart]
-        x, y = [at[step] + shift for step in joined], [values.get(step, math.nan) for step in joined]
-        axes.add_line(Line2D(x, y, **style))
+        joined, x, y = [step for step in at if step not in steps.apart], list[float](), list[float]()
+        for curve in curves:
+            values = {
+                p.step: p.value for p in curve if p.value is not None and scale.clipped(p.value) == p.value
+            }
+            x += [math.nan, *(at[step] + shift for step in joined)]
+            y += [math.nan, *(values.get(step, math.nan) for step in joined)]
+        axes.add_line(Line2D(x[1:], y[1:], **style))
 
-    for points in grouped(panel.behind, lambda point: point.series):
-        join(points, 0, color=GREY, lw=0.5)
+    if panel.behind:
+        join(grouped(panel.behind, lambda point: point.series), 0, color=GREY, lw=0.5)
     targets, apart, reach = [], min(0.5 / len(looks), 0.02 * len(at)), (scale.high - scale.low) / 20
     for n, (name, look) in enumerate(looks.items()):
         points, shift = [p for p in panel.points if p.series == name], apart * (n - (len(looks) - 1) / 2)
-        join(points, shift, **look | {"marker": "", "alpha": 1 if any(p.tested for p in points) else 0.5})
+        join([points], shift, **look | {"marker": "", "alpha": 1 if any(p.tested for p in points) else 0.5})
         placed = sorted(((at[point.step] + shift, point) for point in points), key=lambda both: both[0])
         tile.draw_estimates(axes, scale, placed, look | {"markersize": 3.4}, upright=True)
         half = apart / 2 if len(looks) > 1 else 0.3

@@ -33,7 +33,7 @@ def tiles(chart: Chart, room: float) -> Iterator[Tile]:
     points, scale, inner = chart.points, Scale(chart), room - 2 * EDGE - 4
     looks = tile.looks(chart, list(dict.fromkeys(point.series for point in points)))
     right = EDGE + 7 + max(width(point.text) for point in points)
-    labels, column = {point.step for point in points}, 0.4 * room
+    labels, column = {point.step for point in points}, min(0.4 * room, 0.8 * room - right - 10)
     # Long labels would leave the marks no room, so they stand above them.
     above = any(longest_word(x) > column or wrapped(x, column).count("\n") > 1 for x in labels)
     texts = {label: wrapped(label, inner if above else column) for label in labels}
@@ -87,6 +87,7 @@ def _entries(
     return [
         *((name, look | {"ls": ""}) for name, look in looks.items() if name in names),
         *((text, look) for text, look, used in kinds if used),
+        *scale.arrows(points, upright=False),
     ]
 
 

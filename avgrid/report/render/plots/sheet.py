@@ -19,6 +19,7 @@ from avgrid.report.render.plots.tile import EDGE, FAINT, INK, RULE, Tile
 COLUMN, PAGE = 240.0, 504.0  # 85 mm and 178 mm
 _GUTTER = PAGE - 2 * COLUMN
 _PAGE_HEIGHT = 650
+_TALLEST = 14_000  # readers of PDF open no page of more than 200 inches
 _KINDS = {"dots": dots.tiles, "curves": curves.tiles, "heat": heat.tiles}
 _SAVING = {"pdf.fonttype": 42, "ps.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "avgrid"}
 _STYLE: dict[Any, Any] = {
@@ -101,13 +102,13 @@ class Drawn(NamedTuple):
 
 
 def draw(chart: Chart, width: float | None = None, height: float | None = None) -> Drawn:
-    """Without a width it fills one column, or two if a page is too short for that."""
+    """Without a width it fills one column, or two if a page is too short for that, or else more."""
     with _settings(_STYLE), _quietly():
         letters = lettering.Lettering(_texts(chart))
         matplotlib.rcParams["font.family"] = letters.families
         width, room, lines = _arranged(chart, width)
         around = [max(_head(tile) + tile.bottom for tile in line) for line in lines]
-        note = lettering.wrapped(chart.note, width - 2 * EDGE)
+        note = lettering.wrapped(chart.foot, width - 2 * EDGE)
         foot = lettering.height(note) + 3 * bool(note)
         stretch = _stretch(lines, [*around, foot], height)
         heights = [max(_height(tile, stretch) for tile in line) for line in lines]
@@ -124,7 +125,7 @@ def draw(chart: Chart, width: float | None = None, height: float | None = None) 
 
 
 def _texts(chart: Chart) -> Iterator[str]:
-    yield from (chart.axis, chart.note)
+    yield from (chart.axis, chart.foot)
     for panel in chart.panels:
         yield from (panel.heading, panel.steps.title if panel.steps else "")
         yield from (text for point in panel.points for text in (point.step, point.series))
@@ -152,8 +153,15 @@ def _arranged(chart: Chart, width: float | None) -> tuple[float, float, list[lis
             break
         across = len(tiles)
     if width is None and len(tiles) > 1 and sum(map(_height, tiles)) > _PAGE_HEIGHT:
-        width, across = PAGE, 2
-    return width or COLUMN, room, [tiles[n : n + across] for n in range(0, len(tiles), across)]
+        across = 2
+        while across < len(tiles) and sum(max(map(_height, x)) for x in _lines(tiles, across)) > _TALLEST:
+            across += 1
+        width = across * (COLUMN + _GUTTER) - _GUTTER
+    return width or COLUMN, room, _lines(tiles, across)
+
+
+def _lines(tiles: list[Tile], across: int) -> list[list[Tile]]:
+    return [tiles[n : n + across] for n in range(0, len(tiles), across)]
 
 
 def _stretch(lines: list[list[Tile]], around: list[float], height: float | None) -> float:

@@ -29,6 +29,7 @@ UNTESTED: dict[str, Any] = {
     "markeredgewidth": 0.7,
     "ls": "",
 }
+_ARROW: dict[str, Any] = {"markersize": 3, "markeredgewidth": 0}
 EDGE = 2.0  # left blank at a tile's sides
 
 
@@ -54,14 +55,18 @@ class Tile:
 
 
 def looks(chart: Chart, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """A series looks the same in every figure, as long as there are looks enough."""
+    """A series looks the same in every figure, as long as there are looks enough, and never like another."""
     shared = len(chart.series) <= MOST_SERIES and set(names) <= set(chart.series)
     order = [name for name in chart.series if name in names] if shared else names
-    places = {name: (chart.series if shared else names).index(name) % MOST_SERIES for name in order}
-    return {
-        name: {"color": SERIES[n], "marker": _MARKERS[n], "markersize": 4, "ls": _DASHES[n], "lw": 1}
-        for name, n in places.items()
-    }
+    places = {name: (chart.series if shared else names).index(name) for name in order}
+    return {name: _look(n) for name, n in places.items()}
+
+
+def _look(place: int) -> dict[str, Any]:
+    """Colours come round again with other shapes, and when those are used up the marks are numbers."""
+    turn, n = divmod(place, MOST_SERIES)
+    marker = _MARKERS[(n + turn) % MOST_SERIES] if turn < MOST_SERIES else f"${place + 1}$"
+    return {"color": SERIES[n], "marker": marker, "markersize": 4, "ls": _DASHES[n], "lw": 1}
 
 
 class Key:
@@ -116,6 +121,15 @@ class Scale:
     def clipped(self, value: float) -> float:
         return min(max(value, self.low), self.high)
 
+    def arrows(self, points: Sequence[Point], *, upright: bool) -> list[tuple[str, dict[str, Any]]]:
+        """The key's entry for them, if any of these points ends in one."""
+        known = (p for p in points if p.value is not None)
+        ends = [x for p in known for x in ((p.low, p.high) if p.tested else (p.value,)) if x is not None]
+        if all(self.low <= end <= self.high for end in ends):
+            return []
+        marker = (">^" if max(ends) > self.high else "<v")[upright]
+        return [("beyond the axis", _ARROW | {"color": FAINT, "marker": marker, "ls": ""})]
+
 
 def draw_estimates(
     axes: Axes, scale: Scale, placed: Sequence[tuple[float, Point]], look: dict[str, Any], *, upright: bool
@@ -139,7 +153,7 @@ def draw_estimates(
         )
     untested = [(at, value) for at, p, value in known if not p.tested]
     every = [*untested, *(end for both in ends for end in both)]
-    arrow = {"color": look["color"], "markersize": 3, "markeredgewidth": 0}
+    arrow = _ARROW | {"color": look["color"]}
     marks([(at, scale.low) for at, x in every if x < scale.low], arrow | {"marker": "<v"[upright]})
     marks([(at, scale.high) for at, x in every if x > scale.high], arrow | {"marker": ">^"[upright]})
     marks([(at, x) for at, x in untested if scale.clipped(x) == x], UNTESTED | {"color": look["color"]})

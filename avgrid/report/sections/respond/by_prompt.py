@@ -32,6 +32,7 @@ from avgrid.models.base import grouped
 from avgrid.report.gap_words import other_pairs, sides
 from avgrid.report.opening import Significant
 from avgrid.report.parts import Data, Section, Table
+from avgrid.report.sections.figures import of_these_voices
 from avgrid.stats.intervals import critical
 from avgrid.stats.paired import Paired
 from avgrid.stats.shuffles import draws_for
@@ -133,7 +134,8 @@ def sections(rows: Sequence[Scores], results: Results, seed: int) -> Iterator[Se
     names = varying(report.overall, results.row_names)
     found = ([line for line in some if line["p_adjusted"] <= analysis.alpha] for some in by_family)
     findings = [_finding(some, results, names) for some in found if some]
-    yield Section("These voices only", [text], tables=tables, data=[data], findings=findings)
+    figures = list(of_these_voices(results, lines))
+    yield Section("These voices only", [text], figures, tables=tables, data=[data], findings=findings)
 
 
 def _finding(lines: Sequence[Line], results: Results, names: Sequence[str]) -> str:
