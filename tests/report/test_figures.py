@@ -351,8 +351,8 @@ def test_an_interval_that_leaves_out_zero_without_a_star_is_explained(accents):
 def test_a_file_says_what_its_rows_are_without_the_pages_title(census):
     assert re.match(r"By group.*, noise (clean|babble)", census.figure("lead").texts[0].get_text())
     chart = shown(census, "heat_map")
-    assert {point.step for point in chart.points} == {*CENSUS} or "Rows: gender." in chart.foot
-    assert {point.series for point in chart.points} == {*CENSUS} or "Columns: gender." in chart.foot
+    assert {point.series for point in chart.points} == {*CENSUS}
+    assert chart.foot == "Columns: group. Rows: gender."
 
 
 def test_a_judged_run_has_its_models_side_by_side_and_a_mark_for_these_voices(tmp_path, server_without_ray):

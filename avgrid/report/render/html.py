@@ -60,7 +60,7 @@ def page(
         opening=opening,
         notes=notes,
         examples=True,
-        tiles=page_figures.tiles_of([figure for each in (opening, *sections) for figure in each.figures]),
+        tiles=page_figures.tiles_of([*opening.figures, *(x for each in sections for x in each.figures)]),
     )
     room = max(0, MOST_BYTES - _PANEL_BYTES - len(text.encode(errors="replace")))
     linked = _linked(text, results, opening, sections)

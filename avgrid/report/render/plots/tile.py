@@ -20,7 +20,7 @@ from avgrid.report.render.plots.lettering import SIZE, height, width, wrapped
 
 INK, FAINT, RULE, SHADE, PAPER, GREY = "#1c1f23", "#565e66", "#d5dade", "#f1f4f7", "#ffffff", "#9aa1a8"
 SERIES = ("#0072b2", "#d55e00", "#008a65", "#b85c90", "#a87400", "#30343a")
-_MARKERS = "os^DvP"
+_MARKERS = "os^DvP*Xdph"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (2.5, 2.5)), (0, (7, 1.5)))
 UNTESTED: dict[str, Any] = {
     "color": FAINT,
@@ -55,7 +55,7 @@ class Tile:
 
 
 def looks(chart: Chart, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """A series looks the same in every figure, as long as there are looks enough, and never like another."""
+    """A series looks the same in every figure, as long as there are looks enough."""
     shared = len(chart.series) <= MOST_SERIES and set(names) <= set(chart.series)
     order = [name for name in chart.series if name in names] if shared else names
     places = {name: (chart.series if shared else names).index(name) for name in order}
@@ -63,9 +63,9 @@ def looks(chart: Chart, names: Sequence[str]) -> dict[str, dict[str, Any]]:
 
 
 def _look(place: int) -> dict[str, Any]:
-    """Colours come round again with other shapes, and when those are used up the marks are numbers."""
+    """Colours come round again with other shapes."""
     turn, n = divmod(place, MOST_SERIES)
-    marker = _MARKERS[(n + turn) % MOST_SERIES] if turn < MOST_SERIES else f"${place + 1}$"
+    marker = _MARKERS[(n + turn) % len(_MARKERS)]
     return {"color": SERIES[n], "marker": marker, "markersize": 4, "ls": _DASHES[n], "lw": 1}
 
 
