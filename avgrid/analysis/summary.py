@@ -25,6 +25,7 @@ class MetricFacts(BaseModel):
     higher_is_better: bool
     best: float  # a perfect score, before any scaling to percent; 0 if there is none
     has_best: bool = True
+    has_direction: bool = True
     is_share_of_one: bool = False
     title: str = ""
     worst: float | None = None  # the other end of its scale, if it has one

@@ -85,7 +85,7 @@ def build(
     return WrittenReport(
         **vars(report),
         path=destination.path,
-        headline=findings.headline(results),
+        headline=opening.answer,
         _data={data.name: data for section in sections for data in section.data},
         _html=for_notebooks(source.study["name"], results, opening, sections, shown_as),
         _figures=_figures(opening, sections),

@@ -22,6 +22,7 @@ from avgrid.analysis.wording import (
     with_decimals,
 )
 from avgrid.errors import InputError
+from avgrid.report.gap_words import behind
 from avgrid.report.parts import Data, Section, Table
 from avgrid.report.render import text_tables
 from avgrid.report.render.html import plain_page
@@ -172,8 +173,8 @@ def _changes(numbers: Numbers) -> Section:
             for x in numbers.gap_changes
         ],
         [
-            "A gap is positive where the first group fares worse. Intervals and p_adjusted are corrected "
-            "over this table."
+            f"A gap is positive where the first group {behind(numbers.metrics.values())}. Intervals and "
+            "p_adjusted are corrected over this table."
         ],
         0 < len(numbers.gap_changes) <= _MOST_IN_TERMINAL,
     )
@@ -204,10 +205,19 @@ def _headline(numbers: Numbers) -> str:
     outcomes = [line["outcome"] for line in numbers.changes if line["compare"]]
     if not outcomes:
         return "No groups are compared, so only the change over everyone is tested."
-    return (
-        f"Groups that are shown to fare worse: {outcomes.count('worse')} of {len(outcomes)}. "
-        f"Better: {outcomes.count('better')}."
-    )
+    said = []
+    directed = [numbers.metrics[line["metric"]].has_direction for line in numbers.changes if line["compare"]]
+    if count := directed.count(True):
+        said.append(
+            f"Groups that are shown to fare worse: {outcomes.count('worse')} of {count}. "
+            f"Better: {outcomes.count('better')}."
+        )
+    if count := directed.count(False):
+        said.append(
+            f"Where nothing says which end of a score is good, it is higher for {outcomes.count('higher')} "
+            f"of {count} groups, and lower for {outcomes.count('lower')}."
+        )
+    return " ".join(said)
 
 
 def _findings(numbers: Numbers) -> Iterator[str]:
@@ -242,7 +252,8 @@ def _findings(numbers: Numbers) -> Iterator[str]:
             for x in lines
         )
 
-    yield from groups("worse")
+    for outcome in ("worse", "higher", "lower"):
+        yield from groups(outcome)
     for line in (line for line in numbers.gap_changes if line["outcome"] != "undecided"):
         sizes = sized(line, "gap_before", "gap_after")
         yield f"{about(line)}: the gap {line['outcome']} for {_gap(line)}. In {title(line)}, it {sizes}"

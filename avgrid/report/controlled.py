@@ -28,7 +28,7 @@ def pair_of(results: Results, line: Line) -> tuple[object, ...]:
     return results.place(line), line["compare"], line["highest"], line["lowest"]
 
 
-def _names(results: Results, line: Line) -> str:
+def names(results: Results, line: Line) -> str:
     """The controls that a pair's regression holds."""
     pair = pair_of(results, line)
     own = (
@@ -49,7 +49,7 @@ def verdict(results: Results, line: Line) -> Iterator[str]:
             yield f"There is no controlled gap, because {reason}."
         return
     gap, raw = line["controlled_gap"], line["uncontrolled_gap"]
-    lead = f"Controlled for {_names(results, line)}"
+    lead = f"Controlled for {names(results, line)}"
     if number(raw) != number(line["gap"]):
         yield f"Without the cells that have a blank control, it is {number(raw)}."
     if line["controlled_p"] is None:
@@ -79,7 +79,7 @@ def in_brief(results: Results, line: Line) -> Iterator[str]:
     if gap is None:
         yield "The gap could not be estimated with them, so they may or may not explain it."
         return
-    lead, size = f"Allowing for {_names(results, line)}, the gap", amount(abs(gap), metric)
+    lead, size = f"Allowing for {names(results, line)}, the gap", amount(abs(gap), metric)
     if line["controlled_p"] is None:
         yield f"{lead} is {amount(gap, metric)}, which could not be tested."
     elif not is_shown(results, line):
@@ -102,7 +102,7 @@ def hidden_in_brief(results: Results, line: Line) -> str:
     metric, gap = results.metrics[line["metric"]], line["controlled_gap"]
     higher, lower = (line["highest"], line["lowest"]) if gap > 0 else (line["lowest"], line["highest"])
     return (
-        f"allowing for {_names(results, line)}, the {in_sentence(metric)} is {amount(abs(gap), metric)} "
+        f"allowing for {names(results, line)}, the {in_sentence(metric)} is {amount(abs(gap), metric)} "
         f"higher for {quoted(higher)} than for {quoted(lower)}."
     )
 
@@ -116,7 +116,7 @@ def brought_out(results: Results, line: Line) -> str:
     if (rest := number(line["uncontrolled_gap"])) != raw:
         raw += f", or {rest} without the cells that have a blank control"
     found = (
-        f"by {line['compare']}, a gap shows only when controlled for {_names(results, line)}: "
+        f"by {line['compare']}, a gap shows only when controlled for {names(results, line)}: "
         f"{quoted(line['highest'])} less {quoted(line['lowest'])} is {_estimate(line)}, against a raw {raw}."
     )
     return " ".join([found, *_thin_overlap(line)])

@@ -29,12 +29,14 @@ from avgrid.report.opening import Significant
 from avgrid.tasks.metrics import Metric
 
 
-def headline(results: Results) -> str:
+def tally(results: Results) -> str:
+    """How many comparisons and subgroups showed a gap."""
     searched = [line for line in results.report.subgroups if line["p_value"] is not None]
     if not searched:
         return _of_comparisons(results)
     found = sum(line["outcome"] == "found" for line in searched)
-    search = f"Of {len(searched):,} subgroups searched, {found or 'none'} stood out as served worse."
+    how = " as served worse" * all(results.metrics[line["metric"]].has_direction for line in searched)
+    search = f"Of {len(searched):,} subgroups searched, {found or 'none'} stood out{how}."
     return f"{_of_comparisons(results)} {search}" if results.analysis.compare else search
 
 
@@ -144,11 +146,12 @@ def _gap(lookup: Lookup, line: Line) -> Iterator[str]:
         elif within := confounding.gap_within(family, comparison, line, confounder):
             alike = f"among {noun} alike in that, the gap is {number(within['gap'])} ({span(within)})"
             stands = within["low"] is not None and within["low"] > 0
-            yield (
-                f"It stands though {named}: {alike}."
-                if stands
-                else f"But {named}, which could explain it: {alike}."
-            )
+            if within["high"] is not None and within["high"] < 0:
+                yield f"But {named}, and allowing for that reverses it: {alike}."
+            elif stands:
+                yield f"It stands though {named}: {alike}."
+            else:
+                yield f"But {named}, which could explain it: {alike}."
         else:
             yield f"But {named}, so closely that the two cannot be told apart."
 

@@ -1,6 +1,6 @@
 """What the findings and the first screen both need to know of a pair of groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from avgrid.analysis.estimates.family import Family
@@ -20,6 +20,14 @@ def sides(line: Line, metric: Metric) -> tuple[str, str]:
     if metric.has_direction and metric.higher_is_better:
         return line["lowest"], line["highest"]
     return line["highest"], line["lowest"]
+
+
+def behind(metrics: Iterable[Metric]) -> str:
+    """What a group does whose gap, in a table of changes, is positive."""
+    directed = {metric.has_direction for metric in metrics}
+    if len(directed) > 1:
+        return "fares worse, or scores lower if the score has no good end"
+    return "scores lower" if False in directed else "fares worse"
 
 
 def other_pairs(lines: Sequence[Line], metric: Metric) -> str:
@@ -72,6 +80,25 @@ class Lookup:
     def models(self) -> set[str]:
         return {line["model"] for line in self.results.report.overall}
 
+    @cached_property
+    def _overall(self) -> dict[tuple[str, ...], Line]:
+        return {self.place(line): line for line in self.results.main(self.results.report.overall)}
+
+    def overall(self, place: tuple[str, ...]) -> Line | None:
+        return self._overall.get(place)
+
+    def by_group(self, contrast: Line) -> list[Line]:
+        """A difference between two rows, in each group that could be tested."""
+        return [
+            line
+            for line in self.results.report.contrasts
+            if (line["baseline"], line["changed"]) == (contrast["baseline"], contrast["changed"])
+            and line["compare"] is not None
+            and line["other_group"] is None
+            and line["p_value"] is not None
+            and self.place(line) == self.place(contrast)
+        ]
+
     def metric(self, line: Line) -> Metric:
         return self.results.metrics[line["metric"]]
 
@@ -89,3 +116,22 @@ class Lookup:
                 f"{'judged by' if is_of_verdicts(line['metric']) else 'stage'} {quoted(line['stage'])}"
             )
         return f" ({', '.join(parts)})" if parts else ""
+
+
+def the_model(lookup: Lookup, line: Line) -> str:
+    """A table's only model is named after the file, which says nothing."""
+    if lookup.results.labels.unit_noun and len(lookup.models) == 1:
+        return "the model"
+    return f"the model {quoted(line['model'])}"
+
+
+def setting(lookup: Lookup, line: Line) -> str:
+    """Such as "with the model “x” (noise “phone”)" or "for site “north”". Nothing for a single row."""
+    model, where = the_model(lookup, line), lookup.where(line)
+    if model != "the model":
+        return f"with {model}{where}"
+    return f"for {where[2:-1]}" if where else ""
+
+
+def in_setting(lookup: Lookup, line: Line, claim: str) -> str:
+    return ", ".join(filter(None, [setting(lookup, line), claim]))

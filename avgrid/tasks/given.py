@@ -15,23 +15,35 @@ NAME = "score"  # of the field, the metric and the column
 _ERROR_RATE = re.compile(r"(?<![a-z])([wcmsd]er|wil|error.?rate)(?![a-z])")
 _OF_ERRORS = re.compile(r"[wcmsd]er|wil|err|errs|errors?|loss|wrong|incorrect|mistakes?|distance")
 _OF_MERIT = re.compile(r"acc|accuracy|correct|right|exact|bleu|chrf|mos|quality|similarity")
+# Words that turn the sense of the next one, or of any before them, or leave it in doubt.
+_BEFORE = re.compile(r"no|not|non|zero|without|neg|negative|inv|inverse|minus|delta|1|100")
+_AFTER = re.compile(
+    r"free|drop|decrease|reduction|gain|improvement|change|delta|diff|fixed|corrected|issues|std|sd|var"
+)
+
+
+def _good_end(name: str) -> int:
+    """1 if a name says that higher is better, -1 if lower, and 0 if it does not plainly say."""
+    words = re.findall(r"[a-z]+|^1(?:00)?(?= ?-)", name.lower())
+    words = words[: words.index("per")] if "per" in words[1:] else words
+    for sign, kind in ((-1, _OF_ERRORS), (1, _OF_MERIT)):
+        for at, word in enumerate(words):
+            if kind.fullmatch(word):
+                turned = (at and _BEFORE.fullmatch(words[at - 1])) or any(map(_AFTER.fullmatch, words[at:]))
+                return 0 if turned else sign
+    return 0
 
 
 def higher_is_better(names: Sequence[str], lower_is_better: bool | None) -> bool:
     """As the user says, or else unless all the scores' names speak of errors."""
     if lower_is_better is not None:
         return not lower_is_better
-    return not all(any(map(_OF_ERRORS.fullmatch, re.findall("[a-z]+", name.lower()))) for name in names)
+    return set(map(_good_end, names)) != {-1}
 
 
 def has_direction(names: Sequence[str], lower_is_better: bool | None) -> bool:
     """Whether the user or the scores' names say which end is good. A `latency` or a `score` does not."""
-    if lower_is_better is not None or not higher_is_better(names, None):
-        return True
-    words = [re.findall("[a-z]+", name.lower()) for name in names]
-    return all(
-        any(map(_OF_MERIT.fullmatch, own)) and not any(map(_OF_ERRORS.fullmatch, own)) for own in words
-    )
+    return lower_is_better is not None or set(map(_good_end, names)) in ({1}, {-1})
 
 
 def usual_range(name: str, scores: np.ndarray) -> tuple[float, float] | None:

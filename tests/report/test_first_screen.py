@@ -1,6 +1,5 @@
 """Every plain sentence of the first screen follows from the numbers."""
 
-import html
 import re
 
 import numpy as np
@@ -8,39 +7,10 @@ import pytest
 
 import avgrid
 from avgrid.errors import describe
+from support.first_screen import first_screen, scores, text_of, unfolded
 from support.spoken import ACCENTS, serve, spoken_study, write_clips
 from support.studies import avgrid_cli, read_csv, toy_study, write_table
 from support.transcripts import analyzed, faces, heard, one, speakers
-
-
-def text_of(markup):
-    return html.unescape(re.sub(r"<[^>]+>", "", markup))
-
-
-def first_screen(report):
-    """Its paragraphs, by their labels or classes."""
-    with open(f"{report.path}/report.html", encoding="utf-8") as file:
-        top = file.read().partition("<h2>Findings")[0]
-    found = {}
-    for kind, markup in re.findall(r'<p class="(about|verdict|numbers|point|also)">(.*?)</p>', top):
-        label, text = text_of(markup).split(": ", 1) if kind == "point" else (kind, text_of(markup))
-        found[label] = text
-    return found
-
-
-def unfolded(report):
-    with open(f"{report.path}/report.html", encoding="utf-8") as file:
-        listed = re.search(r'<ul id="significant">(.*?)</ul>', file.read(), re.DOTALL)
-    return [text_of(item) for item in re.findall("<li>(.*?)</li>", listed[1])] if listed else []
-
-
-def scores(means, column="errors", size=14, seed=0, **columns):
-    rng = np.random.default_rng(seed)
-    return [
-        {"speaker": f"{accent}{n}", "accent": accent, column: mean + rng.uniform(0, 4), **columns}
-        for accent, mean in means.items()
-        for n in range(size)
-    ]
 
 
 def test_a_gap_is_told_with_both_rates_in_the_page_the_notebook_and_the_terminal(tmp_path):
@@ -69,7 +39,7 @@ def test_a_gap_is_told_with_both_rates_in_the_page_the_notebook_and_the_terminal
         ("errors", None, "whose accent is “b” worse"),
         ("accuracy", None, "whose accent is “a” worse"),
         ("latency", True, "whose accent is “b” worse"),
-        ("latency", None, "the “latency” score is higher when accent is “b” than when it is “a”"),
+        ("latency", None, "The “latency” score is higher when accent is “b” than when it is “a”"),
     ],
 )
 def test_worse_is_said_only_where_a_score_has_a_bad_end(tmp_path, column, told, claim):

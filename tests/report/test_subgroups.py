@@ -38,7 +38,7 @@ def test_numbers_are_cut_into_thirds_and_finding_nothing_rules_out_nothing(tmp_p
         table, tmp_path, unit="speaker", score="rating", lower_is_better=False, search="age", quiet=True
     )
     assert all(70 <= units <= 90 for units in report.to_arrow("subgroups")["units"].to_pylist())
-    assert report.headline == "Of 3 subgroups searched, none stood out as served worse."
+    assert report.headline == "No subgroup stood out among the 3 searched, which rules out no gap."
     assert "rules out no gap" in report.findings[0]
 
 

@@ -208,6 +208,8 @@ class _Changes:
                 line |= shown(metric, worse_at_least=reach.at_least[at], worse_at_most=reach.at_most[at])
                 line |= {"p_value": p, "p_adjusted": min(1.0, p * checks), "limited_by": reach.limited_by[at]}
                 found = "worse" if is_worse else "better"
+                if not metric.has_direction:
+                    found = "higher" if gaps.value[at] > 0 else "lower"
                 line["outcome"] = found if p * checks <= analysis.alpha else "undecided"
                 line["note"] = f"no interval: the {noun} all changed alike" if np.isnan(low[at]) else ""
         return iter(lines)

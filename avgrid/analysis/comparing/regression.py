@@ -13,7 +13,15 @@ from avgrid.analysis.gate import PRIMARY, REASONS, Check, GateOutcome
 from avgrid.analysis.lines import Line
 from avgrid.analysis.scores import Scores
 from avgrid.analysis.summary import Where, alternatives, check_where
-from avgrid.analysis.wording import listed, not_in_points, number, row_name, varying, with_decimals
+from avgrid.analysis.wording import (
+    in_sentence,
+    listed,
+    not_in_points,
+    number,
+    row_name,
+    varying,
+    with_decimals,
+)
 from avgrid.errors import InputError, suggestion
 from avgrid.stats.rates import ROUNDING
 from avgrid.study.attributes import JOIN, table_of
@@ -120,6 +128,8 @@ class Regression:
                 continue
             if limit >= 1 and metric.is_share_of_one:
                 raise InputError(not_in_points(metric.name, limit))
+            if not metric.has_direction:
+                self._without_direction(metric)
             if not (model := self._models.get(row.row["model"])):
                 reason = "it has no baseline; give one with --pair, or leave it out with --where"
             elif not (base := pairing.counterpart(self._matcher, row, model)):
@@ -140,6 +150,23 @@ class Regression:
                 yield from found
                 continue
             self.checks.append(self._unknown(row.row, "the row", reason))
+
+    def _without_direction(self, metric: Metric) -> None:
+        """A limit on worsening needs a bad end. Users can name that of their own scores."""
+        if self._side.has_given_scores:
+            remedy = "Analyze it and its baseline with --higher-is-better or --lower-is-better"
+        elif self._side.own_metric(metric.name):
+            remedy = "Set its `lower_is_better` in both studies, and run them again at no cost"
+        else:
+            note = (
+                f"{metric.name} has no good end. This gate limits how far it falls, and not how far it rises."
+            )
+            self.notes += [note] * (note not in self.notes)
+            return
+        raise InputError(
+            f"--max-regression: nothing says whether a higher {in_sentence(metric)} is better or worse. "
+            f"{remedy}."
+        )
 
     def _merged(self, row: Scores, base: Scores) -> Iterator[Check]:
         """A small group that got worse would be lost in a large one."""

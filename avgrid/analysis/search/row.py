@@ -44,9 +44,12 @@ class Subgroup:
 
 
 class Row:
-    def __init__(self, scores: Scores, metric: Metric, labels: Labels, analysis: Analysis) -> None:
+    def __init__(
+        self, scores: Scores, metric: Metric, labels: Labels, analysis: Analysis, turned: bool = False
+    ) -> None:
+        """`turned` looks for subgroups at the other end of the scale."""
         self.scores, self.metric, self._labels, self._least = scores, metric, labels, analysis.min_units
-        self.sign = -1 if metric.higher_is_better else 1
+        self.sign = -1 if metric.higher_is_better != turned else 1
         self._counts = Counts(*np.zeros((2, len(scores.state))))
         self._counts.totals[scores.scored], self._counts.weights[scores.scored] = scores.counts(metric)
         self.listed = Subgroups(scores, self._counts.weights > 0, labels, analysis)

@@ -14,6 +14,7 @@ from avgrid.analysis.scores import Scores
 from avgrid.analysis.search.row import Row, Subgroup
 from avgrid.analysis.search.subgroups import Between, Within
 from avgrid.analysis.wording import listed
+from avgrid.models.base import grouped
 from avgrid.stats import search, shuffles, unseen
 from avgrid.stats.intervals import Interval
 from avgrid.stats.units import compact
@@ -23,7 +24,7 @@ from avgrid.tasks.metrics import Metric
 
 COLUMNS = (
     *("metric", "subgroup", "against", "units", "cells", "value", "rest_units", "rest_value"),
-    *("gap", "low", "high", "p_value", "p_adjusted", "outcome", "explained_by", "note"),
+    *("gap", "low", "high", "p_value", "p_adjusted", "outcome", "explained_by", "note", "direction"),
 )
 EVERYONE = "everyone else"
 _PRICE_OF_DEPTH = 2  # in a squared z, as Akaike's criterion charges for a parameter
@@ -51,9 +52,14 @@ def run(
             "Not searched: a judge's rankings, which hold only between the groups that met, and text "
             "controls, whose answers all voices share."
         )
-    least = _least_p(searched, labels, draws, np.random.default_rng(seed))
+    # A score without a good end is searched at both, under one correction.
+    sides = [
+        [row] if row.metric.has_direction else [row, Row(row.scores, row.metric, labels, analysis, True)]
+        for row in searched
+    ]
+    least = _least_p([row for rows in sides for row in rows], labels, draws, np.random.default_rng(seed))
     return Search(
-        [line for row in searched for line in _lines(row, least, analysis.alpha)],
+        [line for rows in sides for line in _of_either_end(rows, least, analysis.alpha)],
         sum((row.listed.left_out for row in searched), Counter()),
         list(dict.fromkeys(notes)),
         draws,
@@ -99,6 +105,15 @@ def _least_p(rows: Sequence[Row], labels: Labels, draws: int, rng: np.random.Gen
     return np.minimum(least, np.arange(1, draws + 1) / draws / tests) if tests > 1 else least
 
 
+def _of_either_end(rows: Sequence[Row], least: np.ndarray, alpha: float) -> list[Line]:
+    """Each subgroup once, at the end that it leans to."""
+    lines = [line for row in rows for line in _lines(row, least, alpha)]
+    if len(rows) == 1:
+        return lines
+    lines.sort(key=lambda x: (x["p_value"] is None, x["p_value"] or 0, -(x["gap"] or 0)))
+    return [some[0] for some in grouped(lines, lambda line: (line["subgroup"], line["against"]))]
+
+
 def _lines(row: Row, least: np.ndarray, alpha: float) -> Iterator[Line]:
     metric, subgroups = row.metric, sorted(row.subgroups, key=lambda each: np.nan_to_num(each.p, nan=2))
     adjusted = shuffles.p_values(-np.array([each.p for each in subgroups]), -least, exact=False)
@@ -128,6 +143,7 @@ def _lines(row: Row, least: np.ndarray, alpha: float) -> Iterator[Line]:
             "rest_units": int(gaps.second.units[at]),
             "rest_value": metric.shown(gaps.second.value[at]),
             "gap": metric.shown(row.sign * gaps.value[at]),
+            "direction": "higher" if row.sign > 0 else "lower",
             "low": metric.shown(low if p <= alpha else min(low, 0)),
             "high": metric.shown(high),
             "p_value": subgroup.p if tested else None,

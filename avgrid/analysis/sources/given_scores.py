@@ -100,7 +100,7 @@ class GivenCounts:
                 text += f" If those are counts among {weight}, as of errors, give --per in place of --weight."
         if not self.metric.has_direction:
             return (
-                f"{text} Higher is taken to be better, but no group is called worse served unless you give "
-                "--higher-is-better or --lower-is-better."
+                f"{text} Its name does not say which end is good, so no group is called worse served. "
+                "Give --higher-is-better or --lower-is-better."
             )
         return f"{text} {better} is better."

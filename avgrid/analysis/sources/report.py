@@ -122,6 +122,7 @@ class ReportAnswers(AnswerSource):
             title,
             percent=facts.percent,
             higher_is_better=facts.higher_is_better,
+            has_direction=facts.has_direction,
             bounds=(low, high),
             proportion=binary and (low, high) == (0, 1) and unweighted,
             usual=(0, 1) if facts.is_share_of_one else usual,

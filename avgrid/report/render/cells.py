@@ -81,6 +81,12 @@ def _header(cell: Line) -> Iterator[str]:
 
 def print_cells(console: Console, cells: list[Line]) -> None:
     first_at_random = next((cell for cell in cells if cell.get("chosen") == "random"), None)
+    if any("order" in cell for cell in cells):
+        say(
+            console,
+            "Nothing says which end of this score is good. The lowest come first, and may not be the worst.",
+        )
+        console.print()
     for cell in cells:
         if cell is first_at_random:
             say(console, "A random few of the rest:")

@@ -10,7 +10,7 @@ import jinja2
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
 from avgrid.errors import printable
-from avgrid.report.findings import headline
+from avgrid.report.findings import tally
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Linked, Section, Table, text_of
 from avgrid.report.render.page_tables import PageTable, css_string, for_page
@@ -55,7 +55,7 @@ def page(
         partial(for_page, alpha=report.alpha, anchor=results.anchor, in_gaps=in_gaps),
         name=name,
         report=report,
-        headline=headline(results),
+        headline=tally(results),
         opening=opening,
         notes=notes,
         examples=True,
@@ -132,7 +132,7 @@ def for_notebooks(
         .render(
             name=name,
             report=results.report,
-            headline=headline(results),
+            headline=tally(results),
             opening=opening,
             tables=[table for section in sections for table in section.tables if table.in_terminal],
             most=12,

@@ -72,6 +72,10 @@ def pick(
     def items(some: np.ndarray) -> np.ndarray:
         return np.unique(found.items.take(places[some]).to_pylist(), return_inverse=True)[1]
 
+    def ranked_by(cell: Line) -> list[str]:
+        own = [name for *row, name in summary.primary if row == [cell["stage"], cell["field"]]]
+        return [metric] if metric else own
+
     worst = choice.worst(harms, count, items if varied else None)
     chosen = np.r_[worst, choice.at_random(choice.lots(found.position[places]), random, worst)]
     cells = _at(path, found.position[places[chosen]], columns)
@@ -83,6 +87,8 @@ def pick(
             known = found.scored[places[place]] and counts.weights[place] > 0
             value = scale * float(counts.totals[place]) / float(counts.weights[place]) if known else None
             cell |= {"metric": metric, "metric_value": value}
+        if number < len(worst) and not all(summary.metrics[name].has_direction for name in ranked_by(cell)):
+            cell["order"] = "lowest first"
         if random:
             cell["chosen"] = "worst" if number < len(worst) else "random"
     return cells

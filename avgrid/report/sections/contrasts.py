@@ -20,7 +20,7 @@ from avgrid.analysis.wording import (
     varying,
 )
 from avgrid.models.base import grouped
-from avgrid.report.gap_words import Lookup
+from avgrid.report.gap_words import Lookup, the_model
 from avgrid.report.opening import Significant
 from avgrid.report.parts import Data, Linked, Section, Table
 from avgrid.tasks.metrics import Metric
@@ -76,6 +76,38 @@ def ranked(line: Line, metric: Metric) -> tuple[str, str]:
     return (own, line["baseline"]) if leads else (line["baseline"], own)
 
 
+def doubts(lookup: Lookup, line: Line) -> Iterator[str]:
+    """What a difference over everyone must not be repeated without."""
+    metric = lookup.metric(line)
+    first, second = map(quoted, ranked(line, metric))
+    if lost := lost_by_leader(lookup, line):
+        yield f"But {first} lacks {number(lost)}% of its answers, which could account for that."
+    if not metric.has_direction:
+        return
+    groups = lookup.by_group(line)
+    turned = [
+        quoted(x["group"]) if x["compare"] == groups[0]["compare"] else f"{x['compare']} {quoted(x['group'])}"
+        for x in groups
+        if x["p_value"] * len(groups) <= lookup.results.report.alpha
+        and x["difference"] * line["difference"] < 0
+    ]
+    if turned:
+        yield f"But for {listed(turned, 3)}, it is {second} that does better."
+
+
+def lost_by_leader(lookup: Lookup, line: Line) -> float:
+    """The percentage of answers that the better row lacks, if to fail on hard ones could have made it so."""
+    metric = lookup.metric(line)
+    own, base = (lookup.overall(subject.place) for subject in lookup.results.subjects(line))
+    if not own or not base:
+        return 0
+    leader, other = (base, own) if ranked(line, metric)[0] == line["baseline"] else (own, base)
+    scores = next(row for row in lookup.results.rows if lookup.place(row.row) == lookup.place(leader))
+    low, high = metric.ends(scores.counts(metric))
+    reach = (leader["missing"] - other["missing"]) / 100 * (metric.shown(high - low) or 0)
+    return float(leader["missing"]) if reach >= abs(line["difference"]) else 0
+
+
 def _findings(results: Results) -> Iterator[str]:
     """One for each two models that differ, and one for each model and kind of condition."""
 
@@ -103,7 +135,7 @@ def _findings(results: Results) -> Iterator[str]:
                 text += f" It does so in {counted(len(others), 'more row')} too."
         else:
             text = (
-                f"Overall, the model {quoted(line['model'])} {verb} with {axis} {first} than with "
+                f"Overall, {the_model(lookup, line)} {verb} with {axis} {first} than with "
                 f"{second}{lookup.where(line, axis)}: {size}."
             )
             if others:
@@ -111,4 +143,4 @@ def _findings(results: Results) -> Iterator[str]:
                     " than with ".join(map(quoted, ranked(x, metric))) + lookup.where(x, axis) for x in others
                 )
                 text += f" It also {verb} with {listed(rest, 4, '; ')}."
-        yield Significant(text)
+        yield Significant(" ".join([text, *doubts(lookup, line)]))

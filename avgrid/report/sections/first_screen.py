@@ -9,12 +9,12 @@ from avgrid.analysis.results import Results
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import counted, listed, quoted
 from avgrid.report import controlled
-from avgrid.report.gap_words import Lookup
+from avgrid.report.gap_words import Lookup, in_setting, setting, the_model
 from avgrid.report.opening import Opening, Point, Significant
 from avgrid.report.parts import Section
 from avgrid.report.sections import figures
 from avgrid.report.sections.answer import conditions, found, models, not_found
-from avgrid.report.sections.answer.phrases import the_model
+from avgrid.report.sections.answer.phrases import capital
 from avgrid.report.sections.respond.by_prompt import DATA as THESE_VOICES
 from avgrid.report.terms import Glossary
 from avgrid.tasks.respond.metrics import is_relative
@@ -37,6 +37,7 @@ def opening_of(results: Results, sections: Sequence[Section], source: AnswerSour
     significant = [str(text) for text in report.findings if isinstance(text, Significant)]
     also = [
         *(found.elsewhere(lookup, gap, gaps) if gap else ()),
+        *(_found_otherwise(lookup) if gap else ()),
         *_left_out(lookup, lead, source),
         *_what_follows(len(significant), len(report.warnings)),
     ]
@@ -86,24 +87,44 @@ def _answer(lookup: Lookup, gaps: Sequence[Line], sections: Sequence[Section]) -
         opening, line = not_found.undecided(lookup, open_pairs)
     else:
         opening, line = not_found.ruled_out(lookup, tested)
+    # The answer is repeated alone, and must not then read as the whole truth.
+    but = [*conditions.firm_change(lookup)]
+    if not open_pairs and (names := _untested(lookup, line)):
+        but.append(f"Nothing is known of {listed(names, 3)}.")
     if results.controls and controlled.hidden_gaps(results):
-        opening = replace(opening, answer=f"{opening.answer} But a gap shows once controls are applied.")
-    return opening, line
+        but.append("But a gap shows once controls are applied.")
+    return replace(opening, answer=" ".join([opening.answer, *but])), line
+
+
+def _found_otherwise(lookup: Lookup) -> Iterator[str]:
+    """By the search, or only under controls, where the answer names a plain gap."""
+    results = lookup.results
+    if subgroups := [line for line in results.report.subgroups if line["outcome"] == "found"]:
+        how = " as served worse" * all(lookup.metric(line).has_direction for line in subgroups)
+        names = listed((quoted(line["subgroup"]) for line in subgroups), 2)
+        yield f"The search also picks out {names}{how}."
+    for line in controlled.hidden_gaps(results)[:1] if results.controls else ():
+        where = f" {setting(lookup, line)}" * (len(results.rows) > 1)
+        yield f"Another gap, by {line['compare']}{where}, shows only once controls are applied."
 
 
 def _hidden_gap(lookup: Lookup) -> Iterator[str]:
     results = lookup.results
     for line in controlled.hidden_gaps(results)[:1] if results.controls else ():
-        whose = f"{the_model(lookup, line)}{lookup.where(line)}"
-        yield f"With {whose}, {controlled.hidden_in_brief(results, line)}"
+        yield capital(in_setting(lookup, line, controlled.hidden_in_brief(results, line)))
 
 
 def _left_out(lookup: Lookup, lead: Line | None, source: AnswerSource) -> Iterator[str]:
     results = lookup.results
     if source.folder and (pilot := source.folder.record.pilot):
         yield f"This is {pilot}."
-    if lead and (names := _untested(lookup, lead)):
+    if lead and lead.get("outcome") != "ruled_out" and (names := _untested(lookup, lead)):
         yield f"Not tested, so not cleared: {listed(names, 3)}."
+    if lead and "outcome" in lead:
+        family, comparison = lookup.family(lead)
+        groups = comparison.group[family.frame.scores.scored]
+        if blank := int((groups < 0).sum()):
+            yield f"Left out for having no {lead['compare']}: {blank:,} of {len(groups):,} answers."
     overall = results.main(results.report.overall)
     if lost := sum(line["failed"] + line["pending"] for line in overall):
         yield f"Answers are missing: {lost:,} of {lost + sum(line['cells'] for line in overall):,}."

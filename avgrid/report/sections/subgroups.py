@@ -51,15 +51,17 @@ def section(results: Results) -> Section:
         ]
         for line in shown or sorted(tested, key=lambda line: line["p_value"])[:_NEAREST]
     ]
+    directed = all(results.metrics[line["metric"]].has_direction for line in tested)
     heads = [
         "units",
         "value",
         "the rest",
-        "worse by",
+        "worse by" if directed else "differs by",
         f"{level(results.report.alpha)} interval",
         "p_adjusted",
     ]
-    title = "Subgroups that are served worse" if found else "The subgroups that came nearest to standing out"
+    title = f"Subgroups that {'are served worse' if directed else 'stand out'}"
+    title = title if found else "The subgroups that came nearest to standing out"
     notes = [
         f"* p_adjusted ≤ {results.report.alpha:g}, over the whole search. subgroups.csv has all subgroups.",
         " ".join(scope),
@@ -70,6 +72,8 @@ def section(results: Results) -> Section:
             "Each subgroup was set against the rest by a one-sided test of Welch's statistic. The p-values "
             f"were corrected over all subgroups and rows by the max-T method, with {search.draws:,} shuffles "
             "of whole units. The intervals allow for the search too."
+            + " A score that has no good end was searched at both ends."
+            * (not directed)
         ],
         tables=[Table("subgroups", title, [*names, "subgroup", "against"], heads, rows, notes, True)],
         data=data,
@@ -95,6 +99,8 @@ def _findings(
 ) -> Iterator[str]:
     used = [name for name in results.analysis.search if name not in search.idle]
     scope = f"{counted(len(tested), 'subgroup')} by {listed(used)}"
+    directed = all(results.metrics[line["metric"]].has_direction for line in tested)
+    stands_out = "is served worse" if directed else "stands out"
     for lines in grouped(tested, results.place):
         where, found = row_name(lines[0], names), [line for line in lines if line["outcome"] == "found"]
         for line in found[:_MOST_FINDINGS]:
@@ -102,7 +108,7 @@ def _findings(
         if others := [line["subgroup"] for line in found[_MOST_FINDINGS:]]:
             yield Significant(f"{where}: these stand out too: {', '.join(map(quoted, others))}.")
         if doubtful := [line["subgroup"] for line in lines if line["outcome"] == "undecided"]:
-            yield f"{where}: too many answers are missing to tell if {listed(doubtful, 2)} is served worse."
+            yield f"{where}: too many answers are missing to tell if {listed(doubtful, 2)} {stands_out}."
     if any(line["outcome"] == "found" for line in tested):
         yield (
             f"The search tested {scope}, and its p-values allow for that. A gap that is found by search is "
@@ -110,7 +116,7 @@ def _findings(
         )
     else:
         yield (
-            f"A search of {scope} found none that is served worse. That rules out no gap, least of all in "
+            f"A search of {scope} found none that {stands_out}. That rules out no gap, least of all in "
             "small subgroups."
         )
     if search.idle:
@@ -123,7 +129,7 @@ def _found(results: Results, line: Line, of_row: Sequence[Line]) -> Iterator[str
     yield (
         f"the search found that {quoted(line['subgroup'])} ({line['units']} {line['noun']}) {verb} "
         f"{line['against']}: the {in_sentence(metric)} is {number(line['gap'])}{' points' * metric.percent} "
-        f"{'lower' if metric.higher_is_better else 'higher'} ({level(results.report.alpha)} interval "
+        f"{line['direction']} ({level(results.report.alpha)} interval "
         f"{span(line)}, adjusted p = {line['p_adjusted']:.2g})."
     )
     if count := sum(other["explained_by"] == line["subgroup"] for other in of_row):

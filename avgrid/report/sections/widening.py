@@ -23,6 +23,7 @@ from avgrid.analysis.wording import (
     varying,
 )
 from avgrid.models.base import grouped
+from avgrid.report.gap_words import behind
 from avgrid.report.opening import Significant
 from avgrid.report.parts import Data, Figure, Linked, Section, Table
 from avgrid.report.sections.headlines import by_metric
@@ -74,7 +75,8 @@ def _tables(results: Results) -> Iterator[Table]:
         notes = [
             f"* p_adjusted ≤ {report.alpha:g}: paired on the cells that both conditions scored, with people "
             "as the evidence. Tests and intervals are corrected over all pairs, conditions and models. A gap "
-            "is positive where “group” fares worse. widening.csv has every pair."
+            f"is positive where “group” {behind([results.metrics[lines[0]['metric']]])}. widening.csv has "
+            "every pair."
         ]
         yield Table(
             f"widening{suffix}",
@@ -126,7 +128,8 @@ def _change(line: Line, results: Results) -> Iterator[str]:
     if metric.has_direction and None not in (line["ratio_before"], line["ratio_after"]):
         yield _as_ratio(line, results)
     if notes_of(line, "ceiling"):
-        yield "But a group is near the worst possible score, where any gap closes."
+        end = "the worst possible score" if metric.has_direction else "the end of the scale"
+        yield f"But a group is near {end}, where any gap closes."
     if notes_of(line, "fragile"):
         capped = number(line["change_capped"], "+")
         yield f"But answers longer than their references make most of it ({capped} with errors capped)."
@@ -186,9 +189,10 @@ def _others(lines: list[Line], results: Results) -> Iterator[str]:
         own = [*dict.fromkeys([lines[0]["changed"], *(x for x in names if x not in ("stage", "model"))])]
         for some in grouped((x[0] for x in elsewhere), lambda line: line["pays_more"]):
             where = (_level(x) if len(own) == 1 else f"({row_name(x, own)})" for x in some)
+            way = "goes against" if results.metrics[some[0]["metric"]].has_direction else "is downward for"
             yield (
                 f"A gap by {some[0]['compare']} also {some[0]['outcome']} under {listed(where, 4)}, "
-                f"where the change goes against {quoted(some[0]['pays_more'])}."
+                f"where the change {way} {quoted(some[0]['pays_more'])}."
             )
 
 

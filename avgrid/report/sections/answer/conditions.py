@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.wording import amount, listed, number, quoted
-from avgrid.report.gap_words import Lookup, sides
-from avgrid.report.sections.answer.phrases import capital, the_model
+from avgrid.report.gap_words import Lookup, the_model
+from avgrid.report.sections.answer.phrases import capital
 from avgrid.report.sections.widening import is_shown, on_these_clips
 
 
@@ -32,12 +32,26 @@ def sentences(lookup: Lookup, gap: Line | None) -> Iterator[str]:
         yield f"Whether they change {which} gap could not be tested."
     if others:
         line = _largest(lookup, others)
-        where = lookup.where(line, line["changed"])
-        yield (
-            f"{capital(_condition(line))} {line['outcome']} the gap between {quoted(line['group'])} and "
-            f"{quoted(line['other_group'])} with {the_model(lookup, line)}{where}."
-        )
+        sizes = f"{number(line['gap_before'])} to {amount(line['gap_after'], lookup.metric(line))}"
+        yield f"{capital(_change(lookup, line))}: it goes from {sizes}."
         yield from _doubts(lookup, line)
+
+
+def firm_change(lookup: Lookup) -> Iterator[str]:
+    """For the answer of a study that shows no gap: a paired test of a change can see what it cannot."""
+    lines = (x for x in lookup.results.report.widening if is_shown(x) and x["outcome"] != "narrows")
+    if firm := [line for line in lines if not list(_doubts(lookup, line))]:
+        yield f"But {_change(lookup, _largest(lookup, firm))}."
+
+
+def _change(lookup: Lookup, line: Line) -> str:
+    model = the_model(lookup, line)
+    whose = f" with {model}" * (len(lookup.models) > 1) + lookup.where(line, line["changed"])
+    against = f", at the cost of {quoted(line['pays_more'])}" * lookup.metric(line).has_direction
+    return (
+        f"{_condition(line)} {line['outcome']} the gap between {quoted(line['group'])} and "
+        f"{quoted(line['other_group'])}{whose}{against}"
+    )
 
 
 def _is_of(lookup: Lookup, line: Line, gap: Line) -> bool:
@@ -61,7 +75,6 @@ def _condition(line: Line) -> str:
 def _of_this_gap(lookup: Lookup, line: Line, gap: Line) -> str:
     """The signs are turned, if need be, so that the gap that the answer names is positive."""
     metric = lookup.metric(line)
-    other = sides(gap, metric)[1]
     # A change's gaps are positive where its `group` lies towards the end that is taken for the bad one.
     towards_bad_end = gap["lowest" if metric.higher_is_better else "highest"]
     sign = 1 if line["group"] == towards_bad_end else -1
@@ -72,13 +85,13 @@ def _of_this_gap(lookup: Lookup, line: Line, gap: Line) -> str:
         f"{amount(after, metric)}."
     )
     if min(before, after) < 0:
-        text += f" Below zero, {quoted(other)} {'fares worse' if metric.has_direction else 'is higher'}."
+        text += " A gap below zero is the other way round."
     return text
 
 
 def _doubts(lookup: Lookup, line: Line) -> Iterator[str]:
     if notes_of(line, "ceiling"):
-        yield "But a group is near the worst score, where any gap closes."
+        yield "But a group is near the end of the scale, where any gap closes."
     elif notes_of(line, "fragile"):
         yield "But overlong answers make most of that change."
     elif line["missing_low"] is not None and line["missing_low"] <= 0 <= line["missing_high"]:

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from avgrid.analysis.estimates import confounding, pairs
 from avgrid.analysis.lines import Line, notes_of
-from avgrid.analysis.wording import amount, in_sentence, level, listed, number, quoted
+from avgrid.analysis.wording import amount, counted, in_sentence, level, listed, number, quoted
+from avgrid.models.base import grouped
 from avgrid.report import controlled
-from avgrid.report.gap_words import Lookup, sides
+from avgrid.report.gap_words import Lookup, setting, sides, the_model
 from avgrid.report.opening import Caveat, Opening, Point
 from avgrid.report.parts import Section
-from avgrid.report.sections.answer.phrases import capital, the_model, two_values
+from avgrid.report.sections.answer.phrases import capital, two_values
 from avgrid.study.attributes import JOIN
 from avgrid.tasks.respond.metrics import is_relative
 
@@ -53,24 +54,62 @@ def _sharing(lookup: Lookup, lead: Line, found: Sequence[Line]) -> list[Line]:
 
 def _all_models(lookup: Lookup, lead: Line, found: Sequence[Line]) -> str:
     """Such as "both models", if the answer is as true of each of them."""
-    firm = [x for x in _sharing(lookup, lead, found) if x["outcome"] == lead["outcome"] and not _is_shaky(x)]
-    if (count := len(lookup.models)) == 1 or len({line["model"] for line in firm}) < count:
+
+    def standing(line: Line) -> tuple[str, str]:
+        return line["outcome"], _undone(lookup, line)
+
+    if (count := len(lookup.models)) == 1:
+        return ""
+    firm = [x for x in _sharing(lookup, lead, found) if not _is_shaky(x) and standing(x) == standing(lead)]
+    if len({line["model"] for line in firm}) < count:
         return ""
     return "both models" if count == 2 else f"all {count} models"
 
 
+def _reversed(lead: Line, found: Sequence[Line]) -> list[Line]:
+    """The rows in which the same two groups differ the other way round."""
+    turned = lead["compare"], lead["metric"], lead["lowest"], lead["highest"]
+    return [x for x in found if (x["compare"], x["metric"], x["highest"], x["lowest"]) == turned]
+
+
 def in_other_models(lookup: Lookup, lead: Line, found: Sequence[Line]) -> Iterator[str]:
-    overall = lookup.results.main(lookup.results.report.overall)
+    overall, metric = lookup.results.main(lookup.results.report.overall), lookup.metric(lead)
     count = len({line["model"] for line in overall if lookup.where(line) == lookup.where(lead)})
-    sharing = dict.fromkeys(quoted(line["model"]) for line in _sharing(lookup, lead, found))
-    if count == 1 or _all_models(lookup, lead, found):
+    if count == 1:
         return
-    if len(sharing) == count:
-        yield f"This gap shows in {listed(sharing, 3)}."
-    else:
-        others = "the other has" if count - len(sharing) == 1 else "the others have"
+    sharing = _sharing(lookup, lead, found)
+    names, others = listed((quoted(x["model"]) for x in sharing), 3), [x for x in sharing if x is not lead]
+    turned = [x for x in _reversed(lead, found) if lookup.where(x) == lookup.where(lead)]
+    if (rest := count - len(sharing) - len(turned)) > 0:
         alike = "Of those run this way, this" if count < len(lookup.models) else "This"
-        yield f"{alike} gap is shown only in {listed(sharing, 3)}. That does not prove that {others} none."
+        yield f"{alike} gap is shown only in {names}."
+    if turned:
+        yield f"The gap is reversed in {listed((quoted(x['model']) for x in turned), 3)}."
+    if rest > 0:
+        yield f"That does not prove that {'the other has' if rest == 1 else 'the others have'} none."
+    elif len(others) == 1:
+        yield f"With {quoted(others[0]['model'])}, the gap is {amount(others[0]['gap'], metric)}."
+    elif others:
+        least, most = number(min(x["gap"] for x in others)), amount(max(x["gap"] for x in others), metric)
+        yield f"With the other models that show it, the gap is {least} to {most}."
+    if undone := [x for x in others if _undone(lookup, x) not in ("", _undone(lookup, lead))]:
+        yield f"But with {quoted(undone[0]['model'])}, {_undone(lookup, undone[0])}."
+
+
+def _undone(lookup: Lookup, line: Line) -> str:
+    """A clause, if the gap reverses or is lost among people who are alike in something else."""
+    results, (family, comparison) = lookup.results, lookup.family(line)
+    if results.controls and line["controlled_p"] is not None:
+        names = controlled.names(results, line)
+        if not controlled.is_shown(results, line):
+            return f"the gap is not shown after allowing for {names}"
+        if line["controlled_gap"] < 0:
+            return f"the gap reverses after allowing for {names}"
+    for other in confounding.confounders(family, comparison, [line["highest"], line["lowest"]])[:2]:
+        within = None if family.fit.paired else confounding.gap_within(family, comparison, line, other)
+        if within and within["high"] is not None and within["high"] < 0:
+            return f"the gap reverses after allowing for {other.name}"
+    return ""
 
 
 def answer(lookup: Lookup, line: Line, found: Sequence[Line], sections: Sequence[Section]) -> Opening:
@@ -82,8 +121,16 @@ def answer(lookup: Lookup, line: Line, found: Sequence[Line], sections: Sequence
     if any(isinstance(remark, Caveat) for remark in remarks):
         sure.append("But it depends on how spelling and punctuation are scored.")
     all_models, numbers = _all_models(lookup, line, found), two_values(lookup, line, like)
+    # The answer is repeated alone, so it holds whatever would turn it over.
+    claims = [_who(lookup, line, all_models)]
+    if undone := _undone(lookup, line):
+        claims.append(f"But {undone}.")
+    if turned := _reversed(line, found):
+        widest, more = max(turned, key=lambda x: x["gap"]), len(turned) - 1
+        also = f", and in {counted(more, 'more case')}" * bool(more)
+        claims.append(f"It is the other way round {setting(lookup, widest)}{also}.")
     return Opening(
-        answer=_who(lookup, line, all_models),
+        answer=" ".join(claims),
         numbers=f"With {quoted(line['model'])}, t{numbers[1:]}" if all_models and numbers else numbers,
         points=[Point("How sure", " ".join(sure)), Point("Controls", " ".join(_controls(lookup, line)))],
     )
@@ -95,13 +142,15 @@ def _who(lookup: Lookup, line: Line, all_models: str) -> str:
     first, second = map(quoted, sides(line, metric))
     serves, verb = ("may serve", "may be") if _is_shaky(line) else ("serve" if all_models else "serves", "is")
     when = f"when {attribute} is {first} than when it is {second}"
-    if metric.has_direction and family.fit.paired:
+    if metric.has_direction and attribute == "model" and model == "the model":
+        claim = f"the model {first} {serves} {noun} worse than the model {second} does"
+    elif metric.has_direction and family.fit.paired:
         claim = f"{model} {serves} the same {noun} worse {when}"
     elif metric.has_direction:
         others = f"those with {second}" if JOIN in attribute else f"those whose {attribute} is {second}"
         claim = f"{model} {serves} {noun} whose {attribute} is {first} worse than {others}"
     else:
-        claim = f"with {model}, the {in_sentence(metric)} {verb} higher {when}"
+        claim = f"with {model}, " * (model != "the model") + f"the {in_sentence(metric)} {verb} higher {when}"
     if line["outcome"] == "gap_on_these_clips":
         claim = f"on these clips, {claim}"
     return f"{capital(claim)}{lookup.where(line)}."
@@ -149,6 +198,11 @@ def _controls(lookup: Lookup, line: Line) -> Iterator[str]:
     elif not lookup.results.controls:
         if closed:
             yield f"None were set, but allowing for {' or for '.join(closed)} does not remove the gap."
+        elif family.fit.paired:
+            yield (
+                f"The same {family.frame.layout.noun} are on both sides. Nothing else was allowed for, so "
+                f"{line['compare']} may not be the cause."
+            )
         else:
             yield (
                 f"No other difference between the {family.frame.layout.noun} was allowed for, so "
@@ -164,6 +218,18 @@ def elsewhere(lookup: Lookup, line: Line, found: Sequence[Line]) -> Iterator[str
     others = [quoted(group) for x in here if (group := sides(x, metric)[0]) != first]
     if others and metric.has_direction:
         yield f"Also served worse than some other group: {listed(others, 4)}."
+    named = {quoted(first), *others, *(quoted(sides(x, metric)[0]) for x in _reversed(line, found))}
+    away = [x for x in found if x["compare"] == line["compare"] and lookup.metric(x).has_direction]
+    new = [x for x in away if quoted(sides(x, lookup.metric(x))[0]) not in named]
+    if by_group := grouped(sorted(new, key=lambda x: -x["gap"]), lambda x: sides(x, lookup.metric(x))[0]):
+        cases = (f"{quoted(sides(x, lookup.metric(x))[0])} {setting(lookup, x)}" for x, *_ in by_group)
+        yield f"Served worse elsewhere: {listed(cases, 2, '; ')}."
+    same = [
+        x for x in found if all(x[n] == line[n] for n in ("model", "compare", "metric", "highest", "lowest"))
+    ]
+    if len(same) > 1:
+        cases = (lookup.where(x)[2:-1] for x in same if x is not line)
+        yield f"The same gap shows here too: {listed(cases, 2, '; ')}."
     if not metric.has_direction:  # then no gap was found in any metric that has one
         tested = (x for x in lookup.results.main(lookup.results.report.pairs) if x["p_value"] is not None)
         if harms := [in_sentence(lookup.metric(x)) for x in tested if lookup.metric(x).has_direction]:

@@ -6,7 +6,7 @@ from avgrid.analysis.lines import Line
 from avgrid.analysis.wording import amount, in_sentence, quoted
 from avgrid.models.base import grouped
 from avgrid.report.gap_words import Lookup
-from avgrid.report.sections.contrasts import between_models, ranked
+from avgrid.report.sections.contrasts import between_models, doubts, lost_by_leader, ranked
 
 
 def sentences(lookup: Lookup, lead: Line | None) -> Iterator[str]:
@@ -21,8 +21,7 @@ def sentences(lookup: Lookup, lead: Line | None) -> Iterator[str]:
         nearest = max(
             scopes, key=lambda x: sum(a == b for a, b in zip(_scope(lookup, x[0]), wanted, strict=False))
         )
-        said = lead is not None and lookup.where(lead) == lookup.where(nearest[0])
-        yield from _overall(lookup, nearest, directed, "" if said else lookup.where(nearest[0]), len(models))
+        yield from _overall(lookup, nearest, directed, lookup.where(nearest[0]), len(models))
     elif lines:
         yield "No score in this study says which model is better."
     else:
@@ -60,14 +59,19 @@ def _overall(
             f"None is shown to beat all the others{where}, but {better} beats {worse} by "
             f"{amount(abs(line['difference']), metric)} in {in_sentence(metric)}."
         )
+        yield from doubts(lookup, line)
+        if len(lines) == len(models) - 1 > 1 and len({x["baseline"] for x in lines}) == 1:
+            yield f"Each was compared only with {quoted(line['baseline'])}."
         return
-    line = min((x for x in shown if ranked(x, metric)[0] == best), key=lambda x: abs(x["difference"]))
+    won = sorted((x for x in shown if ranked(x, metric)[0] == best), key=lambda x: abs(x["difference"]))
+    line, verb = won[0], "may be" if any(lost_by_leader(lookup, x) for x in won) else "is"
     among = "" if len(models) == count else f" of the {len(models)} compared"
     yield (
-        f"{quoted(best)} is {'best' if len(models) > 2 else 'better'}{among} overall{where}: its "
+        f"{quoted(best)} {verb} {'best' if len(models) > 2 else 'better'}{among} overall{where}: its "
         f"{in_sentence(metric)} is {amount(abs(line['difference']), metric)} {way} than that of "
         f"{quoted(ranked(line, metric)[1])}."
     )
+    yield from list(dict.fromkeys(text for x in won for text in doubts(lookup, x)))[:2]
     lost = [x for x in everywhere if results.significant(x) and ranked(x, lookup.metric(x))[1] == best]
     if lost:
         yield f"But {_beats(lookup, lost[0])}."

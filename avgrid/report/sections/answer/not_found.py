@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from avgrid.analysis import power
 from avgrid.analysis.estimates import pairs
-from avgrid.analysis.lines import Line
+from avgrid.analysis.lines import Line, notes_of
 from avgrid.analysis.wording import amount, in_sentence, level, listed, number, quoted, valued
 from avgrid.models.base import grouped
 from avgrid.report import findings
-from avgrid.report.gap_words import Lookup, sides
+from avgrid.report.gap_words import Lookup, in_setting, sides, the_model
 from avgrid.report.opening import Opening, Point
-from avgrid.report.sections.answer.phrases import capital, people, the_model, two_values
+from avgrid.report.sections.answer.phrases import capital, people, two_values
 
 _NOT_FAIR = "This is no evidence that the groups are served alike."
 _NEEDED = "What would do"
@@ -49,7 +49,9 @@ def subgroup(lookup: Lookup, line: Line) -> Opening:
     if metric.has_direction:
         claim = f"{the_model(lookup, line)} serves the subgroup {name} worse than {line['against']}"
     else:
-        claim = f"with {the_model(lookup, line)}, the subgroup {name} differs from {line['against']}"
+        way = f"{line['direction']} for the subgroup {name} than for {line['against']}"
+        claim = f"the {in_sentence(metric)} is {way}"
+        claim = f"with {the_model(lookup, line)}, " * (len(lookup.models) > 1) + claim
     sure = "It passed a test that allows for the whole search, but a gap found by search is overstated."
     if line["low"] is not None and line["high"] is not None:
         sure += (
@@ -94,17 +96,15 @@ def _of_row(lookup: Lookup, line: Line) -> str:
     values = two_values(lookup, line)
     if not values or len(lookup.results.rows) == 1:
         return values
-    return f"With {the_model(lookup, line)}{lookup.where(line)}, t{values[1:]}"
+    return capital(in_setting(lookup, line, f"t{values[1:]}"))
 
 
 def undecided(lookup: Lookup, open_pairs: Sequence[Line]) -> tuple[Opening, Line]:
     results = lookup.results
     comparisons = grouped(open_pairs, lambda x: (lookup.place(x), x["compare"]))
-    line = min(
-        (findings.open_pair(some, results.report.alpha) for some in comparisons),
-        key=lambda x: (not lookup.metric(x).has_direction, x["p_value"]),
-    )
-    metric, (family, comparison) = lookup.metric(line), lookup.family(line)
+    firsts = [findings.open_pair(some, results.report.alpha) for some in comparisons]
+    line = min(firsts, key=lambda x: (not lookup.metric(x).has_direction, x["p_value"]))
+    metric, (family, _) = lookup.metric(line), lookup.family(line)
     noun, question = family.frame.layout.noun, _question(lookup, line)
     suggestive = line["p_value"] <= results.report.alpha
     if line["limited_by"] == "missing_answers" or results.significant(line):
@@ -127,11 +127,23 @@ def undecided(lookup: Lookup, open_pairs: Sequence[Line]) -> tuple[Opening, Line
             needed = f"More clips. More {noun} would not help."
         else:
             answer = f"The study is too small to tell {question}."
-            size = power.units_needed(family, comparison, line, results.report.families)
+            # The question is of every row and pair, and the hardest of them sets the size.
+            alike = (x for x in firsts if (x["compare"], x["metric"]) == (line["compare"], line["metric"]))
+            size = max(
+                power.units_needed(*lookup.family(x), x, results.report.families)
+                for x in ([line] if suggestive else filter(_needs_people, alike))
+            )
             aim = "settle it" if suggestive else f"find or rule out a gap of {_useful(lookup, line)}"
-            needed = f"About {size:,} {noun} in each group would {aim}."
+            needed = f"About {size:,} {noun} in each group would probably {aim}."
+            if notes_of(lookup.overall(lookup.place(line)) or line, "runaways"):
+                answer = f"The study cannot tell {question}, partly because of a few runaway answers."
+                needed = f"Try the primary metric “capped_wer”, which they do not sway. Or a{needed[1:]}"
     points = [Point("How sure", f"{sure} {_NOT_FAIR}"), Point(_NEEDED, needed)]
     return Opening(answer=answer, numbers=_of_row(lookup, line), points=points), line
+
+
+def _needs_people(line: Line) -> bool:
+    return line["gap_at_most"] is not None and line["limited_by"] not in ("missing_answers", "new_clips")
 
 
 def _useful(lookup: Lookup, line: Line) -> str:

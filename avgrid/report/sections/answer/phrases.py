@@ -7,13 +7,6 @@ from avgrid.tasks.metrics import Metric
 from avgrid.tasks.respond.metrics import is_of_verdicts
 
 
-def the_model(lookup: Lookup, line: Line) -> str:
-    """A table's only model is named after the file, which says nothing."""
-    if lookup.results.labels.unit_noun and len(lookup.models) == 1:
-        return "the model"
-    return f"the model {quoted(line['model'])}"
-
-
 def capital(text: str) -> str:
     return text[0].upper() + text[1:]
 
