@@ -109,13 +109,10 @@ def units_needed(family: Family, comparison: Comparison, line: Line, families: i
     aim = gap if suggestive else min(useful, max(gap, useful - gap))
     level = alpha / families / max(1, pairs.independent_tests(family))
     sizes = [power.units_for(_among_units(family, comparison)[0], aim, level, _CHANCE, paired)]
-    sizes.append(next(size for size in count(2) if _can_reach((size, size), paired, level)))
     sizes.append(1.2 * line["effective_units"])
+    values, counts = family.fit.values, family.fit.counts
+    own = [at for at, (each, _) in enumerate(family.frame.groups) if each is comparison and values.units[at]]
     if not suggestive:  # what is unseen shrinks as 1 over the number of people
-        values, counts = family.fit.values, family.fit.counts
-        own = [
-            at for at, (each, _) in enumerate(family.frame.groups) if each is comparison and values.units[at]
-        ]
         low, high = metric.ends(family.fit.counts)
         farthest = np.maximum(values.value[own] - low, high - values.value[own]).max()
         wild = 0.0
@@ -123,7 +120,10 @@ def units_needed(family: Family, comparison: Comparison, line: Line, families: i
             longest = unseen.runaway_size(metric.errors(counts), counts.weights, metric.runaway_length)
             wild = longest / np.median(values.trials[own] / values.units[own])
         sizes.append(-math.log(alpha / 2) * max(farthest / _ROOM, wild / _ROOM_FOR_RUNAWAYS) / useful)
-    size = math.ceil(max(sizes))
+    # Those are people of equal weight. Where a few have most of the answers, it takes more.
+    uneven = max(1, (values.units[own] / values.effective[own]).max())
+    least = next(size for size in count(2) if _can_reach((size, size), paired, level))
+    size = max(least, math.ceil(round(max(sizes) * uneven, 6)))
     step = 10 ** max(0, len(str(size)) - 2)
     return math.ceil(size / step) * step
 

@@ -121,6 +121,21 @@ def test_a_condition_that_widens_an_unshown_gap_is_in_the_answer_and_every_row_s
     assert len(sizes) == 2 and f"About {max(sizes)} speakers" in first_screen(report)["What would do"]
 
 
+def test_the_size_that_would_do_allows_for_a_few_people_with_most_of_the_answers(tmp_path):
+    def report(size):
+        rng = np.random.default_rng(0)
+        rows = [
+            {"speaker": f"{accent}{n}", "accent": accent, "correct": int(rng.random() < chance)}
+            for accent in "ab"
+            for n, chance in enumerate(rng.uniform(0.7, 1, size))
+            for _ in range(2 if n % 10 else 40)
+        ]
+        return analyzed(tmp_path, rows, score="correct")
+
+    size = first_screen(report(40))["What would do"].split()[1]
+    assert report(int(size.replace(",", ""))).headline.endswith("are ruled out.")
+
+
 def test_one_runaway_answer_is_not_blamed_on_the_size_alone(tmp_path):
     rows = speakers({"a": 0.1, "b": 0.1}, size=20)
     rows[0]["hypothesis"] = "la " * 900
@@ -163,13 +178,13 @@ def test_no_gate_comparison_or_example_guesses_the_good_end(tmp_path):
         for name, mean in {"old": 10, "new": 40}.items():
             (tmp_path / name).mkdir(exist_ok=True)
             rows = scores({"a": 10, "b": mean}, "latency", size=30, seed=mean)
-            analyzed(tmp_path / name, rows, score="latency", **told)
+            analyzed(tmp_path / name, [x | {"id": x["speaker"]} for x in rows], score="latency", **told)
         return tmp_path / "new/out", tmp_path / "old/out"
 
     new, old = both()
     with pytest.raises(InputError, match="--higher-is-better or --lower-is-better"):
         avgrid.gate(new, baseline=old, max_regression=20)
-    compared = avgrid.compare([new], tmp_path / "compared", baseline=old, quiet=True)
+    compared = avgrid.compare([old, new], tmp_path / "compared", quiet=True)
     assert one(compared.changes, "score", group="b")["outcome"] == "higher"
     assert not any(word in " ".join(compared.findings).lower() for word in ("worse", "better"))
     assert "may not be the worst" in avgrid_cli("show", new).out
