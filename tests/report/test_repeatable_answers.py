@@ -121,6 +121,7 @@ def test_a_condition_that_widens_an_unshown_gap_is_in_the_answer_and_every_row_s
     assert len(sizes) == 2 and f"About {max(sizes)} speakers" in first_screen(report)["What would do"]
 
 
+@pytest.mark.slow
 def test_the_size_that_would_do_allows_for_a_few_people_with_most_of_the_answers(tmp_path):
     def report(size):
         rng = np.random.default_rng(0)
