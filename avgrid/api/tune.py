@@ -32,6 +32,7 @@ class Tuned:
     model: str | None = None  # its folder
     study: str | None = None  # the file that sets it against its base
     chosen_step: int | None = None
+    beats_base: bool | None = None  # whether its worst group's validation WER is lower than the base's
     validation: dict[int, dict[str, float]]  # each group's WER in percent, by step. Step 0 is the base
     clips_per_s: float | None = None  # in this call's training steps
 
@@ -141,12 +142,15 @@ def _result(ready: Prepared, history: list[Validation], rate: float | None, cons
     base, best, notes = history[0], best_of(history), list(ready.notes)
     rows = [[group, f"{wer:.1f}", f"{best.rates[group]:.1f}"] for group, wer in base.rates.items()]
     terminal.print_table(console, "Validation WER (%)", ["group"], ["base", f"step {best.step:,}"], rows)
+    if worse := [group for group, wer in best.rates.items() if wer > base.rates[group]]:
+        notes.append(f"On the validation speakers the model is worse than its base for: {', '.join(worse)}.")
     if best.worst >= base.worst:
         notes.append(
-            "No checkpoint beat the base in its worst group, so the tuning has not helped that group. "
+            "No checkpoint's worst group did better than the base's, so this model is no repair. "
             "Try more clips, more --epochs or another --learning-rate."
         )
-        terminal.say(console, f"Note: {notes[-1]}")
+    for note in notes[len(ready.notes) :]:
+        terminal.say(console, f"Note: {note}")
     return Tuned(
         speakers=ready.speakers(),
         steps=ready.job.steps,
@@ -154,6 +158,7 @@ def _result(ready: Prepared, history: list[Validation], rate: float | None, cons
         model=files.join(ready.job.out, folder.MODEL),
         study=files.join(ready.job.out, folder.STUDY),
         chosen_step=best.step,
+        beats_base=best.worst < base.worst,
         validation={each.step: each.rates for each in history},
         clips_per_s=rate,
     )

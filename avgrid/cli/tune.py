@@ -101,6 +101,8 @@ def tune(
             ["avgrid", "run", tuned.study, "--out", files.join(files.parent(tuned.study), "audit")]
         )
         typer.echo(printable(f"Wrote {tuned.model}, from step {tuned.chosen_step:,} of {tuned.steps:,}."))
+        if not tuned.beats_base:
+            typer.echo("In validation, its worst group did no better than the base's.")
         typer.echo(printable(f"To set it against its base on the test speakers: {run}"))
     else:
         typer.echo(f"The input is fit for {tuned.steps:,} steps of training. Nothing was written.")

@@ -5,6 +5,7 @@ It lies beside the weights, and travels with them. It holds hashes only: no id, 
 
 import json
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
@@ -35,9 +36,14 @@ def speaker_of(item: Item) -> str:
     return item.attributes.get("clip.speaker") or item.attributes.get("sample.subject") or ""
 
 
+def plain_id(speaker: str) -> str:
+    """The same for ids that may be one person's. A spreadsheet turns 0024 into 24, and a data frame 24.0."""
+    plain = " ".join(unicodedata.normalize("NFKC", speaker).casefold().replace("_", " ").split())
+    return whole[1] if (whole := re.fullmatch(r"0*(\d+)(\.0+)?", plain)) else plain
+
+
 def _id_hash(speaker: str) -> str:
-    """A spreadsheet turns 0024 into 24."""
-    return _hash(speaker.lstrip("0") if speaker.isdecimal() else speaker)
+    return _hash(plain_id(speaker))
 
 
 def _folder_hash(item: Item) -> str:

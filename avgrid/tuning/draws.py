@@ -28,7 +28,10 @@ def clip_weights(groups: Sequence[str], options: Options) -> list[float]:
         if (group := spelled.get(_plain(name))) is None:
             raise InputError(f"--weight: there is no group '{name}'. {suggestion(name, spelled.values())}")
         weights[group] = weight
-    return [weights.get(group, 1) / (sizes[group] if options.balance else 1) for group in groups]
+    if options.balance:  # clips without a group are no group, and keep the share that they have
+        mean_size = (len(groups) - sizes[""]) / len(spelled)
+        weights = {group: weights.get(group, 1) * mean_size / sizes[group] for group in sizes if group}
+    return [weights.get(group, 1) for group in groups]
 
 
 def _plain(group: str) -> str:

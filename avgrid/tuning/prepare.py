@@ -11,7 +11,7 @@ from avgrid.models.local.tunable import Tunable
 from avgrid.stimuli.items import Item
 from avgrid.stimuli.media.audio import RATE_HZ
 from avgrid.stimuli.sound import Clean, Sound
-from avgrid.study.heard import Heard, Lesson, speaker_of
+from avgrid.study.heard import Heard, Lesson, plain_id, speaker_of
 from avgrid.study.materials import Materials
 from avgrid.tasks.transcribe import normalisers
 from avgrid.tuning import audit, draws, folder, targets
@@ -39,7 +39,7 @@ class Prepared:
         clips, groups = self.source.clips, self.source.groups
         return {
             group: {
-                part: len({speaker_of(clips[name]) for name in names if groups[name] == group})
+                part: len({plain_id(speaker_of(clips[name])) for name in names if groups[name] == group})
                 for part, names in self.parts.items()
             }
             for group in sorted(set(groups.values()))
@@ -76,7 +76,8 @@ def prepare(source: Source, options: Options, out: str, pins: Pins) -> Prepared:
     with problems.at():
         tokens = targets.encode(model, clips)
     with problems.at():
-        parts, notes = split(clips, groups, heard.parts_of_speakers(clips.values()), options)
+        parts, notes = _split(source, heard, options)
+        _check_noise(levels, [clips[name] for name in [*parts["test"], *parts["validation"]]])
         weights = draws.clip_weights([groups[name] for name in parts["training"]], options)
     problems.raise_any()
 
@@ -96,6 +97,26 @@ def prepare(source: Source, options: Options, out: str, pins: Pins) -> Prepared:
     study, unwritten = audit.study_file(source, model)
     notes = [*source.notes, *notes, *_notes(source, parts), *unwritten]
     return Prepared(source, parts, job, _record(source, job, pins), study, notes)
+
+
+def _split(source: Source, heard: Heard, options: Options) -> tuple[Split, list[str]]:
+    """`plan` will judge the test part by itself, and must not take anyone there for a heard speaker."""
+    kept = heard.parts_of_speakers(source.clips.values())
+    while True:
+        parts, notes = split(source.clips, source.groups, kept, options)
+        if not (more := heard.parts_of_speakers([source.clips[name] for name in parts["test"]])):
+            return parts, notes
+        kept |= more
+
+
+def _check_noise(levels: dict[str, Sound], held_out: list[Item]) -> None:
+    places = {clip.audio.sha256: clip.place for clip in held_out}
+    for name, sound in levels.items():
+        if same := [file for file in sound.sources.values() if file.sha256 in places]:
+            raise InputError(
+                f"noise.{name}: {same[0].path} is a held-out speaker's recording ({places[same[0].sha256]}), "
+                "and --augment would mix it into training. Take the noise from other recordings."
+            )
 
 
 def _levels(source: Source, options: Options) -> dict[str, Sound]:
@@ -152,6 +173,7 @@ def _record(source: Source, job: Job, pins: Pins) -> folder.Record:
         "other clips": [names, [clip.content for clip in clips]],
         "other texts": [[clip.text, clip.review] for clip in clips],
         "other speakers or groups": [[*map(speaker_of, clips)], [source.groups[name] for name in names]],
+        "another split of the speakers": [sorted(job.weights), sorted(job.validation)],
         "other levels of noise": [sound.key(clips[0]) for sound in job.materials.sounds.values()],
         "another normaliser": normaliser if isinstance(normaliser, str) else normaliser.sha256,
     }

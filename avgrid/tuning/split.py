@@ -7,7 +7,8 @@ from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.stimuli.items import Item
 from avgrid.study import reviewed
-from avgrid.study.heard import Part, Recording, Recordings, speaker_of
+from avgrid.study.heard import Part, Recording, Recordings, plain_id, speaker_of
+from avgrid.tables.labels import MISSING
 from avgrid.tuning.options import Options
 
 PARTS: tuple[Part, ...] = ("training", "validation", "test")
@@ -20,44 +21,59 @@ def split(
 ) -> tuple[Split, list[str]]:
     """The parts, and notes. `heard` has the speakers that the base was tuned on, who keep their part."""
     _check_speakers(clips)
-    labels: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, clip in clips.items():
-        labels[speaker_of(clip)].update([groups[name]] if groups[name] else [])
-    members: dict[str, list[str]] = defaultdict(list)
-    for speaker in sorted(labels, key=lambda speaker: files.digest([options.seed, speaker])):
-        own = labels[speaker]
-        members[max(sorted(own), key=own.__getitem__, default="")].append(speaker)
-
-    notes, problems = [], Problems()
-    parts: dict[str, Part] = {name: heard.get(name, "training") for name in members.pop("", [])}
+    people = {name: plain_id(speaker_of(clip)) for name, clip in clips.items()}
+    members: dict[str, set[str]] = defaultdict(set)
+    for name, person in people.items():
+        members[groups[name]].add(person)
+    ungrouped = members.pop("", set()).difference(*members.values())
     if not members:
         raise InputError("no clip has a group, since its attributes are blank. Give another --by.")
-    if parts:
-        notes.append(f"{len(parts):,} speakers have no group, and are left out of the test part.")
-    if heard:
-        notes.append(f"The base was tuned on {len(heard):,} of these speakers. They keep their parts.")
-    for group in sorted(members):
+
+    notes, problems = [], Problems()
+    kept = {plain_id(name): part for part in PARTS[::-1] for name, own in heard.items() if own == part}
+    parts: dict[str, Part] = dict.fromkeys(ungrouped, "training")
+    parts |= kept
+    if ungrouped:
+        notes.append(f"{len(ungrouped):,} speakers have no group, and are left out of the test part.")
+    if kept:
+        notes.append(
+            f"The base may have been tuned on {len(kept):,} of these speakers. They keep their parts."
+        )
+    # A speaker can have clips in several groups. The smallest group has the least choice, and goes first.
+    for group in sorted(members, key=lambda group: (len(members[group]), group)):
+        speakers = sorted(members[group], key=lambda person: files.digest([options.seed, person]))
         with problems.at():
-            parts |= _deal(group, members[group], heard, options)
+            parts |= _deal(group, speakers, parts, options)
     if problems[_MOST_NAMED:]:
         problems[_MOST_NAMED:] = [f"{len(problems) - _MOST_NAMED:,} more groups have too few speakers."]
     problems.raise_any()
 
     found: Split = {part: [] for part in PARTS}
     for name in sorted(clips):  # so that the order of the table's rows does not matter
-        found[parts[speaker_of(clips[name])]].append(name)
-    return found, notes + _leave_out_doubts(found, clips) + _leave_out_copies(found, clips)
+        found[parts[people[name]]].append(name)
+    notes += _leave_out_doubts(found, clips) + _leave_out_copies(found, clips)
+    for part, names in found.items():
+        if lost := sorted(members.keys() - {groups[name] for name in names}):
+            raise InputError(
+                f"the group '{lost[0]}' has no {part} clip left, since each is in doubt or a copy of another "
+                "speaker's. Correct the table, or leave the group's rows out."
+            )
+    return found, notes
 
 
 def _check_speakers(clips: Mapping[str, Item]) -> None:
-    if blank := [clip for clip in clips.values() if not speaker_of(clip)]:
+    if blank := [clip for clip in clips.values() if _is_no_one(speaker_of(clip))]:
         raise InputError(
             f"{blank[0].place}: {len(blank):,} clips have no speaker, so a person could be in both "
             "training and test. Say who speaks each, in a column `speaker`."
         )
 
 
-def _deal(group: str, speakers: list[str], heard: Mapping[str, Part], options: Options) -> dict[str, Part]:
+def _is_no_one(speaker: str) -> bool:
+    return speaker.casefold() in (*MISSING, "unknown", "none") or not any(map(str.isalnum, speaker))
+
+
+def _deal(group: str, speakers: list[str], dealt: Mapping[str, Part], options: Options) -> dict[str, Part]:
     if len(speakers) < len(PARTS):
         raise InputError(
             f"the group '{group}' has too few speakers: {len(speakers)}, and training, validation and test "
@@ -65,18 +81,20 @@ def _deal(group: str, speakers: list[str], heard: Mapping[str, Part], options: O
         )
     tested = min(max(1, round(options.test * len(speakers))), len(speakers) - 2)
     validated = min(max(1, round(options.validation * len(speakers))), len(speakers) - tested - 1)
-    parts = {name: heard[name] for name in speakers if name in heard}
-    had = Counter(parts.values())
-    wanted: list[Part] = ["test"] * tested
-    wanted += ["validation"] * max(0, validated - had["validation"])
-    for place, name in enumerate(name for name in speakers if name not in heard):
-        parts[name] = wanted[place] if place < len(wanted) else "training"
-    if lacking := [part for part in PARTS if part not in parts.values()]:
+    parts = {name: dealt[name] for name in speakers if name in dealt}
+    had, free = Counter(parts.values()), [name for name in speakers if name not in dealt]
+    lacking = [part for part in PARTS[::-1] if not had[part]]
+    if len(free) < len(lacking):
         raise InputError(
-            f"the base was already tuned on {had.total()} of the {len(speakers)} speakers of '{group}', "
-            f"which leaves none for {lacking[-1]}. Add speakers, or tune the original model."
+            f"{had.total()} of the {len(speakers)} speakers of '{group}' have their part already, from the "
+            f"base's tuning or from another group, which leaves none for {lacking[-1]}. Add speakers, try "
+            "another --seed, or tune the original model."
         )
-    return parts
+    wanted: list[Part] = list(lacking)
+    wanted += ["test"] * (tested - max(1, had["test"]))
+    wanted += ["validation"] * (validated - max(1, had["validation"]))
+    wanted += ["training"] * len(free)
+    return parts | dict(zip(free, sorted(wanted[: len(free)], key=PARTS[::-1].index), strict=True))
 
 
 def _leave_out_doubts(parts: Split, clips: Mapping[str, Item]) -> list[str]:

@@ -35,11 +35,11 @@ def encode(model: Tunable, clips: Mapping[str, Item]) -> dict[str, list[int]]:
 
 def as_a_sentence(text: str, language: str | None) -> str:
     """Whisper would spend its training on learning to write capitals, letter by letter."""
-    if not text.isupper():
+    if not all(letter.isupper() for letter in text if letter.isalpha()) or not text.isupper():
         return text
-    if language in ("tr", "az"):
-        text = text[0] + text[1:].replace("I", "\u0131")
-    text = text[0] + text[1:].replace("İ", "i").lower()
+    second = 1 + next(place for place, character in enumerate(text) if character.isalnum())
+    rest = text[second:].replace("I", "\u0131") if language in ("tr", "az") else text[second:]
+    text = text[:second] + rest.replace("İ", "i").lower()
     if language in ("en", None):
         text = re.sub(r"\bi\b", "I", text)
     return f"{text}." if text[-1].isalnum() else text

@@ -115,6 +115,20 @@ def test_a_model_that_is_tuned_again_remembers_both_times(tmp_path, out, here):
     assert "were used to tune" in refusal(tmp_path, tmp_path / "other", read_csv(out / "training.csv"))
 
 
+def test_the_ready_study_of_a_second_tuning_is_not_refused_for_namesakes(tmp_path, out, here):
+    """Most of these have other accents than the heard speakers of their ids, but a test part may not."""
+    known = {row["speaker"]: row["accent"] for p in ("training", "validation") for row in numbered(out, p)}
+    rows = [row | {"accent": "x"} for row in tuning.corpus(tmp_path, speakers=20, seed=1)]
+    options = {"model": out / "model", "epochs": 0.1, "quiet": True}
+    write_table(tmp_path / "clips.csv", rows)
+    avgrid.tune(tmp_path / "clips.csv", tmp_path / "first", **options)
+    alike = {row["speaker"] for row in read_csv(tmp_path / "first/test.csv")} & known.keys()
+    assert 0 < len(alike) < len(known) / 2
+    rows = [row | {"accent": known[row["speaker"]]} if row["speaker"] in alike else row for row in rows]
+    write_table(tmp_path / "clips.csv", rows)
+    assert avgrid.plan(avgrid.tune(tmp_path / "clips.csv", tmp_path / "second", **options).study).cells == 30
+
+
 def test_the_record_names_no_one_and_a_damaged_one_is_no_permission(tmp_path, out):
     record = (out / "model/avgrid_heard.json").read_text()
     assert not any(text in record for text in (UNIQUE, "accent", "audio", str(out.parent)))

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 import avgrid
-from avgrid.tuning import source, start, targets
-from avgrid.tuning.draws import Draws
+from avgrid.tuning import folder, source, start, targets
+from avgrid.tuning.draws import Draws, clip_weights
 from avgrid.tuning.job import Validation, best_of
 from avgrid.tuning.options import Options
 from avgrid.tuning.prepare import prepare
@@ -42,6 +42,58 @@ def test_each_group_is_split_by_speaker_whatever_the_order_or_the_texts(tmp_path
     write_table(tmp_path / "corrected.csv", [row | {"text": "corrected"} for row in reversed(rows)])
     assert prepared(tmp_path / "corrected.csv", ctc).parts == ready.parts
     assert speakers(prepared(tmp_path / "clips.csv", ctc, seed=1)) != parts
+
+
+@pytest.mark.parametrize("forms", [("{}", "00{}", "{}.0"), ("Ann {}", "ann_{}", "ANN  {}")])
+def test_the_spellings_of_one_id_go_to_one_part(tmp_path, rows, ctc, forms):
+    spelled = [row | {"speaker": forms[n % 3].format(row["speaker"])} for n, row in enumerate(rows)]
+    write_table(tmp_path / "clips.csv", spelled)
+    ready = prepared(tmp_path / "clips.csv", ctc)
+    assert sum(len({name.partition("-")[0] for name in names}) for names in ready.parts.values()) == 8
+    assert ready.speakers()["a"] == {"training": 2, "validation": 1, "test": 1}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_group_of_speakers_who_are_mostly_in_another_has_all_three_parts(tmp_path, rows, ctc, seed):
+    rare = ("1-b", "2-b", "3-b")
+    write_table(tmp_path / "clips.csv", [r | {"accent": "ab"[r["clip_id"] in rare]} for r in rows])
+    assert prepared(tmp_path / "clips.csv", ctc, seed=seed).speakers() == {
+        "a": {"training": 5, "validation": 1, "test": 2},
+        "b": {"training": 1, "validation": 1, "test": 1},
+    }
+
+
+def test_held_out_speech_is_not_mixed_into_training(tmp_path, rows, ctc):
+    models = {"m": {"type": "transformers", "model": str(ctc)}}
+    study = write_study(
+        tmp_path, clips="clips.csv", models=models, noise={"talk": {"folder": "audio", "snr_db": 5}}
+    )
+    assert prepared(study, None).parts["test"]
+    with pytest.raises(avgrid.InputError, match="would mix it into training"):
+        prepared(study, None, augment=True)
+
+
+def test_clips_without_a_group_are_not_balanced_as_one():
+    options = Options.of(**USUAL | {"weights": {}, "balance": True})
+    weights = clip_weights(["a"] * 6 + ["b"] * 3 + [""], options)
+    assert [sum(weights[:6]), sum(weights[6:9]), weights[9]] == pytest.approx([4.5, 4.5, 1])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [{"start_ms": 100, "end_ms": 350}, {"offset": 0.1, "duration": 0.25}, {"onset": 0.1, "offset": 0.35}],
+)
+def test_the_test_table_holds_the_very_parts_that_were_held_out(tmp_path, rows, ctc, times):
+    for number, row in enumerate(rows):
+        tuning.write_tone(tmp_path / row["audio"], row["text"], number, seconds=2)
+    write_table(tmp_path / "clips.csv", [row | times for row in rows])
+    ready = prepared(tmp_path / "clips.csv", ctc)
+    held = {name: ready.source.clips[name] for name in ready.parts["test"]}
+    folder.write_clips(str(tmp_path / "out/test.csv"), held)
+    again = source.read(tmp_path / "out/test.csv", str(ctc), None, ()).clips
+    assert {n: (c.content, c.samples) for n, c in again.items()} == {
+        n: (c.content, 4000) for n, c in held.items()
+    }
 
 
 def test_a_recording_under_two_speakers_stays_out_of_training(tmp_path, rows, ctc):
@@ -118,6 +170,8 @@ def test_ctc_targets_are_in_the_vocabularys_case_without_its_missing_punctuation
         ("NASA said so", "en", "NASA said so"),
         ("İYİ KIZ", "tr", "İyi kız."),
         ("你好", "zh", "你好"),
+        ("我看NBA", "zh", "我看NBA"),
+        ("'TIS SO", "en", "'Tis so."),
     ],
 )
 def test_whisper_is_not_taught_to_write_in_capitals(text, language, taught):
@@ -141,6 +195,13 @@ def _long(rows, folder):
         (_first(text="[noise] …"), [], "row 2: text holds no words"),
         (_first(text="café 5%"), [], "row 2: text has 'é', '5', '%', which the model's vocabulary lacks"),
         (_first(speaker=""), [], "row 2: 1 clips have no speaker"),
+        (_first(speaker="N/A"), [], "row 2: 1 clips have no speaker"),
+        (_first(accent="c"), [], "the group 'c' has too few speakers: 1"),
+        (
+            lambda rows, _: [row | {"avgrid_review": "unclear" * (row["accent"] == "a")} for row in rows],
+            [],
+            "the group 'a' has no training clip left",
+        ),
         (lambda rows, _: rows[:15], [], "the group 'a' has too few speakers: 2"),
         (None, ["--by", "acent"], "Did you mean 'accent'?"),
         (None, ["--weight", "c=2"], "there is no group 'c'"),

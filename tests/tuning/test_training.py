@@ -124,6 +124,18 @@ def test_the_chosen_checkpoint_is_written_and_not_the_last(tmp_path, rows, ctc, 
     assert {row["step"] for row in read_csv(tmp_path / "out/history.csv") if row["chosen"] == "true"} == {"2"}
 
 
+def test_a_model_that_is_worse_than_its_base_is_not_called_a_repair(tmp_path, rows, ctc, here, monkeypatch):
+    from avgrid.tuning import worker
+    from avgrid.tuning.job import Validation
+
+    def validate(job, learner, member, step):
+        return Validation(step, {"a": (5 - step, 10), "b": (1 + 8 * step, 10)})
+
+    monkeypatch.setattr(worker, "validate", validate)
+    result = avgrid_cli("tune", study_of(tmp_path, ctc), "--out", tmp_path / "out", "--epochs", "0.1")
+    assert "did no better than the base's" in result.out and "worse than its base for: b." in result.err
+
+
 @slow
 def test_ctrl_c_writes_a_checkpoint_which_other_settings_may_not_use(tmp_path, rows, ctc, monkeypatch):
     def interrupt(message):
