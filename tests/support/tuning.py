@@ -33,7 +33,7 @@ def tiny_whisper(folder, dropout=0.1):
     return folder
 
 
-def tiny_ctc(folder, dropout=0.1):
+def tiny_ctc(folder, dropout=0.1, head_scale=1):
     """A wav2vec2 that writes capitals, as the released one does."""
     import torch
     import transformers as hf
@@ -56,7 +56,9 @@ def tiny_ctc(folder, dropout=0.1):
         **dict.fromkeys(dropouts, dropout),
     )
     torch.manual_seed(0)
-    hf.Wav2Vec2ForCTC(config).save_pretrained(folder)
+    net = hf.Wav2Vec2ForCTC(config)
+    net.lm_head.weight.data *= head_scale
+    net.save_pretrained(folder)
     tokenizer = hf.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"))
     hf.Wav2Vec2Processor(hf.Wav2Vec2FeatureExtractor(), tokenizer).save_pretrained(folder)
     return folder

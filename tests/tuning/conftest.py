@@ -9,6 +9,12 @@ def ctc(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def decisive_ctc(tmp_path_factory):
+    """A LoRA leaves the output layer alone, and one with small weights can never be sure of a letter."""
+    return tuning.tiny_ctc(tmp_path_factory.mktemp("base") / "ctc", head_scale=10)
+
+
+@pytest.fixture(scope="session")
 def whisper(tmp_path_factory):
     return tuning.tiny_whisper(tmp_path_factory.mktemp("base") / "whisper")
 

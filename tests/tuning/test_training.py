@@ -48,7 +48,7 @@ def wer_of(run, model, accent):
     ("base", "options"),
     [
         ("ctc", {"whole": True, "learning_rate": 5e-3}),
-        pytest.param("ctc", {"learning_rate": 1e-2}, marks=slow),
+        pytest.param("decisive_ctc", {"learning_rate": 1e-2}, marks=slow),
         pytest.param("whisper", {"whole": True, "learning_rate": 2e-2, "epochs": 40}, marks=slow),
     ],
     ids=["CTC, whole", "CTC, LoRA", "Whisper, whole"],
