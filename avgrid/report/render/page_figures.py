@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from avgrid.report.parts import Figure
 
-_MOST_BYTES = 2_000_000  # of all figures together
+_MOST_BYTES = 3_000_000  # of all figures together, with what the panel needs for their marks
 _MARK_BYTES = 400  # about what the panel needs to know of a mark
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.wording import counted, heading, in_points, level
+from avgrid.analysis.wording import counted, heading, in_points, in_sentence, level
 from avgrid.models.base import grouped
 from avgrid.report.parts import Figure
 from avgrid.report.render.plots.chart import Chart, Panel, Point
@@ -93,7 +93,7 @@ def _gaps(results: Results, name: str, lines: list[Line], widest: list[Line], ta
                 f"and attribute, and plots/{name}.pdf shows them all."
             )
     panels, note = cut(rows.panels(points, rows.heading), lambda point: id(point.line) in needed, table)
-    title = f"The significant gaps in {metric.title}, or else the widest, {_intervals(results)}"
+    title = f"The significant gaps in {in_sentence(metric)}, or else the widest, {_intervals(results)}"
     chart = _differences(f"Gap in {in_points(metric)}", panels, rows, metric)
     return figure_of(name, title, replace(chart, signs=_DOUBTS), note, on_page)
 
