@@ -43,7 +43,8 @@ class Evidence:
         except InputError as error:
             raise InputError(
                 "--media makes the stimuli again from the study's files, and cannot read them. Restore them, "
-                "or leave out --media.",
+                "or leave out --media. If they have moved, first repeat `avgrid run` from their new place, "
+                "which asks for no stored answer again.",
                 *error.problems,
             ) from None
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 from PIL import Image
+from pydantic import ValidationError
 
 from avgrid import files, owned
 from avgrid.engine.remake import Remaker
@@ -34,7 +35,16 @@ class Stimuli:
         # What has run is not refused for prompts or metrics that `plan` would refuse today.
         analysis = record.study.get("analysis", {}) | {"primary_metric": None, "metrics": []}
         tables = table_copies.in_their_place(folder.path, record)
-        study = Study.model_validate(record.study | tables | {"analysis": analysis}, context=AS_RECORDED)
+        try:
+            study = Study.model_validate(record.study | tables | {"analysis": analysis}, context=AS_RECORDED)
+        except ValidationError as error:  # as when the plug-in of a model is not installed here
+            raise InputError(
+                *(
+                    f"{folder.path}: {'.'.join(map(str, each['loc']))}: "
+                    f"{each['msg'].removeprefix('Value error, ')}"
+                    for each in error.errors()
+                )
+            ) from None
         design = design_study(study, folder.path, record.pins, record.detections, has_run=True)
         self._design, _ = former_keys.keep(design, record)
         self._media = self._design.materials.new_cache()

@@ -1,7 +1,8 @@
 """Reporting on a run, or on transcripts or scores from elsewhere."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from numbers import Integral
 from typing import Any
 
@@ -19,7 +20,7 @@ from avgrid.errors import InputError, suggestion
 from avgrid.files import Path
 from avgrid.report.build import build
 from avgrid.report.destination import Destination
-from avgrid.report.render.media import MediaOf
+from avgrid.report.render.media import MediaOf, are_held
 from avgrid.report.written import WrittenReport
 from avgrid.study.analysis import DEFAULT_NORMALISER, Analysis
 from avgrid.tables.memory import MemoryTable
@@ -55,7 +56,21 @@ def make_report(
 
 def report_on(source: RunAnswers, quiet: bool, media: MediaOf | None = None) -> WrittenReport:
     destination = Destination(files.join(source.folder.path, "report"), run=source.as_stored)
-    return build(source, destination, quiet, media)
+    with nullcontext() if media or quiet else telling_of_lost_media(destination.path):
+        return build(source, destination, quiet, media)
+
+
+@contextmanager
+def telling_of_lost_media(out: str) -> Iterator[None]:
+    """Around the writing of a report without media into `out`."""
+    had_media = are_held(files.join(out, "report.html"))
+    yield
+    if had_media:
+        terminal.say(
+            Console(stderr=True),
+            "Note: the report was made again, without the sound and pictures that its page held. "
+            "`avgrid report --media` puts them back.",
+        )
 
 
 def analyze(

@@ -14,10 +14,12 @@ from avgrid.analysis.lines import Line
 from avgrid.analysis.power import Power, Size, plan_power
 from avgrid.analysis.summary import Summary, Where, is_finished, read
 from avgrid.analysis.wording import with_decimals
-from avgrid.api.report import make_report
+from avgrid.api.report import make_report, telling_of_lost_media
 from avgrid.errors import InputError, suggestion
 from avgrid.files import Path
+from avgrid.report.destination import altered
 from avgrid.report.doubts import doubts, doubts_of_side
+from avgrid.report.render import cell_scores
 from avgrid.report.render.picking import pick
 from avgrid.report.render.verdict import verdict_as_markdown
 from avgrid.runs import answers
@@ -26,14 +28,24 @@ from avgrid.runs.folder import RunFolder
 UNITS = (5, 10, 20, 50, 100, 200)
 
 
-def current_report(run: Path) -> tuple[str, Summary, RunFolder | None]:
-    """The report's folder, its summary and its run. A run's report is made again if the run has moved on."""
+def current_report(run: Path, needed: Sequence[str] = ()) -> tuple[str, Summary, RunFolder | None]:
+    """The report's folder, its summary and its run. A run's report is made again if the run has moved on.
+
+    The `needed` files are those that the report was written with.
+    """
     path = home_of(run)
     if not is_run(path):
-        return path, finished_report(path), None
+        whole = finished_report(path)
+        for name in altered(path, needed):
+            raise InputError(
+                f"{files.join(path, name)} is missing, or is not the one that this report was written with. "
+                "Make the report again, with `avgrid analyze`."
+            )
+        return path, whole, None
     folder, out = RunFolder.open(path), files.join(path, "report")
-    if not ((found := read(out)) and found.source == answers.fingerprint(folder)):
-        make_report(path, quiet=True)
+    if not ((found := read(out)) and found.source == answers.fingerprint(folder)) or altered(out, needed):
+        with telling_of_lost_media(out):
+            make_report(path, quiet=True)
         found = finished_report(out)
     return out, found, folder
 
@@ -185,7 +197,8 @@ def show(
     """
     if min(count, random) < 0 or count + random < 1:
         raise InputError("--count and --random take 0 or more, and one of them at least 1.")
-    out, found, folder = current_report(run)
+    # One names the rows of the other by their places.
+    out, found, folder = current_report(run, [] if metric is None else [cell_scores.NAME, "cells.parquet"])
     cells = pick(out, found, where or {}, count, metric=metric, random=random, varied=varied)
     if export is None:
         return cells

@@ -14,7 +14,7 @@ from avgrid.analysis.sources import contents
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.widening import conditions, widening_lines
 from avgrid.analysis.wording import with_decimals
-from avgrid.report import doubts, findings, terms
+from avgrid.report import doubts, findings, private, terms
 from avgrid.report.destination import Destination
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Data, Figure, Section
@@ -154,7 +154,7 @@ def _notes(source: AnswerSource) -> Sequence[str]:
     notes = source.notes
     for path in source.paths:
         notes = [note.replace(path, os.path.basename(path.partition("?")[0])) for note in notes]
-    return notes
+    return [*map(private.without_folders, notes)]
 
 
 def _task_sections(results: Results, scoring: Scoring) -> Iterator[Section]:

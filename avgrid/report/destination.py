@@ -82,6 +82,16 @@ class Destination:
             ) from error
 
 
+def altered(out: str, names: Iterable[str]) -> list[str]:
+    """Those of the files that are missing, or are not the ones that the report in `out` was written with."""
+    hashes, paths = _sealed_hashes(out), {name: files.join(out, name) for name in names}
+    return [
+        name
+        for name, path in paths.items()
+        if not (files.exists(path) and files.sha256(path) == hashes.get(name))
+    ]
+
+
 def _seal(folder: str, names: Iterable[str]) -> None:
     content = json.loads(files.read(path := files.join(folder, summary.NAME)))
     hashes = {name: files.sha256(files.join(folder, name)) for name in names if name != summary.NAME}

@@ -23,7 +23,7 @@ def name_makers(study: Study, path: str, problems: Problems) -> None:
 
 def _commands(path: str, missing: str) -> list[str]:
     """With those that make their inputs. An output is known by its last name: it may be a folder."""
-    written = text.decode(files.read(path), path) if files.exists(path) else ""
+    written = text.decode(files.read(path), path) if files.exists(path) and not files.is_folder(path) else ""
     wanted, found = missing.split("/")[-2:], list[str]()
     for command, out in reversed(_COMMAND.findall(re.sub(r" *\\\n\s*#\s*", " ", written))):
         if out in " ".join(found).split() if found else posixpath.basename(out.rstrip("/")) in wanted:

@@ -67,3 +67,21 @@ def test_labels_that_rows_share_become_headings_where_room_is_short(tmp_path):
 def test_a_wide_table_shrinks_to_a_narrow_page_that_has_graphicx(tmp_path):
     text = compiled(tmp_path, [SMALL, numbered("Wide", CENSUS[:2], 6, 2)], "onecolumn", "booktabs,graphicx")
     assert "1.05" in text
+
+
+def test_every_latin_letter_and_sign_compiles_and_other_scripts_stay_as_they_are(tmp_path):
+    names = [
+        "Hawaiʻi",
+        "Tiếng Việt ở Hải Dương",
+        "Ọ̀yọ́",
+        "Que\u0301bec",
+        "Śląsk Þór",
+        "μ-law ≈ 😀",
+        "Azərbaycan",
+    ]
+    blocks = [*range(0xA1, 0x250), *range(0x1E00, 0x1F00), *range(0x2000, 0x2060)]
+    letters = [" ".join(map(chr, blocks[at : at + 8])) for at in range(0, len(blocks), 8)]
+    table = Table("table1", names[1], ["label"], ["n"], [[label, 1] for label in [*names, *letters]])
+    text = compiled(tmp_path, [table])
+    assert "Hawai‘i" in text and "Az(U+0259)rbaycan" in text
+    assert "हिन्दी Ελλάδα" in as_latex(Table("t", "t", ["label"], [], [["हिन्दी Ελλάδα"]]))

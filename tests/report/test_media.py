@@ -188,3 +188,30 @@ def test_cascades_wordings_and_remedies_have_their_media_and_their_baselines(tmp
         own, base = (data["rows"][data["numbers"][anchor][0]][1] for anchor in mark.split())
         changed = "model" if line["changed"] == "cascade" else line["changed"]
         assert own != base and f"--where {changed}={line['baseline']} " in f"{base} "
+
+
+def test_a_report_that_drops_the_media_says_so(run):
+    avgrid.make_report(run, media=True, quiet=True)
+    assert not avgrid_cli("show", run, "--metric", "wer").err and held(run)["media"]
+    (run / "report/cell_scores.npz").unlink()
+    result = avgrid_cli("show", run, "--metric", "wer")
+    assert result.code == 0 and "without the sound and pictures" in result.err and not held(run)["media"]
+    assert not avgrid_cli("report", run).err
+    avgrid.make_report(run, media=True, quiet=True)
+    assert "without the sound and pictures" in avgrid_cli("report", run).err
+
+
+def test_a_moved_study_is_named_and_has_its_media_once_it_is_run_again(tmp_path, without_ray):
+    avgrid.run(toy_study(tmp_path / "old", 2, 1, noise=NOISE), tmp_path / "old/run", quiet=True)
+    run = (tmp_path / "old").rename(tmp_path / "new") / "run"
+    result = avgrid_cli("report", run, "--media")
+    assert result.code == 2 and "old/clips.csv" in result.err and "If they have moved" in result.err
+    assert "is a directory" not in result.err
+    avgrid.run(tmp_path / "new/study.yaml", run, quiet=True)
+    avgrid.make_report(run := run.rename(tmp_path / "elsewhere"), media=True, quiet=True)
+    assert len(held(run)["media"]["parts"]) == 4
+
+    record = run / "run.json"
+    record.write_text(record.read_text().replace('"fake"', '"not_installed"'))
+    result = avgrid_cli("report", run, "--media")
+    assert result.code == 2 and "unknown type 'not_installed'" in result.err

@@ -40,6 +40,7 @@ def column(page, place):
         (False, ["2.00", "*sw 9.00", "10.00 ±1.00", "w† 11.00", "12.00 (1.00 or more)"]),
         (True, ["-10 dB", "-5 dB", "0 dB", "5 dB", "10 dB", "clean"]),
         (True, ["<30", "30 to <50", "50+", "Éwé", "m2", "m10", "zulu"]),
+        (True, ["a_db_-10", "a_db_-5", "a_db_0", "a_db_10", "b_s_0.25", "b_s_0.5", "gpt-4", "gpt-5"]),
     ],
 )
 def test_a_column_sorts_by_its_numbers_with_blanks_last(page, shown, of_labels, ordered):
@@ -120,3 +121,10 @@ def test_odd_heads_and_labels_stay_whole_and_stay_text(page, shown, width):
     if width == 320:
         above = page.locator("td").nth(2).evaluate("cell => getComputedStyle(cell, '::before').content")
         assert '</style><script>document.title=\\"run\\"' in above
+
+
+def test_words_among_numbers_stay_beneath_them_in_either_order(page, shown):
+    shown(["name"], ["value"], [["row", value] for value in ("–", "none", "2.0", "3.0", "1.0")])
+    for expected in (["1.0", "2.0", "3.0"], ["3.0", "2.0", "1.0"]):
+        page.get_by_role("button", name="value").click()
+        assert column(page, 2) == [*expected, "none", "–"]

@@ -14,6 +14,7 @@ from avgrid.analysis.own_metrics import NORMALISED
 from avgrid.analysis.results import Results, Subject
 from avgrid.analysis.scores import STATES, Scores
 from avgrid.analysis.wording import row_name, varying
+from avgrid.report.private import without_folders
 from avgrid.report.render import choice, commands
 from avgrid.report.render.cells import aligned
 from avgrid.report.render.media import KEY_LETTERS
@@ -32,6 +33,7 @@ _SHOWN = (
     *("key", "face_id", "clip_id", "sample_id", "status", "reference", "answer", "error", "errors", "words"),
     *("prediction", "score", "judge_reply"),
 )
+_MAY_NAME_FOLDERS = ("face_id", "clip_id", "sample_id", "error")
 _FOR_ALIGNING = ("transcript", *(column.name for column in NORMALISED))
 
 
@@ -205,6 +207,7 @@ class Examples:
     def _brief(self, position: int) -> tuple[dict[str, Any], int]:
         """A cell as the page holds it, and its size there."""
         cell = self._fetched[position]
+        cell = cell | {name: without_folders(cell[name]) for name in _MAY_NAME_FOLDERS if cell.get(name)}
         most = _MOST_BESIDE_ALIGNED if cell.get("errors") else _MOST_LETTERS
 
         def cut(value: Any) -> Any:

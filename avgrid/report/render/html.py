@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 
 import jinja2
 
 from avgrid.analysis.lines import Line
-from avgrid.analysis.results import Results
+from avgrid.analysis.results import Report, Results
 from avgrid.errors import printable
 from avgrid.report.findings import headline
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Linked, Section, Table, text_of
+from avgrid.report.private import without_folders
 from avgrid.report.render.page_tables import PageTable, css_string, for_page
 
 MOST_BYTES = 5_000_000  # of the page, without any sound and pictures
@@ -47,7 +49,7 @@ def page(
     examples: Callable[[Sequence[Line], int], object],
 ) -> str:
     """`examples` makes the panel's data, from the lines that the page links to and the bytes left."""
-    report = results.report
+    report = _for_sharing(results.report)
     significant = filter(results.significant, results.main(report.pairs))
     in_gaps = {subject.anchor for line in significant for subject in results.subjects(line)}
     text = _within_size(
@@ -67,6 +69,10 @@ def page(
     return f"{before}{panel}\n{end}{after}"
 
 
+def _for_sharing(report: Report) -> Report:
+    return replace(report, warnings=[*map(without_folders, report.warnings)])
+
+
 def plain_page(
     name: str, headline: str, findings: Sequence[str], warnings: Sequence[str], sections: Sequence[Section]
 ) -> str:
@@ -75,7 +81,7 @@ def plain_page(
         [each for each in sections if each.tables],
         for_page,
         name=name,
-        report={"findings": findings, "warnings": warnings},
+        report={"findings": findings, "warnings": [*map(without_folders, warnings)]},
         headline=headline,
         opening=None,
         notes=[],
@@ -132,7 +138,7 @@ def for_notebooks(
         .get_template("notebook.html")
         .render(
             name=name,
-            report=results.report,
+            report=_for_sharing(results.report),
             headline=headline(results),
             opening=opening,
             tables=[table for section in sections for table in section.tables if table.in_terminal],

@@ -9,6 +9,7 @@ from itertools import groupby
 
 from avgrid.errors import printable
 from avgrid.report.parts import Table, text_of
+from avgrid.report.render.latex_letters import for_any_engine
 
 # Widths are in em of \footnotesize. They suit Computer Modern at 10 points and Times at 11.
 _COLUMN = 24.0
@@ -200,7 +201,8 @@ def _row(texts: Sequence[str], columns: Sequence[_Column], baseline: str) -> str
 
 
 def _escaped(text: str) -> str:
-    return re.sub("-(?=-)", "-\0", printable(text)).translate(_ESCAPES).replace("\0", "{}")
+    escaped = re.sub("-(?=-)", "-\0", printable(text)).translate(_ESCAPES).replace("\0", "{}")
+    return for_any_engine(escaped)
 
 
 def _breakable(text: str) -> str:
@@ -212,7 +214,9 @@ def _pieces(text: str) -> Iterator[str]:
     """What stands between the places where a line may end. A word keeps the space after it."""
     for piece in re.split(r"(?<= )|(?<=\w[A-Za-z][-/_])(?=\w)", text):
         if len(piece.rstrip()) > _LONGEST_WORD:
-            yield from (piece[start : start + 8] for start in range(0, len(piece), 8))
+            import regex
+
+            yield from regex.findall(r"\X{1,8}", piece)  # a letter keeps its marks
         else:
             yield piece
 
@@ -234,6 +238,8 @@ def _width(text: str) -> float:
 
 
 def _letter_width(letter: str) -> float:
+    if "(U+" in for_any_engine(letter):
+        return 4.8
     if letter in "MW@…" or unicodedata.east_asian_width(letter) in "WF":
         return 1.0
     if letter.isupper() or letter in "mw%&#+=<>×±−≤≥":

@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from avgrid import files
+from avgrid.errors import InputError
+
 KEY_LETTERS = 12  # of a cell's key, in the page
 
 
@@ -30,6 +33,14 @@ class Media:
             "contents": self.contents,
             "note": self.note,
         }
+
+
+def are_held(page: str) -> bool:
+    """Whether the page at this path was made with `--media`."""
+    try:
+        return b'<p id="media-note"' in files.read(page)
+    except InputError:
+        return False
 
 
 MediaOf = Callable[[Sequence[str]], Media]  # from the keys of cells, those that matter most first

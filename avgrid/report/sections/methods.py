@@ -10,6 +10,7 @@ from avgrid.analysis.results import Results
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import level, listed
 from avgrid.report.parts import Section, Table
+from avgrid.report.private import without_folders
 from avgrid.report.sections import pictures, sounds
 from avgrid.tasks import embeddings
 from avgrid.tasks.scoring import OWN_NORMALISER
@@ -85,13 +86,18 @@ def section(results: Results, scoring: Scoring) -> Section:
     if source.folder:
         record = source.folder.record
         hashes = record.hashes
-        facts += [("model", stage.name, json.dumps(stage.identity, ensure_ascii=False)) for stage in stages]
+        facts += [
+            ("model", stage.name, without_folders(json.dumps(stage.identity, ensure_ascii=False)))
+            for stage in stages
+        ]
         facts += [
             ("prompt", f"{stage.name}, {name}", text)
             for stage in record.stages
             for name, text in stage.wordings.items()
         ]
-        facts += [("served as", stage, listed(versions)) for stage, versions in served.items()]
+        facts += [
+            ("served as", stage, without_folders(listed(versions))) for stage, versions in served.items()
+        ]
         facts += [("revision", *pin) for pin in record.pins.items()]
         facts += [("version, run", *each) for each in record.versions.items()]
         inputs = {"faces": record.faces, "clips": record.clips, "samples": record.samples}

@@ -162,6 +162,7 @@
     const sides = numbers.map((number) => side(number, byRow));
     const jumps = sides.map((each) => button(each.firstChild.textContent, () => each.scrollIntoView()));
     dialog.querySelector(".jumps").replaceChildren(...(sides.length > 1 ? jumps : []));
+    dialog.querySelector(".paired").hidden = !byRow;
     if (found.length < anchors.length) {
       sides.push(make("p", "note", `The page had no room for ${found.length ? "the other" : "these"} answers. `,
         make("code", "", `avgrid show ${folder()[0]} --where NAME=VALUE`), " prints those of any group."));

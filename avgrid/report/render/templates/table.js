@@ -23,18 +23,27 @@
       Number(digits.replace("−", "-").replaceAll(",", "")),
       { "<": -1, ">": 1 }[bound] ?? 0,
     ]);
-    return { text, parts, blank: text === "" || text === BLANK };
+    // Text in a column of numbers stays beneath them in either order, and blanks beneath that.
+    const rank = text === "" || text === BLANK ? 2 : Number(!parts.length && !cell.matches(".words"));
+    return { text, parts, rank };
+  }
+
+  // The levels of a sweep, such as "hall_snr_db_-5" and "hall_rt60_s_0.25", go by their values.
+  function compareLabels(...both) {
+    const [one, other] = both.map((text) => text.replaceAll("−", "-").split(/((?:(?<![\p{L}\d])-)?\d+(?:\.\d+)?)/u));
+    const orders = one.slice(0, other.length).map((part, at) => (at % 2 ? part - other[at] : collator.compare(part, other[at])));
+    return orders.find(Boolean) ?? collator.compare(...both);
   }
 
   function compare(one, other) {
     if (!one.parts.length !== !other.parts.length) return one.parts.length ? -1 : 1;
     const shared = one.parts.slice(0, other.parts.length);
-    return shared.map((part, at) => part - other.parts[at]).find(Boolean) ?? collator.compare(one.text, other.text);
+    return shared.map((part, at) => part - other.parts[at]).find(Boolean) ?? compareLabels(one.text, other.text);
   }
 
   function sorted(rows, column, sign) {
     const keyed = rows.map((row) => [sortKey(row.cells[column]), row]);
-    keyed.sort(([one], [other]) => one.blank - other.blank || sign * compare(one, other));
+    keyed.sort(([one], [other]) => one.rank - other.rank || sign * compare(one, other));
     return keyed.map(([, row]) => row);
   }
 
