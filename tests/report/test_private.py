@@ -6,7 +6,7 @@ import pytest
 
 import avgrid
 from avgrid.errors import InputError
-from avgrid.report.private import without_folders
+from avgrid.report.render.private import without_folders
 from support.studies import cells, toy_study, write_sound
 from support.transcripts import analyzed, speakers
 

@@ -14,10 +14,10 @@ from avgrid.analysis.own_metrics import NORMALISED
 from avgrid.analysis.results import Results, Subject
 from avgrid.analysis.scores import STATES, Scores
 from avgrid.analysis.wording import row_name, varying
-from avgrid.report.private import without_folders
 from avgrid.report.render import choice, commands
 from avgrid.report.render.cells import aligned
 from avgrid.report.render.media import KEY_LETTERS
+from avgrid.report.render.private import without_folders
 from avgrid.runs import parquet
 from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.respond.metrics import is_of_verdicts
@@ -156,7 +156,8 @@ class Examples:
         if kind == "groups":
             return [*name, self._options.of_group(*name) if name[0] else ""]
         metric = self._results.metrics[name]
-        return [metric.title, "%" if metric.percent else "", f" --metric {commands.quoted(name)}"]
+        end = "worst" if metric.has_direction else "lowest"
+        return [metric.title, "%" if metric.percent else "", f" --metric {commands.quoted(name)}", end]
 
     def _raise(self, numbers: Iterable[_Number], step: int, tops: dict[Subject, int]) -> None:
         """Each to `step`, if its further cells fit."""
@@ -254,7 +255,7 @@ class _Ranker:
         def listed(places: np.ndarray) -> list[_Cell]:
             return [self._cell(place) for place in own[places].tolist()]
 
-        short = len(imperfect) if has_best else None
+        short = len(imperfect) if has_best and self._metric.has_direction else None
         return _Number(
             subject, named, len(members), len(own), short, varied, listed(worst), listed(drawn), listed(whole)
         )

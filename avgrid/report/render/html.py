@@ -11,11 +11,12 @@ import jinja2
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Report, Results
 from avgrid.errors import printable
-from avgrid.report.findings import headline
+from avgrid.report.findings import tally
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Linked, Section, Table, text_of
-from avgrid.report.private import without_folders
+from avgrid.report.render import page_figures
 from avgrid.report.render.page_tables import PageTable, css_string, for_page
+from avgrid.report.render.private import without_folders
 
 MOST_BYTES = 5_000_000  # of the page, without any sound and pictures
 _PANEL_BYTES = 60_000  # kept for the panel's own markup and script
@@ -57,10 +58,11 @@ def page(
         partial(for_page, alpha=report.alpha, anchor=results.anchor, in_gaps=in_gaps),
         name=name,
         report=report,
-        headline=headline(results),
+        headline=tally(results),
         opening=opening,
         notes=notes,
         examples=True,
+        tiles=page_figures.tiles_of([*opening.figures, *(x for each in sections for x in each.figures)]),
     )
     room = max(0, MOST_BYTES - _PANEL_BYTES - len(text.encode(errors="replace")))
     linked = _linked(text, results, opening, sections)
@@ -139,7 +141,7 @@ def for_notebooks(
         .render(
             name=name,
             report=_for_sharing(results.report),
-            headline=headline(results),
+            headline=tally(results),
             opening=opening,
             tables=[table for section in sections for table in section.tables if table.in_terminal],
             most=12,

@@ -50,7 +50,7 @@ def _for_pdflatex(letter: str) -> str:
             return letter
     if (kind := unicodedata.category(letter[0])) in ("Zs", "Cf"):
         return "~" if kind == "Zs" else ""
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     codes = [*map(ord, marks)]
     if not (base.isascii() and base.isalpha() and {*codes} <= {*_ABOVE, *_BELOW, _HOOK, _HORN}):
         return "".join(f"(U+{ord(each):04X})" for each in letter)
@@ -61,5 +61,5 @@ def _for_pdflatex(letter: str) -> str:
     for code in (code for code in codes if code in _ABOVE):
         base = rf"\mbox{{$\{_ABOVE[code]}{{\mbox{{{base}}}}}$}}"
     if _HOOK in codes:
-        base = rf"\mbox{{$\mathop{{\mbox{{{base}}}}}\limits^{{\smash{{\raisebox{{-.4ex}}{{,}}}}}}$}}"
+        base = rf"\mbox{{$\mathop{{\mbox{{{base}}}}}\limits^{{\smash{{\raisebox{{-.1ex}}{{,}}}}}}$}}"
     return base + (r"\kern-.1em\raisebox{-.4ex}{'}" if _HORN in codes else "")

@@ -10,7 +10,7 @@ from avgrid.analysis.results import Results
 from avgrid.analysis.sources.base import AnswerSource
 from avgrid.analysis.wording import level, listed
 from avgrid.report.parts import Section, Table
-from avgrid.report.private import without_folders
+from avgrid.report.render.private import without_folders
 from avgrid.report.sections import pictures, sounds
 from avgrid.tasks import embeddings
 from avgrid.tasks.scoring import OWN_NORMALISER

@@ -122,13 +122,14 @@
     const [row, ofRow] = examples.rows[rowAt];
     const [compare, group, ofGroup] = examples.groups[groupAt];
     const metric = examples.metrics[metricAt];
+    const end = metric[3]; // "lowest", of a score that has no good end
     const [path, hint] = folder();
     const listed = worst.length + others.length;
     const options = [
       ofRow, ofGroup, status && ` --where status=${status}`, metric[2],
       listed && ` -n ${worst.length}`, varied && " --varied", others.length && ` --random ${others.length}`,
     ];
-    const does = listed ? "This prints the cells below." : "The page had no room for them. This prints the worst.";
+    const does = listed ? "This prints the cells below." : `The page had no room for them. This prints the ${end}.`;
     const rest = listed < counting && `For all of them, give -n ${counting}${varied ? " and leave out --varied" : ""}.`;
     const name = [byRow && row, group ?? (!byRow && "Everyone"), status].filter(Boolean).join(", ");
     const heading = make("h3", "", name);
@@ -142,8 +143,8 @@
       counting && command(`avgrid show ${path}${options.filter(Boolean).join("")}`),
       counting && make("p", "note", [does, rest, hint].filter(Boolean).join(" ")),
       worst.length && make("div", "worst",
-        make("h4", "", worst.length === counting ? "All of them, the worst first" : "The worst"),
-        metric[1] && !status && make("p", "note", `Those that weigh most on the ${metric[0]} come first.`),
+        make("h4", "", worst.length === counting ? `All of them, the ${end} first` : `The ${end}`),
+        metric[1] && !status && end === "worst" && make("p", "note", `Those that weigh most on the ${metric[0]} come first.`),
         ...worst.map((each) => cell(each, metric))),
       others.length && make("div", "random",
         make("h4", "", worst.length ? "A random few of the rest" : "A random few"),
