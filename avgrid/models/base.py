@@ -97,7 +97,7 @@ class Answer:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _as(kind, value, name))
         if self.segments is not None:
-            object.__setattr__(self, "segments", _rows(Segment, self.segments, "segments"))
+            object.__setattr__(self, "segments", _rows(Segment, map(_ended, self.segments), "segments"))
         if self.alternatives is not None:
             object.__setattr__(self, "alternatives", _rows(Alternative, self.alternatives, "alternatives"))
 
@@ -119,6 +119,13 @@ def _as(kind: type, value: object, name: str) -> object:
     if not (abs(number := float(value)) < 2**63 and (kind is float or number.is_integer())):
         raise ValueError(f"an answer's {name} cannot be {value}")
     return kind(value)
+
+
+def _ended(segment: Any) -> Any:
+    """Recognisers give None for an end that they do not know. It is stored as the start."""
+    if isinstance(segment, tuple | list) and len(segment) == len(Segment._fields) and segment[1] is None:
+        return segment[0], segment[0], segment[2]
+    return segment
 
 
 def _rows(kind: Any, rows: Iterable[Sequence[object]], name: str) -> tuple[Any, ...]:

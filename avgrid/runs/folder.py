@@ -17,7 +17,14 @@ from avgrid.models import secrets
 from avgrid.nets.tuning import TuningNote
 from avgrid.runs import lease, manifest, parquet, table_copies
 from avgrid.runs.manifest import BlockPlace
-from avgrid.runs.record import FORMAT_VERSION, JudgingRecord, Record, StageRecord, libraries_so_far
+from avgrid.runs.record import (
+    FORMAT_VERSION,
+    JudgingRecord,
+    Record,
+    StageRecord,
+    format_of_study,
+    libraries_so_far,
+)
 from avgrid.runs.store import PART, Lookup, Store, Stored
 from avgrid.study import measured, reviewed
 from avgrid.study.analysis import DEFAULT_NORMALISER
@@ -146,7 +153,7 @@ class RunFolder:
         }
         unused = {key for key in ("prompts", "about") if not getattr(design.study, key)}
         record = Record(
-            format_version=1,
+            format_version=format_of_study(design.study),
             study=secrets.in_study(design.study.model_dump(mode="json", exclude=unused)),
             study_file=study_file,
             versions={},
@@ -167,7 +174,7 @@ class RunFolder:
         folder = cls(path, record)
         for stage in design.stages:
             record.stages.append(folder._lay_out(design, stage))
-        record.format_version = max(stage.format_version for stage in record.stages)
+        record.format_version = max(record.format_version, *(stage.format_version for stage in record.stages))
         return folder
 
     def refresh(self, design: Design, stage: Stage) -> None:
@@ -269,8 +276,9 @@ class RunFolder:
             return self.transcripts(stage.upstream.name)
         if stage.patching:
             return {
-                (cell.item_id, segments.hearing(cell.noise, cell.repeat)): found.segments
-                or json.dumps([(0, 0, found.answer or "")])
+                (cell.item_id, segments.hearing(cell.noise, cell.repeat)): json.dumps(
+                    segments.read_segments(found.segments, found.answer)
+                )
                 for block in self.blocks(stage.patching.first.name)
                 for cell, found in zip(manifest.cells(block.table), block.answers, strict=True)
                 if found and found.settled and cell.video == NO_VIDEO

@@ -11,8 +11,10 @@ from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from avgrid.models import secrets
 from avgrid.runs.store import Store
-from avgrid.study.analysis import Analysis
+from avgrid.study.analysis import Analysis, Rescore
+from avgrid.study.spec import Study
 from avgrid.study.stages import in_writing
+from avgrid.tasks.respond.metrics import CONTROL_SIMILARITY
 
 FORMAT_VERSION = 2  # the newest. A folder gets the oldest that holds all of it
 _SINCE_FORMAT_2 = ("wordings", "texts", "borrows", "patches")
@@ -67,6 +69,14 @@ class StageRecord(BaseModel):
     @model_serializer(mode="wrap")
     def _in_its_format(self, dump: SerializerFunctionWrapHandler) -> Any:
         return {name: value for name, value in dump(self).items() if value or name not in _SINCE_FORMAT_2}
+
+
+def format_of_study(study: Study) -> int:
+    """Format 1 has no place for these. Its readers would take the draws of `each` for one, and pool them."""
+    analysis = study.analysis
+    rescores = any(isinstance(remedy, Rescore) for remedy in analysis.remedies.values())
+    in_turn = bool(study.balance and study.balance.each)
+    return 2 if in_turn or rescores or analysis.wants(CONTROL_SIMILARITY.name) else 1
 
 
 def text_control_of(name: str, stages: Sequence[StageRecord]) -> StageRecord | None:

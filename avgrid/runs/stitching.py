@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from avgrid.study.cells.segments import read_segments, starts
 from avgrid.study.spec import NO_VIDEO
 from avgrid.tasks.replies import said
 from avgrid.tasks.scoring import UNSCORED
+from avgrid.tasks.writing_systems import count_unspaced
 
 _PLACE = ("clip_id", "sample_id", "noise", "repeat")
 _ANSWER = ("status", "answer", "error", "model_version")
@@ -56,15 +58,25 @@ def _patched(status: str, segments: Sequence[Segment], patches: Sequence[_Patch]
     """What the second model does is scored, even if it refuses. Without its answer there is no transcript."""
     if missing := next((patch for patch in patches if patch.status in UNSCORED), None):
         return missing.status, None, missing.error, None
-    parts = [
-        (start, segment.text)
-        for start, segment in zip(starts(segments), segments, strict=True)
-        if not any(patch.start <= start and (patch.end is None or start < patch.end) for patch in patches)
-    ]
-    parts += [(patch.start, said.transcript(patch.answer or "", reference)) for patch in patches]
-    text = " ".join(filter(None, (words.strip() for _, words in sorted(parts, key=lambda part: part[0]))))
+
+    def patch_over(placed: tuple[int, Segment]) -> _Patch | None:
+        return next(
+            (p for p in patches if p.start <= placed[0] and (p.end is None or placed[0] < p.end)), None
+        )
+
+    text = ""
+    for patch, placed in groupby(zip(starts(segments), segments, strict=True), patch_over):
+        own = "".join(segment.text for _, segment in placed)
+        if words := (said.transcript(patch.answer or "", reference) if patch else own).strip():
+            text += words if not text or _join_unspaced(text, words) else f" {words}"
     statuses = [patch.status for patch in patches]
     if patches[-1].end is not None:  # the end is the first model's, and that is where it would be cut off
         statuses.append(status)
     odd = next((each for each in statuses if each not in ("ok", "empty")), None)
     return odd or ("ok" if text else "empty"), text, None, patches[0].model_version
+
+
+def _join_unspaced(before: str, after: str) -> bool:
+    """Whether the letters on both sides of a seam are of a script without spaces."""
+    edges = (next(filter(str.isalnum, side), "") for side in (reversed(before), after))
+    return count_unspaced("".join(edges)) == 2

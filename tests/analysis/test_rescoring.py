@@ -103,3 +103,41 @@ def test_gpt2_mends_a_homophone_and_scores_as_its_own_loss_does(study, tmp_path,
         expected = [-float(net(tokens, labels=tokens).loss) for tokens in coded]
     found = language_model.LanguageModel(language_model.find(GPT2, None, {}))(texts)
     assert found == pytest.approx(expected, abs=1e-3)
+
+
+def likes_loops_and_silence(texts):
+    """As GPT-2 does. It dislikes a stop that stands alone."""
+    once = {"Kate loves China.": -7, "Kate loves China tea.": -6, "Kate loves China tea .": -9}
+    return np.array([once.get(text, -0.5) for text in texts])
+
+
+@pytest.mark.parametrize(
+    ("alternatives", "chosen"),
+    [
+        (["Kate loves China.", "Kate loves China. Kate loves China."], "Kate loves China."),
+        (["Kate loves China.", "Kate loves loves loves China."], "Kate loves China."),
+        (["Kate loves China.", "", "Um.", "..."], "Kate loves China."),
+        (["", "Thank you."], ""),
+        (["Kate loves China.", "Kate loves China tea um."], "Kate loves China tea ."),
+    ],
+)
+def test_no_beam_gains_by_looping_or_saying_nothing(
+    study, tmp_path, without_ray, monkeypatch, alternatives, chosen
+):
+    monkeypatch.setattr(rescoring, "LanguageModel", lambda _: likes_loops_and_silence)
+    own = [[text, -0.3 - 0.01 * place] for place, text in enumerate(alternatives)]
+    model = {"type": "detailed", "alternatives": ALTERNATIVES | {"1": own}}
+    avgrid.run(study(model), tmp_path / "run", quiet=True)
+    assert transcripts(tmp_path / "run")[0] == chosen
+    assert json.loads((tmp_path / "run/run.json").read_text())["format_version"] == 2
+
+
+def test_a_whole_beam_in_place_of_one_cut_off_is_no_runaway(study, tmp_path, without_ray, monkeypatch):
+    monkeypatch.setattr(rescoring, "LanguageModel", lambda _: likes_loops_and_silence)
+    own = [["Kate loves China. " * 9, -0.3], ["Kate loves China tea.", -0.31]]
+    model = {"type": "detailed", "alternatives": ALTERNATIVES | {"1": own}, "status": "truncated"}
+    avgrid.run(study(model), tmp_path / "run", quiet=True)
+    found = {
+        x["stage"]: (x["status"], x["oddities"]) for x in cells(tmp_path / "run") if x["clip_id"] == "c1"
+    }
+    assert found["m"] == ("truncated", "runaway") and found["rescored"] == ("ok", None)

@@ -158,3 +158,53 @@ def test_whatever_the_times_every_filler_is_in_one_span_that_is_long_enough(segm
     assert all(np.diff(edges) >= 8000) and all(0 <= edge <= samples for edge in edges)
     for segment, at in zip(segments, starts(segments), strict=True):
         assert segment.text != "uh" or sum(a <= at and (b is None or at < b) for a, b in spans) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "segments", "sent_s", "joined"),
+    [
+        ("One two. Um, four.", [(0, 2, "one"), (2, 4, "two"), (4, 6, "um four")], 2, "One two. X"),
+        ("I don't know, um", [(0, 1, "I don"), (1, 4, "'t know,"), (4, 6, " um")], 2, "I don't know, X"),
+        ("¿Sí? Um ¿No?", [(0, 1, "sí"), (1, 4, "um"), (4, 6, "no")], 3, "¿Sí? X ¿No?"),
+        ("one two uh", [(0, 0, "one"), (2, 0, "two"), (4, 0, "uh")], 2, "one two X"),
+        ("one two uh", [(0, None, "one"), (2, None, "two"), (4, None, "uh")], 2, "one two X"),
+        ("one two uh", [(0, 6, "one"), (2, 6, "two"), (4, 6, "uh")], 2, "one two X"),
+        ("one uh three four", [(0, 2, "one"), (2, 4, "uh"), (4, 5, "three")], 6, "X"),
+        ("one uh three", [(0, 2, "one"), (4, 6, "uh"), (2, 4, "three")], 6, "X"),
+    ],
+    ids=["bare", "mid-word", "marks", "ends of 0", "no ends", "overlaps", "words missing", "out of order"],
+)
+def test_untidy_segments_lose_no_word_and_send_the_right_sound(
+    study, service, tmp_path, text, segments, sent_s, joined
+):
+    first = FIRST | {"segments": {"2": [[0, 2, "a"]], "3": [[0, 3, "b"]], "6": [*map(list, segments)]}}
+    service.respond = lambda call: "X"
+    path = study(service.openai(**PRICE), hybrid={"first": first | {"texts": {"6": text}}})
+    avgrid.run(path, tmp_path / "run", quiet=True)
+    assert [len(call.audio) / 16_000 for call in service.calls] == [sent_s]
+    assert transcripts(tmp_path / "run")["c6"] == joined
+
+
+def test_a_script_without_spaces_gains_none(study, service, tmp_path):
+    segments = {"2": [[0, 2, "a"]], "3": [[0, 3, "b"]], "6": [[0, 2, "今天"], [2, 4, "天气"], [4, 6, "嗯"]]}
+    first = FIRST | {"segments": segments, "texts": {"6": "今天天气嗯"}}
+    service.respond = lambda call: "很好"
+    path = study(service.openai(**PRICE), hybrid={"first": first, "fillers": ["嗯"]})
+    avgrid.run(path, tmp_path / "run", quiet=True)
+    assert transcripts(tmp_path / "run")["c6"] == "今天天气很好"
+
+
+def test_part_of_a_recording_is_cut_from_that_part_and_the_budget_holds(study, service, tmp_path):
+    write_sound(tmp_path / "long.wav", 1, 30)
+    rows = [
+        {"clip_id": f"c{at}", "audio": "long.wav", "start_s": at, "end_s": at + 6, "text": "one two"}
+        for at in (3, 10, 20)
+    ]
+    write_table(tmp_path / "clips.csv", rows)
+    path, run = study(service.openai(**PRICE, budget_usd=7)), tmp_path / "run"
+    avgrid.run(path, run, quiet=True)
+    assert 0 < sum(len(call.audio) for call in service.calls) <= 7 * 16_000
+    assert avgrid.run(study(service.openai(**PRICE, budget_usd=13)), run, quiet=True).status.complete
+    sound = soundfile.read(tmp_path / "long.wav", dtype="float32")[0]
+    wanted = [sound[16_000 * at : 16_000 * (at + 2)] for at in (3, 7, 10, 14, 20, 24)]
+    assert sorted(call.audio.tobytes() for call in service.calls) == sorted(x.tobytes() for x in wanted)

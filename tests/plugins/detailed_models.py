@@ -6,7 +6,9 @@ import avgrid
 class Detailed(avgrid.Model):
     """Says what is listed for a clip's length in whole seconds."""
 
-    segments: dict[str, list[tuple[float, float, str]]] = {}
+    segments: dict[str, list[tuple[float, float | None, str]]] = {}
+    texts: dict[str, str] = {}  # in place of the segments' own
+    status: str = "ok"
     alternatives: dict[str, list[tuple[str, float]]] = {}
 
     def consumes(self):
@@ -20,6 +22,9 @@ class Detailed(avgrid.Model):
 
     def _answer(self, seconds):
         if self.alternatives:
-            return avgrid.Answer(self.alternatives[seconds][0][0], alternatives=self.alternatives[seconds])
+            return avgrid.Answer(
+                self.alternatives[seconds][0][0], self.status, alternatives=self.alternatives[seconds]
+            )
         segments = self.segments[seconds]
-        return avgrid.Answer(" ".join(text for *_, text in segments), segments=segments)
+        text = self.texts.get(seconds, " ".join(text for *_, text in segments))
+        return avgrid.Answer(text, self.status, segments=segments)

@@ -1,5 +1,6 @@
 """One run balanced on each attribute in turn gives what a run for each attribute gives."""
 
+import json
 from collections import Counter
 
 import numpy as np
@@ -59,6 +60,9 @@ def test_each_comparison_has_the_numbers_of_a_run_balanced_on_it_alone(study, tm
     drawn = Counter(cell["sample.drawn_for"] for cell in cells(run))
     assert drawn.keys() == {"age", "gender", "age; gender"}
     assert together.answers.asked == drawn.total() == 5 * 14 - drawn["age; gender"]
+    assert json.loads((run / "run.json").read_text())["format_version"] == 2  # format 1 would pool the draws
+    shown = avgrid.show(run, where={"gender": "male"}, metric="accuracy", count=100)
+    assert len(shown) == 14 and all("gender" in cell["sample.drawn_for"] for cell in shown)
 
     for name, by in (("age", "band"), ("gender", "gender")):
         alone = avgrid.run(study({"by": [by]}, [name]), run, quiet=True)

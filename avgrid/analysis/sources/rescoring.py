@@ -1,7 +1,8 @@
 """Choosing among a recogniser's alternatives, rid of their fillers, with the help of a language model."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -17,6 +18,8 @@ from avgrid.study.analysis import Rescore
 from avgrid.tasks.transcribe.fillers import Fillers
 
 _METHOD = 1  # raised when the same model would give a text another score
+_WORD = re.compile(r"[^\W_]+")
+_STRAY_STOP = re.compile(r"\A(?:[.?!]+ )+| (?=[.?!](?: |\Z))")  # where a filler ended a sentence
 
 
 def language_model(folder: RunFolder, remedy: Rescore) -> hub.Repository:
@@ -27,27 +30,61 @@ def language_model(folder: RunFolder, remedy: Rescore) -> hub.Repository:
 def batches(folder: RunFolder, remedy: Rescore, fillers: Fillers) -> Iterator[pa.Table]:
     naturalness = _Naturalness(folder.path, language_model(folder, remedy))
     for batch in answers.batches(folder, remedy.model, ["alternatives"]):
-        heard = parquet.to_rows(batch, ("answer", "alternatives"))
+        heard = parquet.to_rows(batch, ("answer", "alternatives", "status"))
         choices = {
             row: _filtered(row[0], row[1], fillers) for row in dict.fromkeys(heard) if row[0] is not None
         }
-        known = naturalness.of(text for own in choices.values() if len(own) > 1 for text in own)
-        # Of equal ones, `max` takes the first: the recogniser's own choice.
-        best = {
-            row: max(own, key=lambda text: own[text] + remedy.weight * known.get(text, 0))
-            for row, own in choices.items()
-        }
-        batch = batch.drop_columns(["answer", "alternatives", "model_version"])
-        yield batch.append_column("answer", pa.array([best.get(row) for row in heard], pa.string()))
+        readings = {text: _readings(text) for own in choices.values() if len(own) > 1 for text in own}
+        known = naturalness.of(reading for own in readings.values() for reading in own)
+        natural = {text: min(known[reading] for reading in own) for text, own in readings.items()}
+        chosen = {row: _best(own, natural, remedy.weight, row[2]) for row, own in choices.items()}
+        found = [chosen.get(row, (None, row[2])) for row in heard]
+        new = parquet.from_rows(found, pa.schema([("answer", pa.string()), ("status", pa.string())]))
+        batch = batch.drop_columns(["answer", "status", "alternatives", "model_version"])
+        yield batch.append_column("answer", new["answer"]).append_column("status", new["status"])
 
 
 def _filtered(answer: str, alternatives: str | None, fillers: Fillers) -> dict[str, float]:
-    """Alternatives that differ only in their fillers become one, with the best of their scores."""
-    found: dict[str, float] = {}
-    for text, score in json.loads(alternatives or "[]") or [(answer, 0)]:
-        text = fillers.remove(text).strip()
-        found[text] = max(score, found.get(text, score))
+    """The recogniser's own answer first. Those that differ only in fillers become one, with their best score.
+
+    A language model's score for a text without words means nothing, so such a text is neither left nor taken.
+    """
+    given = json.loads(alternatives or "[]")
+    own = fillers.remove(answer).strip()
+    found = {own: max((score for _, score in given), default=0.0)}
+    for text, score in given if _WORD.search(own) else ():
+        if _WORD.search(text := fillers.remove(text).strip()):
+            found[text] = max(score, found.get(text, score))
     return found
+
+
+def _readings(text: str) -> list[str]:
+    """A text scores no higher than it would with each repeated phrase said once.
+
+    A language model finds the second time round very likely, and would choose a recogniser's loops.
+    """
+    text = _STRAY_STOP.sub("", text)
+    words, kept = text.split(), list[str]()
+    plain: list[str] = []
+    for word in words:
+        kept.append(word)
+        plain.append("".join(_WORD.findall(word)).casefold())
+        periods = range(1, len(plain) // 2 + 1)
+        if period := next((n for n in periods if plain[-1] == plain[-1 - n] and _ends_twice(plain, n)), 0):
+            del kept[-period:], plain[-period:]
+    return [text] if kept == words else [text, " ".join(kept)]
+
+
+def _ends_twice(words: Sequence[str], period: int) -> bool:
+    return words[-period:] == words[-2 * period : -period]
+
+
+def _best(
+    own: Mapping[str, float], natural: Mapping[str, float], weight: float, status: str
+) -> tuple[str, str]:
+    """The text and its status. Of equal ones, `max` takes the first: the recogniser's own choice."""
+    best = max(own, key=lambda text: own[text] + weight * natural.get(text, 0))
+    return best, status if best == next(iter(own)) else "ok"
 
 
 class _Naturalness:

@@ -176,7 +176,11 @@ class _Transcriber:
             whisper_beams.search(self._net, heard, languages, self._options), languages, strict=True
         ):
             own = [self._answer(beam.tokens, self._end in beam.tokens, language) for beam in beams]
-            found = [Alternative(each.text, beam.score) for each, beam in zip(own, beams, strict=True)]
+            found = [
+                Alternative(each.text, beam.score)
+                for each, beam in zip(own, beams, strict=True)
+                if each is own[0] or each.status != "truncated"  # it would pass for a whole transcript
+            ]
             answers.append(dataclasses.replace(own[0], alternatives=found))
         return answers
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, groupby, pairwise, product
+from itertools import accumulate, chain, groupby, pairwise, product
 
 from avgrid.models.base import Segment
 from avgrid.models.services.client import Size
@@ -28,14 +28,39 @@ def hearing(noise: str, repeat: int) -> str:
 
 
 def read_segments(stored: str | None, answer: str | None) -> list[Segment]:
-    """An answer that has none is one segment."""
-    return [Segment(*each) for each in json.loads(stored or "[]")] or [Segment(0, 0, answer or "")]
+    """Each with its stretch of the answer, to the letter, so that end to end they are the answer.
+
+    An answer is one segment if it has none, or if they are out of order or do not spell its words.
+    """
+    text, given = answer or "", [Segment(*each) for each in json.loads(stored or "[]")]
+    places = [at for at, character in enumerate(text) if character.isalnum()]
+    letters = [[character.casefold() for character in each.text if character.isalnum()] for each in given]
+    if (
+        not given
+        or [*chain(*letters)] != [text[at].casefold() for at in places]
+        or any(one.start_s > other.start_s for one, other in pairwise(given))
+    ):
+        return [Segment(0, 0, text)]
+
+    def cut(before: int) -> int:
+        """After so many letters: at the last space before the next, or else at that letter."""
+        if before in (0, len(places)):
+            return len(text) if before else 0
+        between = range(places[before] - 1, places[before - 1], -1)
+        return next((at for at in between if text[at].isspace()), places[before])
+
+    cuts = [0, *map(cut, accumulate(map(len, letters[:-1]))), len(text)]
+    return [each._replace(text=text[a:b]) for each, (a, b) in zip(given, pairwise(cuts), strict=True)]
 
 
 def starts(segments: Sequence[Segment]) -> list[int]:
     """Where each segment's sound begins. A pause is cut in the middle, so that no sound is left out."""
-    middles = (round((one.end_s + other.start_s) / 2 * RATE_HZ) for one, other in pairwise(segments))
-    return list(accumulate([0, *middles], max))
+
+    def begins_s(one: Segment, other: Segment) -> float:
+        has_pause = one.start_s < one.end_s < other.start_s  # a recogniser may not know where a segment ends
+        return (one.end_s + other.start_s) / 2 if has_pause else other.start_s
+
+    return list(accumulate([0, *(round(begins_s(*pair) * RATE_HZ) for pair in pairwise(segments))], max))
 
 
 def doubtful(segments: Sequence[Segment], samples: int, fillers: Fillers, filler_rate: float) -> list[Span]:
@@ -95,7 +120,7 @@ class DoubtfulSegments(Cells):
             if (stored := earlier.get((item_id, hearing(noise, repeat)))) is None:
                 yield cell._replace(start=0)
                 continue
-            segments, samples = read_segments(stored, None), sound.length(item.samples)
+            segments, samples = [Segment(*each) for each in json.loads(stored)], sound.length(item.samples)
             for start, end in doubtful(segments, samples, self._fillers, self.patching.filler_rate):
                 # A whole clip has the key that it has for the second model alone, and is paid for once.
                 part = f"[{start}:{end or ''}]" if start or end else ""

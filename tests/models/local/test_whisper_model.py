@@ -68,6 +68,12 @@ def test_reaching_the_token_limit_is_reported(data):
     assert answer.status == "truncated" and 0 < len(answer.text.split()) <= 3
 
 
+def test_a_beam_that_is_cut_off_is_no_alternative(data):
+    model = whisper(language="en", beam_size=3, alternatives=True, max_tokens=3)
+    (answer,) = model(heard(real.common_voice_clips(data)[:1]))
+    assert answer.status == "truncated" and [each.text for each in answer.alternatives] == [answer.text]
+
+
 def test_an_unknown_language_is_refused_while_planning():
     with pytest.raises(InputError, match=r"no language 'eng'\. Choose from: .* en,"):
         Whisper(model=TINY, language="eng").identify({})

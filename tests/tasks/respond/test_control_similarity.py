@@ -1,5 +1,7 @@
 """The similarity of each response to the text control's."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -107,3 +109,27 @@ def test_the_real_network_agrees_with_its_onnx_export_and_reads_to_the_end(tmp_p
     expected = [vector(cell["answer"]) @ vector(WRITTEN[cell["reference"]]) for cell in own]
     assert [cell[METRIC] for cell in own] == pytest.approx(expected, abs=1e-4)
     assert len({round(cell[METRIC], 3) for cell in own}) == 8
+
+
+def test_an_empty_control_rewards_no_one_for_silence(tmp_path, server_without_ray, letters):
+    server_without_ray.respond = lambda call: "" if "raise" in (call.text or "") else respond(call)
+    report = avgrid.run(
+        spoken(tmp_path, {"m": server_without_ray.gemini()}), tmp_path / "run", quiet=True
+    ).report
+    found = {cell["clip_id"]: cell[METRIC] for cell in cells(tmp_path / "run") if cell["stage"] == "m"}
+    assert [found[f"c{n}"] for n in range(12)] == [None] * 12
+    assert one(report.groups, METRIC, model="m", group="a")["value"] == 1
+    assert any("12 responses have no" in warning and "empty" in warning for warning in report.warnings)
+    assert json.loads((tmp_path / "run/run.json").read_text())["format_version"] == 2
+
+
+def test_each_wording_and_a_cascade_meet_their_own_control(tmp_path, server_without_ray, letters):
+    server_without_ray.respond = lambda call: OFF_TOPIC if "Be brief" in (call.text or "") else "Yes, indeed."
+    models = {
+        "m": server_without_ray.gemini(),
+        "c": {"type": "cascade", "first": {"type": "fake"}, "second": "m"},
+    }
+    prompts = {"brief": "Be brief.", "kind": "Be kind."}
+    avgrid.run(spoken(tmp_path, models, prompts=prompts), tmp_path / "run", quiet=True)
+    own = [cell for cell in cells(tmp_path / "run") if cell["stage"] in models]
+    assert len({cell["answer"] for cell in own}) == 2 and [cell[METRIC] for cell in own] == [1] * 96
