@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from avgrid import files, owned
 from avgrid.analysis.wording import first_few
 from avgrid.corrections import new_table, page, suspects, verdicts
-from avgrid.corrections.decide import Decision, decide
+from avgrid.corrections.decide import Decision, decide, heard
 from avgrid.corrections.table import ReviewedTable
 from avgrid.errors import InputError
 from avgrid.files import Path
@@ -114,12 +114,13 @@ def import_corrections(run: Path, corrections: Path | Sequence[Path], out: Path)
     folder, out = RunFolder.open(files.absolute(run)), files.absolute(out)
     check_kind(out)
     owned.check_new(out)
-    if not (paths := offline.returned_files(corrections, verdicts.SUFFIXES)):
+    paths, unread = offline.returned_files(corrections, (".csv",), verdicts.COLUMNS)
+    if not paths:
         raise InputError("give at least one file that was saved from the page.")
     table = ReviewedTable(folder)
-    found = verdicts.read(paths, table)
+    found, gone = verdicts.read(paths, table)
     present = [name for name in table.rows if name in found]
-    for name in present:
+    for name in (name for name in present if name in table.contents):
         table.item(name)  # which refuses a row that names another recording by now
     before = {name: table.reference(table.rows[name]) for name in present}
     decisions = {name: decide(before[name], found[name]) for name in present}
@@ -129,12 +130,13 @@ def import_corrections(run: Path, corrections: Path | Sequence[Path], out: Path)
             f"{table.table.path} no longer has any of the references that these listeners saw. "
             "Make a new page with `avgrid review`."
         )
+    outdated = list(dict.fromkeys([*outdated, *gone]))
     changed = {name: each for name, each in decisions.items() if each.reference != before[name]}
     new_table.write(table, {name: each.reference for name, each in changed.items()}, out)
 
     counts = Counter(each.reference.status for each in changed.values())
     disputed = {
-        name: {verdict.reviewer: verdict.text for verdict in each.used if verdict.text}
+        name: dict(heard(each.reference, found[name]))
         for name, each in changed.items()
         if each.reference.status == reviewed.DISPUTED
     }
@@ -146,16 +148,16 @@ def import_corrections(run: Path, corrections: Path | Sequence[Path], out: Path)
         unclear=counts[reviewed.UNCLEAR],
         disputed=disputed,
         outdated=outdated,
-        notes=list(_notes(table, changed, outdated)),
+        notes=[*unread, *_notes(table, changed, outdated)],
     )
 
 
 def _notes(table: ReviewedTable, changed: Mapping[str, Decision], outdated: Sequence[str]) -> Iterator[str]:
-    if not changed:
+    if not changed and not outdated:
         yield f"{table.table.path} has taken in these files already, so no reference has changed."
     if outdated:
         yield (
-            "Verdicts on these clips were not used, since their references were changed or removed after the "
+            "Verdicts on these clips were not used, since the clips were changed or removed after the "
             f"page was made: {first_few(outdated, _MOST_NAMED)} ({len(outdated):,} in all)."
         )
     corrected = [each for each in changed.values() if each.reference.status == reviewed.CORRECTED]

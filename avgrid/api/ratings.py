@@ -75,5 +75,6 @@ def export_ratings(
 def import_ratings(run: Path, ratings: Path | Sequence[Path]) -> ImportedRatings:
     """Keep raters' files, or folders of them, in a run. Its next report sets them beside the judges."""
     folder = RunFolder.open(files.absolute(run))
-    imported = results.import_files(folder.path, offline.returned_files(ratings, (".csv", ".json")))
-    return ImportedRatings(choices=imported.new, corrected=imported.corrected, notes=imported.notes)
+    paths, notes = offline.returned_files(ratings, (".csv", ".json"), ("trial", "best", "worst"))
+    imported = results.import_files(folder.path, paths)
+    return ImportedRatings(choices=imported.new, corrected=imported.corrected, notes=notes + imported.notes)

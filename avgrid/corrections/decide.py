@@ -1,18 +1,41 @@
 """What becomes of one reference, given all that listeners have said of its clip."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pydantic import BaseModel, ValidationError
+
+from avgrid import files
 from avgrid.corrections.table import Reference
 from avgrid.corrections.verdicts import Verdict, plain
+from avgrid.ratings.offline import person_key
 from avgrid.study.reviewed import CHECKED, CORRECTED, DISPUTED, UNCLEAR
 from avgrid.tasks.transcribe.normalisers import multilingual
 
 
+class Vote(NamedTuple):
+    text: str | None  # None if the listener could not tell
+    time: float
+
+
+class Ballot(BaseModel):
+    """A clip's last round. The table keeps it, so that a late file is counted with those before it."""
+
+    shown: str
+    votes: dict[str, Vote] = {}  # by a hash of the listener's id, since the table may be published
+
+    @classmethod
+    def of(cls, reference: Reference) -> "Ballot | None":
+        try:
+            return cls.model_validate_json(reference.votes)
+        except ValidationError:
+            return None
+
+
 class Decision(NamedTuple):
     reference: Reference
-    used: list[Verdict]  # those of the last round that counted
+    used: list[Verdict]  # those that have changed its last round's votes
     outdated: list[Verdict]  # about a reference that the table no longer has
 
 
@@ -24,20 +47,38 @@ def decide(reference: Reference, verdicts: Sequence[Verdict]) -> Decision:
         is_late = number == reference.rounds
         if number < reference.rounds or (is_late and number != rounds[-1]):
             continue  # a later round has dealt with the clip
-        own = [verdict for verdict in verdicts if verdict.round == number]
-        fitting = [verdict for verdict in own if _fits(verdict, reference, is_late)]
+        ballot = (is_late and Ballot.of(reference)) or Ballot(shown=plain(reference.text))
+        own = [verdict for verdict in verdicts if verdict.round == number and _is_news(verdict, ballot)]
+        # What someone has settled in the table since then stays.
+        is_open = not ballot.votes or _outcome(_counted(reference, ballot)) == _outcome(reference)
+        fitting = [verdict for verdict in own if is_open and ballot.shown in (verdict.shown, verdict.text)]
         outdated += [verdict for verdict in own if verdict not in fitting]
         if fitting:
-            used = fitting
-            reference = (_decided_again if is_late else _decided)(reference, fitting)._replace(rounds=number)
+            used = sorted(fitting, key=lambda verdict: verdict.time)
+            votes = ballot.votes | {_voter(verdict): Vote(verdict.text, verdict.time) for verdict in used}
+            ballot.votes = dict(sorted(votes.items()))
+            reference = _counted(reference, ballot)._replace(rounds=number, votes=ballot.model_dump_json())
     return Decision(reference, used, outdated)
 
 
-def _fits(verdict: Verdict, reference: Reference, is_late: bool) -> bool:
-    """Whether it is about this reference. The table keeps no text but its first and its last."""
-    if plain(reference.text) in (verdict.shown, verdict.text):
-        return True
-    return is_late and (verdict.round > 1 or verdict.shown == plain(reference.original))
+def heard(reference: Reference, verdicts: Sequence[Verdict]) -> Mapping[str, str]:
+    """What each listener heard in the last round. Only those with a verdict here have names."""
+    names, ballot = {_voter(verdict): verdict.reviewer for verdict in verdicts}, Ballot.of(reference)
+    votes = ballot.votes.items() if ballot else ()
+    return {names.get(voter, f"earlier listener {voter}"): vote.text for voter, vote in votes if vote.text}
+
+
+def _voter(verdict: Verdict) -> str:
+    return files.digest(person_key(verdict.reviewer))[:8]
+
+
+def _is_news(verdict: Verdict, ballot: Ballot) -> bool:
+    known = ballot.votes.get(_voter(verdict))
+    return not known or (verdict.time >= known.time and known != (verdict.text, verdict.time))
+
+
+def _outcome(reference: Reference) -> tuple[str, str]:
+    return plain(reference.text), reference.status
 
 
 def _words(text: str) -> tuple[str, ...]:
@@ -45,34 +86,18 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(multilingual(text))
 
 
-def _decided(reference: Reference, verdicts: Sequence[Verdict]) -> Reference:
+def _counted(reference: Reference, ballot: Ballot) -> Reference:
     """More than half of those who could tell must agree."""
-    if not (texts := [verdict.text for verdict in verdicts if verdict.text is not None]):
-        return reference._replace(status=reference.status if reference.status == CORRECTED else UNCLEAR)
+    reference = _with_text(reference, ballot.shown)
+    if not (texts := [vote.text for vote in ballot.votes.values() if vote.text is not None]):
+        return reference._replace(status=CORRECTED if reference.original else UNCLEAR)
     ((words, votes),) = Counter(map(_words, texts)).most_common(1)
     if 2 * votes <= len(texts):
         return reference._replace(status=DISPUTED)
     spellings = Counter(text for text in texts if _words(text) == words)
     return _with_text(
-        reference, min(spellings, key=lambda text: (-spellings[text], text != plain(reference.text), text))
+        reference, min(spellings, key=lambda text: (-spellings[text], text != ballot.shown, text))
     )
-
-
-def _decided_again(reference: Reference, verdicts: Sequence[Verdict]) -> Reference:
-    """For a round that the table has taken in. The files may or may not include those that decided it.
-
-    A file that comes late does not overrule them by coming last.
-    """
-    opinions = {_words(verdict.text) for verdict in verdicts if verdict.text is not None}
-    if not opinions:
-        return reference
-    if reference.status == UNCLEAR:
-        return _decided(reference, verdicts)
-    agrees = _words(reference.text) in opinions
-    is_as_shown = reference.status == DISPUTED and plain(reference.text) == verdicts[0].shown
-    if len(opinions) > 1 and (agrees or is_as_shown):
-        return _decided(_with_text(reference, verdicts[0].shown), verdicts)
-    return reference if agrees else reference._replace(status=DISPUTED)
 
 
 def _with_text(reference: Reference, text: str) -> Reference:

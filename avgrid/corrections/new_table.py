@@ -27,11 +27,20 @@ _COLUMNAR = (".parquet", ".arrow")
 
 def write(clips: ReviewedTable, references: Mapping[str, Reference], out: str) -> None:
     """`references` are the new ones, by clip. Where the format stays, so do the values' types."""
-    problems, changes = Problems(), {}
+    problems, changes, naming = Problems(), {}, _paths_as_names(clips)
     for clip_id, row in clips.rows.items():
         with problems.at(clips.table.place(row)):
             changes[row.number] = _changes(clips, row, references.get(clip_id), files.parent(out))
     problems.raise_any()
+    for number, own in changes.items():
+        for name in naming.intersection(own):
+            if not clips.settings.folder and own[name] != clips.own_values[number][name]:
+                raise InputError(
+                    f"the study's `columns` make the paths in {name} serve as ids or labels too, and those "
+                    "would change in another folder. Write the new table beside the old one, or give the "
+                    "study a `folder` and run it again first."
+                )
+            del own[name]
     added = [name for name in next(iter(changes.values())) if name not in clips.own_columns]
     spelled = _spellings(clips) | {name: name for name in added}
     suffix, given = files.suffix(out), {files.suffix(path) for path in clips.paths}
@@ -54,6 +63,15 @@ def write(clips: ReviewedTable, references: Mapping[str, Reference], out: str) -
         raise InputError(f"{out} cannot be written ({error}). Give a place that you may write to.") from error
 
 
+def _paths_as_names(clips: ReviewedTable) -> set[str]:
+    """Its own columns of paths that are also read as something else, and so must keep their spelling."""
+    media = media_columns(clips.kind)
+    paths = {theirs for ours, theirs in clips.own_names.items() if ours in media}
+    if clips.id_column in clips.own_columns and clips.id_column not in clips.own_names:
+        return paths  # the ids are made from them, and their usual column is taken
+    return paths & {theirs for ours, theirs in clips.own_names.items() if ours not in media}
+
+
 def _changes(clips: ReviewedTable, row: Row, new: Reference | None, folder: str) -> dict[str, str]:
     reference = new or clips.reference(row)
     changes = {clips.own_names["text"]: reference.text}
@@ -63,7 +81,7 @@ def _changes(clips: ReviewedTable, row: Row, new: Reference | None, folder: str)
     # Ids that were made from paths would change with them.
     if clips.id_column not in (*clips.own_names, *clips.own_columns):
         changes[clips.id_column] = row.values[clips.id_column]
-    record = (reference.status, str(reference.rounds or ""), reference.original)
+    record = (reference.status, str(reference.rounds or ""), reference.original, reference.votes)
     return changes | dict(zip(reviewed.COLUMNS, record, strict=True))
 
 

@@ -39,6 +39,7 @@ def entries(
         }
         # The browser keeps work under this key, so a page that is made again, or longer, finds it.
         entry["key"] = files.digest(entry)
+        entry["run"] = files.digest(table.run)[:8]  # and saves it too, if the clip is not on the new page
         heard = {plain(said.transcript(text, reference.text)) for text in shown.get(clip_id, ())}
         entry["models"] = sorted(text[:_LONGEST_TRANSCRIPT] for text in heard)
         entry["audio"] = base64.b64encode(_mp3(item)).decode()

@@ -24,6 +24,11 @@ class Reference(NamedTuple):
     status: str = ""
     rounds: int = 0
     original: str = ""
+    votes: str = ""
+
+
+def _sound(content: str) -> str:
+    return "s" + content[:16]  # the letter keeps it from being read as a number
 
 
 class ReviewedTable:
@@ -35,7 +40,7 @@ class ReviewedTable:
                 "against references. Give a run that transcribes."
             )
         self.kind = kind = "sample" if record.samples else "clip"
-        self.id_column, self._run = f"{kind}_id", folder.path
+        self.id_column, self.run = f"{kind}_id", folder.path
         given = (record.study | table_copies.in_their_place(folder.path, record))[KEYS[kind]]
         keys = given if isinstance(given, dict) else {"file": given}
         self.settings: TableSettings = TypeAdapter(AnyTable).validate_python(keys, context={"folder": ""})
@@ -68,19 +73,28 @@ class ReviewedTable:
         return [shard.table.path for shard in self.table.shards]
 
     def sound(self, clip_id: str) -> str:
-        """Names a clip's recording in listeners' files. The letter keeps it from being read as a number."""
-        return "s" + self.contents[clip_id][:16]
+        """Names a clip's recording in listeners' files."""
+        return _sound(self.contents[clip_id])
+
+    def has_outside_the_run(self, clip_id: str, sound: str) -> bool:
+        """Whether the table has this clip, though a pilot or a filter has left it out by now."""
+        if clip_id in self.contents or clip_id not in self.rows:
+            return False
+        try:
+            return _sound(self._reader.one(self.rows[clip_id]).content) == sound
+        except InputError:
+            return False
 
     def reference(self, row: Row) -> Reference:
         values = self.own_values[row.number]
-        status, rounds, original = (values.get(name, "") for name in reviewed.COLUMNS)
+        status, rounds, original, votes = (values.get(name, "") for name in reviewed.COLUMNS)
         rounds = rounds.removesuffix(".0") or "0"  # as a data frame writes a column with blanks
         if status.lower() not in ("", *reviewed.STATUSES) or not rounds.isdecimal():
             raise InputError(
                 f"{self.table.place(row)}: {reviewed.STATUS} takes one of {', '.join(reviewed.STATUSES)}, "
                 f"and {reviewed.ROUNDS} a whole number. Correct them, or leave both blank."
             )
-        return Reference(row.values["text"], status.lower(), int(rounds), original)
+        return Reference(row.values["text"], status.lower(), int(rounds), original, votes)
 
     def item(self, clip_id: str) -> Item:
         """With the very recording that the run's models heard."""
@@ -89,7 +103,7 @@ class ReviewedTable:
             if (item := self._reader.one(row)).content == self.contents[clip_id]:
                 return item
             raise InputError(
-                f"the recording of '{clip_id}' has changed since {files.base_name(self._run)} was run. "
+                f"the recording of '{clip_id}' has changed since {files.base_name(self.run)} was run. "
                 "Restore it, or run the study again."
             )
         raise InputError(*problems)

@@ -9,9 +9,9 @@ from avgrid.corrections.table import ReviewedTable
 from avgrid.errors import InputError, Problems
 from avgrid.ratings.offline import answer_time, person_key
 from avgrid.tables.read import Row, Table, open_table
+from avgrid.tasks.transcribe.normalisers import multilingual
 
-SUFFIXES = (".csv", ".tsv", ".xlsx")
-_NEEDED = ("reviewer", "clip_id", "verdict", "text", "shown_text", "sound", "round")
+COLUMNS = ("reviewer", "clip_id", "verdict", "text", "shown_text", "sound", "round")
 _VERDICTS = ("right", "corrected", "unclear")
 
 
@@ -31,26 +31,31 @@ def plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def read(paths: Sequence[str], clips: ReviewedTable) -> dict[str, list[Verdict]]:
-    """By the run's id of each clip. A listener counts once in a round, with their latest answer."""
-    by_sound, problems = defaultdict[str, list[str]](list), Problems()
+def read(paths: Sequence[str], clips: ReviewedTable) -> tuple[dict[str, list[Verdict]], list[str]]:
+    """The verdicts by the table's id of each clip, and the clips that it no longer has.
+
+    A listener counts once in a round, with their latest answer.
+    """
+    by_sound, problems, gone = defaultdict[str, list[str]](list), Problems(), list[str]()
     for clip_id in clips.contents:
         by_sound[clips.sound(clip_id)].append(clip_id)
     answers = defaultdict[tuple[str, str, int, str], list[Verdict]](list)
     for path in paths:
         with problems.at():
-            table = open_table(path, _NEEDED)
-            if not any(row.values["sound"].lower() in by_sound for row in table.rows):
-                raise InputError(
-                    f"{path} is about other recordings than this run's. Give the run that made its page."
-                )
+            table, strays = open_table(path, COLUMNS), []
             for row in table.rows:
                 with problems.at():
                     verdict = _verdict(table, row)
-                    clip_id = _clip_id(table, row, by_sound.get(row.values["sound"].lower(), []))
-                    answers[clip_id, person_key(verdict.reviewer), verdict.round, verdict.shown].append(
-                        verdict
-                    )
+                    if name := _clip_id(clips, row, verdict, by_sound[row.values["sound"].lower()]):
+                        key = name, person_key(verdict.reviewer), verdict.round, verdict.shown
+                        answers[key].append(verdict)
+                    else:
+                        strays.append(row)
+            if sum(not by_sound[row.values["sound"].lower()] for row in strays) == len(table.rows):
+                raise InputError(
+                    f"{path} is about other recordings than this run's. Give the run that made its page."
+                )
+            gone += (row.values["clip_id"] for row in strays)
     found = defaultdict[str, list[Verdict]](list)
     for (clip_id, *_), own in answers.items():
         latest = max(own, key=lambda verdict: verdict.time)
@@ -63,7 +68,7 @@ def read(paths: Sequence[str], clips: ReviewedTable) -> dict[str, list[Verdict]]
             )
         found[clip_id].append(latest)
     problems.raise_any()
-    return found
+    return found, gone
 
 
 def _verdict(table: Table, row: Row) -> Verdict:
@@ -77,10 +82,12 @@ def _verdict(table: Table, row: Row) -> Verdict:
     number = values["round"].removesuffix(".0")
     if not number.isdecimal() or not int(number):
         raise InputError(f"{place}: round must be a whole number from 1. Give it as the page saved it.")
+    text, shown = plain(values["text"]), plain(values["shown_text"])
+    has_words = text == shown or bool(multilingual(text))  # some type "?" for what they cannot tell
     return Verdict(
         reviewer=values["reviewer"],
-        text=None if verdict == "unclear" else plain(values["text"]),
-        shown=plain(values["shown_text"]),
+        text=text if verdict != "unclear" and has_words else None,
+        shown=shown,
         round=int(number),
         saw_models=values.get("saw_models", "").lower() == "yes",
         time=answer_time(values.get("answered_at", ""), place),
@@ -88,15 +95,18 @@ def _verdict(table: Table, row: Row) -> Verdict:
     )
 
 
-def _clip_id(table: Table, row: Row, same_sound: Sequence[str]) -> str:
+def _clip_id(clips: ReviewedTable, row: Row, verdict: Verdict, same_sound: Sequence[str]) -> str | None:
     """The recording decides, since other runs use the same ids and a spreadsheet turns 007 into 7."""
     named = row.values["clip_id"]
-    if named in same_sound:
+    if named in same_sound or clips.has_outside_the_run(named, row.values["sound"].lower()):
         return named
-    if len(same_sound) == 1:
-        return same_sound[0]
-    fault = "several clips of this run have" if same_sound else "no clip of this run has"
-    raise InputError(
-        f"{table.place(row)}: {fault} the recording that was heard as '{named}'. "
-        "Give the run that made the page, or remove the row."
-    )
+    known = {name: clips.reference(clips.rows[name]) for name in same_sound if name in clips.rows}
+    fitting = [name for name in known if name.lstrip("0") == named] or [
+        name for name, own in known.items() if verdict.shown in (plain(own.text), plain(own.original))
+    ]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{verdict.place}: several clips of this run have the recording that was heard as '{named}'. "
+            f"Give one of these as its clip_id: {', '.join(fitting)}."
+        )
+    return next(iter(fitting), None)

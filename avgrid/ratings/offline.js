@@ -9,6 +9,9 @@ const personKey = id => id.normalize("NFKC").replace(/\p{Cf}/gu, "").replace(/[â
 function storage(kind, onRefusal) {
   const unkept = new Map();
   return {
+    keys() {
+      try { return [...new Set([...Object.keys(window[kind]), ...unkept.keys()])]; } catch { return [...unkept.keys()]; }
+    },
     get(key) {
       if (unkept.has(key)) return unkept.get(key);
       try { return JSON.parse(window[kind].getItem(key)); } catch { return null; }
@@ -64,6 +67,8 @@ function saveTable(name, header, rows) {
   const quoted = text => `"${String(text ?? "").trim().replace(/^[=+\-@]/, " $&").replaceAll('"', '""')}"`;
   const lines = [header.join(","), ...rows.map(row => row.map(quoted).join(",")), ""];
   const href = URL.createObjectURL(new Blob(["\ufeff", lines.join("\r\n")], { type: "text/csv" }));
-  const download = `${name.replace(/[^\p{L}\p{M}\p{N}_@-]+/gu, "_")}.csv`;
+  // After a browser has lost its memory, a second file holds other answers and must not replace the first.
+  const time = new Date().toISOString().replace(/[-:]|\..*/g, "");
+  const download = `${name.replace(/[^\p{L}\p{M}\p{N}_@-]+/gu, "_")}-${time}.csv`;
   Object.assign(document.createElement("a"), { href, download }).click();
 }

@@ -9,9 +9,12 @@ from typing import Any
 from jinja2.utils import htmlsafe_json_dumps
 
 from avgrid import files
+from avgrid.analysis.wording import first_few
 from avgrid.errors import InputError
+from avgrid.tables.read import require, stream_table
 
 _APOSTROPHES = str.maketrans("\u2018\u2019\u02bc", "'''")  # phones type the curly one
+_RESAVED = (".tsv", ".xlsx", ".txt")  # what a spreadsheet or a mail program makes of a CSV
 
 
 def page(package: str, data: Any) -> bytes:
@@ -46,16 +49,40 @@ def answer_time(text: str, place: str) -> float:
     return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
-def returned_files(given: files.Path | Sequence[files.Path], suffixes: Collection[str]) -> list[str]:
-    """The files that are given, and those within the folders that are given."""
-    paths = []
+def returned_files(
+    given: files.Path | Sequence[files.Path], suffixes: Collection[str], columns: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The files that are given and those within the folders that are given; and notes on what is not read.
+
+    A folder's files with one of the `suffixes` all count, and its other tables if they have the `columns`.
+    """
+    paths, notes = [], []
     for each in given if isinstance(given, Sequence) and not isinstance(given, str) else [given]:
         if not files.is_folder(path := files.absolute(each)):
             paths.append(path)
-        elif found := [name for name in files.listing(path) if files.suffix(name) in suffixes]:
-            paths += [files.join(path, name) for name in found]
-        else:
+            continue
+        # Excel keeps a lock of such a name beside a file that is open.
+        entries = {name: files.join(path, name) for name in files.listing(path) if not name.startswith("~$")}
+        found = [x for x in entries.values() if files.suffix(x) in suffixes or _is_resaved(x, columns)]
+        if not found:
             raise InputError(
                 f"{path} holds no {' or '.join(suffixes)} file. Give the folder of the files that were saved."
             )
-    return paths
+        paths += found
+        if left := [name for name, entry in entries.items() if entry not in found]:
+            notes.append(
+                f"These entries of {path} were not read: {first_few(left, 10)}. "
+                "If one holds someone's answers, unpack it or give it by name."
+            )
+    return paths, notes
+
+
+def _is_resaved(path: str, columns: Sequence[str]) -> bool:
+    if files.suffix(path) not in _RESAVED:
+        return False
+    try:
+        with stream_table(path, columns) as (table, _):
+            require(table, columns)
+    except InputError:
+        return False
+    return True

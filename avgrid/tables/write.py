@@ -48,9 +48,13 @@ def _delimited(separator: str, file: BinaryIO, columns: Sequence[str], rows: Row
     text = io.TextIOWrapper(file, "utf-8", errors="replace", newline="")
     try:
         writer = csv.writer(text, delimiter=separator, lineterminator="\n")
+        # Before Python 3.13 that one leaves a lone carriage return unquoted, where it would end the row.
+        quoting = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
         writer.writerow(columns)
-        # A spreadsheet would run such text as a formula. After a space it does not, and our reader trims.
-        writer.writerows([f" {v}" if v and v[0] in "=+-@" else v for v in row] for row in rows)
+        for row in rows:
+            # A spreadsheet would run such text as a formula. After a space it does not, and our reader trims.
+            values = [f" {v}" if v and v[0] in "=+-@" else v for v in row]
+            (quoting if "\r" in "".join(filter(None, row)) else writer).writerow(values)
     finally:
         text.detach()  # or it would close the file
 

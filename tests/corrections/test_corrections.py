@@ -101,7 +101,6 @@ def test_nothing_is_replaced_and_bad_files_are_named(tmp_path):
         "row 3: the verdict 'maybe'": {"verdict": "maybe"},
         "row 3: reviewer is blank": {"reviewer": ""},
         "row 3: round must": {"round": "x"},
-        "row 3: no clip of this run has the recording": {"sound": "s00"},
         "neither is the later": {"text": "other words"},
     }
     for wanted, fault in faults.items():

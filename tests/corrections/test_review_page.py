@@ -100,6 +100,46 @@ def test_hear_correct_reload_save_import_and_score_again(tmp_path):
     assert "References checked by ear" in (run / "report/report.html").read_text()
 
 
+def test_double_clicks_blanks_and_a_new_page_lose_nothing(tmp_path):
+    run, html = plain_run(tmp_path), tmp_path / "review.html"
+    other = plain_run(tmp_path / "other")
+    avgrid.review(run, html)
+    with offline_page() as page:
+        start(page, html, "Ann")
+        page.keyboard.press("PageDown")
+        hear_out(page)
+        page.fill("#text", " ?? ")
+        assert page.is_disabled("#confirm")
+        page.fill("#text", SPOKEN[4])
+        page.keyboard.press("Enter")
+        page.select_option("#place", index=0)
+        page.dblclick("#unclear")
+        assert (place(page), page.input_value("#text")) == ("2 of 6: corrected", SPOKEN[4])
+        page.click("#back")
+        hear_out(page)
+        page.dblclick("#confirm")
+        assert place(page) == "2 of 6: corrected"
+
+        avgrid.review(run, html, clips=1)  # which lacks the corrected clip
+        saved = save(start(page, html, "ann"), tmp_path / "saved.csv")
+        avgrid.review(other, html, clips=1)
+        assert len(read_csv(save(start(page.context.new_page(), html, "ann"), tmp_path / "other.csv"))) == 1
+    done = avgrid.import_corrections(run, saved, tmp_path / "new.csv")
+    assert (done.corrected, done.checked) == (1, 1)
+
+
+def test_a_browser_that_blocks_storage_says_so_and_still_saves(tmp_path):
+    avgrid.review(plain_run(tmp_path), tmp_path / "review.html")
+    with offline_page() as page:
+        page.add_init_script(
+            "for (const kind of ['localStorage', 'sessionStorage'])"
+            "  Object.defineProperty(window, kind, { get() { throw new Error('denied') } })"
+        )
+        start(page, tmp_path / "review.html", "Ann").click("#unclear")
+        assert page.is_visible("#unkept")
+        assert [row["clip_id"] for row in read_csv(save(page, tmp_path / "saved.csv"))] == ["c1"]
+
+
 def test_on_a_phone_markup_stays_text_and_models_wait_until_the_clip_is_heard(tmp_path):
     rows, text = clip_rows(tmp_path), '=</script><img src=x onerror="throw 1"> DATA, ' + "long" * 40
     write_table(tmp_path / "clips.csv", [rows[0] | {"text": text}])

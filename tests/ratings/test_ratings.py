@@ -192,6 +192,17 @@ def test_partial_and_corrected_files_count_each_trial_once_in_any_order(tmp_path
     assert read_csv(run / "report" / "raters.csv") == [rater]
 
 
+def test_no_rater_s_file_in_a_folder_is_passed_over_in_silence(tmp_path, server_without_ray):
+    run, returned = judged_run(tmp_path, server_without_ray, accents=4, voices=1), tmp_path / "returned"
+    (trials,) = exported(run, trials=3, lists=1)
+    (returned / "late").mkdir(parents=True)
+    for name in ("ann.csv", "ben.csv.txt", "late/cat.csv"):
+        write_table(returned / name, ratings(name, trials))
+    (returned / "paid.tsv").write_text("rater\tpaid\nann\tyes\n")
+    imported = avgrid.import_ratings(run, returned)
+    assert imported.choices == 12 and "were not read: late, paid.tsv." in imported.notes[0]
+
+
 def test_bad_files_are_named_and_nothing_is_half_imported(tmp_path, server_without_ray):
     run = judged_run(tmp_path, server_without_ray, accents=4, voices=1)
     good = ratings("r", exported(run, trials=3, lists=1)[0])

@@ -26,6 +26,10 @@ def section(results: Results) -> Section:
     lines = [everyone, *(line for some in comparisons for line in some)]
     rows = [[x["compare"] or "all", x["group"], *(f"{x[name]:,}" for name in _COUNTS)] for x in lines]
     notes = ["Disputed means that the listeners disagreed, and unclear that they could not tell."]
+    if everyone["disputed"]:
+        notes.append(
+            "A disputed reference keeps any correction from an earlier round, and counts as disputed."
+        )
     if everyone["heard"] < everyone["references"]:
         notes.append(
             "Unless the clips were picked at random, these counts do not say how many of the other "
