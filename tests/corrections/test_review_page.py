@@ -112,18 +112,18 @@ def test_double_clicks_blanks_and_a_new_page_lose_nothing(tmp_path):
         assert page.is_disabled("#confirm")
         page.fill("#text", SPOKEN[4])
         page.keyboard.press("Enter")
-        page.select_option("#place", index=0)
-        page.dblclick("#unclear")
-        assert (place(page), page.input_value("#text")) == ("2 of 6: corrected", SPOKEN[4])
-        page.click("#back")
         hear_out(page)
+        page.dblclick("#unclear")
+        assert place(page) == "4 of 6"
+        hear_out(page)
+        page.click("#back")
         page.dblclick("#confirm")
-        assert place(page) == "2 of 6: corrected"
+        assert place(page) == "4 of 6"
 
-        avgrid.review(run, html, clips=1)  # which lacks the corrected clip
+        avgrid.review(run, html, clips=1)  # which lacks both clips
         saved = save(start(page, html, "ann"), tmp_path / "saved.csv")
         avgrid.review(other, html, clips=1)
-        assert len(read_csv(save(start(page.context.new_page(), html, "ann"), tmp_path / "other.csv"))) == 1
+        assert start(page.context.new_page(), html, "ann").is_disabled("#save")
     done = avgrid.import_corrections(run, saved, tmp_path / "new.csv")
     assert (done.corrected, done.checked) == (1, 1)
 

@@ -203,6 +203,18 @@ def test_no_rater_s_file_in_a_folder_is_passed_over_in_silence(tmp_path, server_
     assert imported.choices == 12 and "were not read: late, paid.tsv." in imported.notes[0]
 
 
+def test_a_rater_who_does_the_same_trials_on_a_second_export_counts_once(tmp_path, server_without_ray):
+    run = judged_run(tmp_path, server_without_ray, accents=4, voices=1)
+    first, second = (exported(run, trials=6, lists=count)[0] for count in (1, 2))
+    avgrid.import_ratings(run, saved_file(tmp_path / "b.csv", "Ann", second, answered_at="2025-01-02T09:00Z"))
+    avgrid.make_report(run, quiet=True)
+    once = read_csv(run / "report" / "people.csv")
+    avgrid.import_ratings(run, saved_file(tmp_path / "a.csv", "ann", first, answered_at="2025-01-01T09:00Z"))
+    avgrid.make_report(run, quiet=True)
+    assert read_csv(run / "report" / "people.csv") == once
+    assert "1 of 1 raters are counted" in (run / "report" / "report.html").read_text()
+
+
 def test_bad_files_are_named_and_nothing_is_half_imported(tmp_path, server_without_ray):
     run = judged_run(tmp_path, server_without_ray, accents=4, voices=1)
     good = ratings("r", exported(run, trials=3, lists=1)[0])

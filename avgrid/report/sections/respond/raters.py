@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from avgrid.analysis.lines import Line
 from avgrid.analysis.wording import level, listed
 from avgrid.errors import InputError
 from avgrid.ratings import design, results
+from avgrid.ratings.offline import person_key
 from avgrid.report.parts import Data, Section, Table
 from avgrid.report.sections.respond import plackett_luce
 from avgrid.study.analysis import Analysis
@@ -22,6 +24,15 @@ Rated = list[tuple[str, Outcome]]  # each choice with its rater
 _Question = tuple[str, tuple[str, ...], str | None]  # a quality, the attributes compared, and any wording
 
 
+class _Answer(NamedTuple):
+    rater: str
+    export: str  # the study's name
+    study: design.RatingStudy
+    trial: design.RatingTrial
+    ends: tuple[int, int]
+    time: float
+
+
 def sections(
     run: str, judges: Sequence[Verdicts], responses: Mapping[str, Responses], analysis: Analysis
 ) -> Iterator[Section]:
@@ -29,7 +40,9 @@ def sections(
     if not raters:
         return
     excluded = [line["rater"] for line in raters if line["excluded"]]
-    text = [f"{len(raters) - len(excluded)} of {len(raters)} raters are counted."]
+    everyone = {person_key(line["rater"]) for line in raters}  # each has a line for each export
+    counted = {person_key(line["rater"]) for line in raters if not line["excluded"]}
+    text = [f"{len(counted)} of {len(everyone)} raters are counted."]
     if excluded:
         text.append(f"These failed too many attention checks: {listed(excluded, 20)}.")
     warnings = []
@@ -37,7 +50,7 @@ def sections(
         warnings.append(
             f"{stale:,} of people's choices are of responses that the run no longer has, and are left out."
         )
-    if len(excluded) == len(raters):
+    if not counted:
         warnings.append("Every rater failed the attention checks.")
     lines, tables = list[Line](), list[Table]()
     worded = plackett_luce.prompt_column(responses)
@@ -90,6 +103,7 @@ def _read(run: str, responses: Mapping[str, Responses]) -> tuple[list[Line], dic
     for stage, own in responses.items():
         for place, names in enumerate(design.cell_names(own)):
             places[own.wordings[place]][tuple(names)] = stage, place
+    answers, spellings = list[_Answer](), dict[str, str]()
     for name, study in design.studies(run):
         trials = {trial: study.lists[number][place] for trial, (number, place) in study.trials(name).items()}
         for rater in results.raters_of(run, name):
@@ -104,19 +118,33 @@ def _read(run: str, responses: Mapping[str, Responses]) -> tuple[list[Line], dic
                     )
                 )
             )
-            for trial, ends in ((trials[trial], ends) for trial, ends in rater.choices.items()):
-                if excluded or trial.kind != "normal":
-                    continue
-                order = [*ends, *(at for at in range(len(trial.cells)) if at not in ends)]
-                cells = [tuple(trial.cells[at]) for at in order]
-                # Wordings are found by what they sent, since a name may have changed.
-                fitting = {w: known for w, known in places.items() if all(cell in known for cell in cells)}
-                stale += not fitting
-                for wording, known in fitting.items():
-                    outcome = Outcome(known[cells[0]][0], [known[cell][1] for cell in cells], False)
-                    question = study.quality, tuple(study.compare), wording
-                    rated.setdefault(question, []).append((rater.rater, outcome))
+            person = spellings.setdefault(person_key(rater.rater), rater.rater)
+            answers += (
+                _Answer(person, name, study, trials[trial], ends, rater.times.get(trial, 0))
+                for trial, ends in rater.choices.items()
+                if not excluded and trials[trial].kind == "normal"
+            )
+    for answer in _once_each(answers):
+        order = [*answer.ends, *(at for at in range(len(answer.trial.cells)) if at not in answer.ends)]
+        cells = [tuple(answer.trial.cells[at]) for at in order]
+        # Wordings are found by what they sent, since a name may have changed.
+        fitting = {w: known for w, known in places.items() if all(cell in known for cell in cells)}
+        stale += not fitting
+        for wording, known in fitting.items():
+            outcome = Outcome(known[cells[0]][0], [known[cell][1] for cell in cells], False)
+            question = answer.study.quality, tuple(answer.study.compare), wording
+            rated.setdefault(question, []).append((answer.rater, outcome))
     return lines, rated, stale
+
+
+def _once_each(answers: Sequence[_Answer]) -> list[_Answer]:
+    """Exports with one seed share trials. Of those that a rater has met in several, the latest counts."""
+
+    def same(answer: _Answer) -> tuple[object, ...]:
+        return answer.rater, answer.study.quality, *answer.study.compare, *map(tuple, answer.trial.cells)
+
+    latest = {same(answer): answer.export for answer in sorted(answers, key=lambda answer: answer.time)}
+    return [answer for answer in answers if answer.export == latest[same(answer)]]
 
 
 def _concordance(
