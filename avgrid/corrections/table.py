@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from pydantic import TypeAdapter
-
 from avgrid import files
 from avgrid.errors import InputError, Problems
 from avgrid.runs import answers, table_copies
@@ -13,7 +11,7 @@ from avgrid.study import reviewed
 from avgrid.study.inputs import read, rows
 from avgrid.study.inputs.items import ItemReader, media_columns
 from avgrid.study.limits import Limits
-from avgrid.study.table_keys import KEYS, AnyTable, TableSettings
+from avgrid.study.table_keys import KEYS, TableSettings
 from avgrid.tables.read import Row
 
 
@@ -43,7 +41,7 @@ class ReviewedTable:
         self.id_column, self.run = f"{kind}_id", folder.path
         given = (record.study | table_copies.in_their_place(folder.path, record))[KEYS[kind]]
         keys = given if isinstance(given, dict) else {"file": given}
-        self.settings: TableSettings = TypeAdapter(AnyTable).validate_python(keys, context={"folder": ""})
+        self.settings = TableSettings.model_validate(keys, context={"folder": ""})
         try:
             self.table = read.as_written(kind, self.settings)
         except InputError as error:
