@@ -10,9 +10,10 @@ import jinja2
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
 from avgrid.errors import printable
-from avgrid.report.findings import headline
+from avgrid.report.findings import tally
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Linked, Section, Table, text_of
+from avgrid.report.render import page_figures
 from avgrid.report.render.page_tables import PageTable, css_string, for_page
 
 MOST_BYTES = 5_000_000  # of the page, without any sound and pictures
@@ -55,10 +56,11 @@ def page(
         partial(for_page, alpha=report.alpha, anchor=results.anchor, in_gaps=in_gaps),
         name=name,
         report=report,
-        headline=headline(results),
+        headline=tally(results),
         opening=opening,
         notes=notes,
         examples=True,
+        tiles=page_figures.tiles_of([*opening.figures, *(x for each in sections for x in each.figures)]),
     )
     room = max(0, MOST_BYTES - _PANEL_BYTES - len(text.encode(errors="replace")))
     linked = _linked(text, results, opening, sections)
@@ -133,7 +135,7 @@ def for_notebooks(
         .render(
             name=name,
             report=results.report,
-            headline=headline(results),
+            headline=tally(results),
             opening=opening,
             tables=[table for section in sections for table in section.tables if table.in_terminal],
             most=12,

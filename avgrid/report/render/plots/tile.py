@@ -20,7 +20,7 @@ from avgrid.report.render.plots.lettering import SIZE, height, width, wrapped
 
 INK, FAINT, RULE, SHADE, PAPER, GREY = "#1c1f23", "#565e66", "#d5dade", "#f1f4f7", "#ffffff", "#9aa1a8"
 SERIES = ("#0072b2", "#d55e00", "#008a65", "#b85c90", "#a87400", "#30343a")
-_MARKERS = "os^DvP"
+_MARKERS = "os^DvP*Xdph"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (2.5, 2.5)), (0, (7, 1.5)))
 UNTESTED: dict[str, Any] = {
     "color": FAINT,
@@ -29,6 +29,7 @@ UNTESTED: dict[str, Any] = {
     "markeredgewidth": 0.7,
     "ls": "",
 }
+_ARROW: dict[str, Any] = {"markersize": 3, "markeredgewidth": 0}
 EDGE = 2.0  # left blank at a tile's sides
 
 
@@ -57,11 +58,15 @@ def looks(chart: Chart, names: Sequence[str]) -> dict[str, dict[str, Any]]:
     """A series looks the same in every figure, as long as there are looks enough."""
     shared = len(chart.series) <= MOST_SERIES and set(names) <= set(chart.series)
     order = [name for name in chart.series if name in names] if shared else names
-    places = {name: (chart.series if shared else names).index(name) % MOST_SERIES for name in order}
-    return {
-        name: {"color": SERIES[n], "marker": _MARKERS[n], "markersize": 4, "ls": _DASHES[n], "lw": 1}
-        for name, n in places.items()
-    }
+    places = {name: (chart.series if shared else names).index(name) for name in order}
+    return {name: _look(n) for name, n in places.items()}
+
+
+def _look(place: int) -> dict[str, Any]:
+    """Colours come round again with other shapes."""
+    turn, n = divmod(place, MOST_SERIES)
+    marker = _MARKERS[(n + turn) % len(_MARKERS)]
+    return {"color": SERIES[n], "marker": marker, "markersize": 4, "ls": _DASHES[n], "lw": 1}
 
 
 class Key:
@@ -116,6 +121,15 @@ class Scale:
     def clipped(self, value: float) -> float:
         return min(max(value, self.low), self.high)
 
+    def arrows(self, points: Sequence[Point], *, upright: bool) -> list[tuple[str, dict[str, Any]]]:
+        """The key's entry for them, if any of these points ends in one."""
+        known = (p for p in points if p.value is not None)
+        ends = [x for p in known for x in ((p.low, p.high) if p.tested else (p.value,)) if x is not None]
+        if all(self.low <= end <= self.high for end in ends):
+            return []
+        marker = (">^" if max(ends) > self.high else "<v")[upright]
+        return [("beyond the axis", _ARROW | {"color": FAINT, "marker": marker, "ls": ""})]
+
 
 def draw_estimates(
     axes: Axes, scale: Scale, placed: Sequence[tuple[float, Point]], look: dict[str, Any], *, upright: bool
@@ -139,7 +153,7 @@ def draw_estimates(
         )
     untested = [(at, value) for at, p, value in known if not p.tested]
     every = [*untested, *(end for both in ends for end in both)]
-    arrow = {"color": look["color"], "markersize": 3, "markeredgewidth": 0}
+    arrow = _ARROW | {"color": look["color"]}
     marks([(at, scale.low) for at, x in every if x < scale.low], arrow | {"marker": "<v"[upright]})
     marks([(at, scale.high) for at, x in every if x > scale.high], arrow | {"marker": ">^"[upright]})
     marks([(at, x) for at, x in untested if scale.clipped(x) == x], UNTESTED | {"color": look["color"]})
