@@ -122,7 +122,7 @@ def test_every_metric_counts_the_cells_that_its_table_does(page, odd):
     data = json.loads(page.locator("#examples").text_content())
     titles = set()
     for row, group, metric, status, count, *_ in data["numbers"].values():
-        (_, options), (compare, label, _), (title, _, option) = (
+        (_, options), (compare, label, _), (title, _, option, _) = (
             data["rows"][row], data["groups"][group], data["metrics"][metric]
         )  # fmt: skip
         if not status:
@@ -157,12 +157,23 @@ def test_a_false_match_rate_lists_only_the_pairs_that_could_be_one(page, tmp_pat
     assert "2 fall short" in side["tally"] and len(side["worst"]) == 6
 
 
+def test_a_score_without_a_good_end_has_no_worst(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("AVGRID_NO_FIGURES", "1")
+    rows = [{"speaker": f"s{n}", "accent": "ab"[n % 2], "pitch": 100 + n} for n in range(40)]
+    analyzed(tmp_path, rows, score="pitch")
+    visit(page, tmp_path / "out")
+    page.locator("table [data-show]").first.click()
+    said = page.locator("#answers").inner_text()
+    assert "The lowest" in said and "worst" not in said and "that both have" not in said
+
+
 def test_a_paired_difference_opens_both_models(page, odd):
     visit(page, out := odd[0] / "runs/my laptop")
     sides = sides_of(page.locator("#table-contrasts [data-show]").first)
     models = pq.read_table(out / "cells.parquet")["model"].to_pylist()
     assert [{models[place] for place in side["worst"]} for side in sides] == [{"new = 'best'"}, {"old"}]
     assert sides[0]["name"].startswith("new") and sides[1]["name"].startswith("old")
+    assert page.locator("#answers .paired").get_attribute("hidden") is None
 
 
 @pytest.mark.slow
@@ -257,7 +268,7 @@ def test_a_judged_number_shows_the_scores_as_given_and_whole_responses(page, tmp
     check_commands(sides[::3], tmp_path / "run/report")
     data = json.loads(page.locator("#examples").text_content())
     for _, _, metric, status, *_, worst, others in data["numbers"].values():
-        title, percent, _ = data["metrics"][metric]
+        title, percent, *_ = data["metrics"][metric]
         for place, score in [*worst, *others] if title.startswith("helpfulness") and not status else ():
             assert score == pytest.approx(table[place]["judge_score"] * (100 if percent else 1), abs=0.1)
             judges.add(table[place]["stage"])
