@@ -57,6 +57,7 @@ def _clip_row(clip: Checked) -> dict[str, str]:
         "heard": verdict.heard,
         "wer": f"{verdict.mismatch.wer:.4f}",
         "errors_in_a_row": str(verdict.mismatch.in_a_row),
+        "other_number": "yes" if verdict.mismatch.other_number else "no",
         "takes": str(len(clip.verdicts)),
         "mark": verdict.mark,
         "original": (take.original or "").removeprefix(take.out).lstrip("/\\"),

@@ -29,6 +29,7 @@ from avgrid.models.services.openai import OpenAI
 from avgrid.models.services.token_service import TokenService
 from avgrid.settings import File, Name, Settings, study_folder
 from avgrid.speech import pocket
+from avgrid.speech.language import CODES
 from avgrid.speech.references import Reference, read_reference
 
 _PIPER_VOICES = "rhasspy/piper-voices"
@@ -50,6 +51,8 @@ class Voice(NamedTuple):
     ]  # a sound file of a `Utterance`. An endpoint's also takes a context for each call
     former: Any = None  # its identity with the secrets in it, under which older speech may be kept
     reference: Reference | None = None  # of a cloned voice, whose lines go to workers and not to `say`
+    language: str | None = None  # a code, if its model is known to be for one
+    prepare: Callable[[], object] = lambda: None  # raises `InputError` if it could not speak now
 
 
 class Engine(Settings):
@@ -75,7 +78,9 @@ class Piper(Engine):
         name, _, speaker = name.partition("#")
         model, config = (self._file(name, suffix, folder) for suffix in ("", ".json"))
         try:
-            speakers = dict(json.loads(files.read(config)).get("speaker_id_map") or {})
+            described = json.loads(files.read(config))
+            speakers = dict(described.get("speaker_id_map") or {})
+            language = (described.get("language") or {}).get("family")
         except (ValueError, AttributeError, TypeError):
             raise InputError(f"{config} is not a Piper voice's configuration. Download it again.") from None
         if (speaker or len(speakers) > 1) and speaker not in speakers:
@@ -83,7 +88,10 @@ class Piper(Engine):
             raise InputError(f"{name} has no speaker '{speaker}'. Write {name}#SPEAKER. {hint}")
         identity = [self.type, files.sha256(model), files.sha256(config), speaker]
         return Voice(
-            identity, lambda line, attempt=None: _piper_say(model, config, speakers.get(speaker), line.text)
+            identity,
+            lambda line, attempt=None: _piper_say(model, config, speakers.get(speaker), line.text),
+            language=language,
+            prepare=lambda: _piper_voice(model, config),
         )
 
     def _file(self, name: str, suffix: str, folder: str) -> str:
@@ -101,7 +109,7 @@ class Piper(Engine):
 _loaded: dict[str, Any] = {}  # the voice in use. Each takes about 150 MB
 
 
-def _piper_say(model: str, config: str, speaker: int | None, text: str) -> bytes:
+def _piper_voice(model: str, config: str) -> Any:
     import piper
 
     if model not in _loaded:
@@ -110,7 +118,13 @@ def _piper_say(model: str, config: str, speaker: int | None, text: str) -> bytes
             _loaded[model] = piper.PiperVoice.load(model, config)
         except Exception as error:
             raise InputError(f"{model} is no Piper voice ({describe(error)[:120]}). Replace it.") from error
-    voice = _loaded[model]
+    return _loaded[model]
+
+
+def _piper_say(model: str, config: str, speaker: int | None, text: str) -> bytes:
+    import piper
+
+    voice = _piper_voice(model, config)
     # Piper would bring each sentence to full scale on its own.
     options = piper.SynthesisConfig(speaker_id=speaker, normalize_audio=False)
     sentences = [chunk.audio_float_array for chunk in voice.synthesize(text, options)]
@@ -142,7 +156,9 @@ class PocketTTS(Engine):
     def voice(self, name: str, instructions: str, folder: str) -> Voice:
         """It has no identity until `identified` gives it one."""
         _takes_no(instructions)
-        return Voice(None, _only_in_workers, reference=read_reference(files.absolute(name, folder)))
+        language = CODES.get(re.split(r"[_.-]", files.base_name(self.model))[0])
+        reference = read_reference(files.absolute(name, folder))
+        return Voice(None, _only_in_workers, reference=reference, language=language)
 
     def identified(self, voice: Voice, seed: int) -> Voice:
         """This fetches the model, so it waits until the tables are known to be sound."""
@@ -281,7 +297,7 @@ class Endpoint(Engine):
             ]
 
         safe, whole = identity(redaction.for_key(self.service.sent())), identity(self.service.sent())
-        return Voice(safe, say, None if whole == safe else whole)
+        return Voice(safe, say, None if whole == safe else whole, prepare=self.service.read_key)
 
     async def _call(self, client: Client, voice: str, instructions: str, text: str) -> bytes:
         try:

@@ -1,11 +1,14 @@
 """How far what a recogniser heard is from the line that was to be said."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from avgrid.speech.language import spelled
 from avgrid.tasks.transcribe import normalisers
+from avgrid.tasks.transcribe.words import numbers
 
-_SOUNDS = ("um", "umm", "uh", "uhh", "uhm", "er", "erm", "ah", "eh", "hmm", "mm")
+_SOUNDS = ("um", "umm", "uh", "uhh", "uhm", "er", "erm", "ah", "eh", "hmm", "mm", "euh", "äh", "ähm", "ehm")
 _LONGEST_RESTART = 3
 
 
@@ -13,10 +16,18 @@ class Mismatch(NamedTuple):
     errors: int
     words: int  # of the line, without its hesitations
     in_a_row: int  # the most errors without a right word between them
+    other_number: bool = False  # in the place of one of the line's, which changes the question
 
     @property
     def wer(self) -> float:
         return self.errors / max(1, self.words)
+
+
+def closest(wordings: Sequence[str], heard: str, fillers: Sequence[str], language: str) -> Mismatch:
+    """A recogniser may tidy a hesitant line into the fluent one, and write a number or a contraction either way."""
+    pairs = [(line, heard) for line in wordings]
+    pairs += [(spelled(line, language), spelled(heard, language)) for line in wordings]
+    return min((mismatch(*pair, fillers) for pair in dict.fromkeys(pairs)), key=lambda found: found.errors)
 
 
 def mismatch(line: str, heard: str, fillers: Sequence[str] = ()) -> Mismatch:
@@ -36,7 +47,17 @@ def mismatch(line: str, heard: str, fillers: Sequence[str] = ()) -> Mismatch:
             paths = paired, missed(best[at + 1]), _wrong(row[at])
             row.append(min(paths, key=lambda path: (path[0], -path[1], -path[2])))  # a tie keeps a run whole
         best = row
-    return Mismatch(best[-1][0], len(said) - len(optional), best[-1][1])
+    return Mismatch(best[-1][0], len(said) - len(optional), best[-1][1], _has_other_number(said, given))
+
+
+def _has_other_number(said: list[str], given: list[str]) -> bool:
+    """A number that is only missed or added may be a word that sounds the same, as "to" does."""
+    wanted, found = (
+        Counter(word for word in words if numbers.kind(word) in (numbers.FIGURE, numbers.SPELLED))
+        for words in (said, given)
+    )
+    lost, gained = ("".join(rest.elements()) for rest in (wanted - found, found - wanted))
+    return bool(lost and gained) and lost != gained  # 45832 may be written 458-32
 
 
 def _wrong(path: tuple[int, int, int]) -> tuple[int, int, int]:

@@ -8,6 +8,7 @@ import copy
 import io
 import logging
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ import yaml
 from avgrid import files, hub
 from avgrid.errors import InputError, describe, suggestion
 from avgrid.models.placement import Placement
+from avgrid.speech.pieces import pieces
 from avgrid.stimuli.media import audio
 
 CONFIG_FILES = (".yaml", ".yml")
@@ -33,6 +35,7 @@ _FILE_KEYS = (
     ("flow_lm", "lookup_table", "tokenizer_path"),
 )
 _CORES_A_WORKER = 2  # one thread generates, and another decodes
+_MOST_TOKENS = 50  # at a time. With more, the library warns that the model skips words
 _TERMS = "Accept the terms at https://huggingface.co/kyutai/pocket-tts, and set HF_TOKEN."
 
 
@@ -193,8 +196,12 @@ class _Speaker:
             with _apart(seed=0):
                 self._state = self._net.get_state_for_audio_prompt(torch.from_numpy(sound)[None])
             self._reference = line.reference
+        # The library's own cuts would turn 85,000 into "85, 000", and leave a long clause whole.
+        tokenizer = self._net.flow_lm.conditioner.tokenizer
+        texts = pieces(line.text, lambda text: len(tokenizer(text)[0]) <= _MOST_TOKENS)
         with _apart(line.seed):
-            samples = self._net.generate_audio(self._state, line.text).numpy()
+            parts = [self._net.generate_audio(self._state, text, max_tokens=sys.maxsize) for text in texts]
+        samples = torch.cat(parts).numpy()
         if not np.isfinite(samples).all():
             raise ValueError("Pocket TTS gave samples that are not numbers")
         pcm = audio.to_pcm(samples / np.abs(samples).max(initial=1.0))

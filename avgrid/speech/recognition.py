@@ -13,7 +13,7 @@ from avgrid.errors import Problems
 from avgrid.models.base import Answerer, Request
 from avgrid.models.local.whisper import Whisper
 from avgrid.models.placement import Placement
-from avgrid.speech.mismatch import Mismatch, mismatch
+from avgrid.speech.mismatch import Mismatch, closest
 from avgrid.speech.script import Check, Speech
 from avgrid.speech.takes import Take
 from avgrid.speech.workers import Workers
@@ -36,7 +36,7 @@ class Verdict(NamedTuple):
 class Recogniser:
     def __init__(self, check: Check, language: str) -> None:
         """Checks the model, and loads nothing."""
-        self.wants_ray = bool(check.workers or check.gpus)
+        self.language, self.wants_ray = language, bool(check.workers or check.gpus)
         self._model = Whisper(model=check.model, language=language, workers=check.workers, gpus=check.gpus)
         self.identity = self._model.identify({})
 
@@ -98,13 +98,13 @@ def judge(
     verdicts = []
     for take, sound in zip(takes, sounds, strict=True):
         line, hesitant = take.prompt.line.text, take.prompt.attributes["hesitation"] == "hesitant"
-        found = mismatch(
-            line, heard[sound], speech.hesitation.fillers if speech.hesitation and hesitant else ()
+        fillers = speech.hesitation.fillers if speech.hesitation and hesitant else ()
+        found = closest(
+            [line, take.prompt.attributes["question"]], heard[sound], fillers, recogniser.language
         )
         mark = f"take-{files.digest([sound, line])[:12]}"
-        recognised = (
-            bool(heard[sound]) and found.wer <= check.most_wer and found.in_a_row <= check.most_in_a_row
-        )
+        near = found.wer <= check.most_wer and found.in_a_row <= check.most_in_a_row
+        recognised = bool(heard[sound]) and near and not found.other_number
         accepted = not recognised and mark in check.accept
         verdicts.append(Verdict(take, heard[sound], found, mark, recognised, accepted))
     return verdicts

@@ -1,4 +1,4 @@
-"""The recording that a voice is cloned from, and its speaker's consent."""
+"""The recording that a voice is cloned from."""
 
 import hashlib
 from typing import NamedTuple
@@ -9,8 +9,6 @@ from avgrid import files
 from avgrid.errors import InputError
 from avgrid.stimuli.media import audio
 
-# No list could hold every way to say no, so only these count as consent.
-_YES = ("yes", "y", "true", "1", "given", "granted")
 _SHORTEST_S, _LONGEST_S = 1, 30
 
 
@@ -22,15 +20,6 @@ class Reference(NamedTuple):
     def sha256(self) -> str:
         """Of the sound, so that a file's name and tags do not count."""
         return hashlib.sha256(self.pcm.tobytes()).hexdigest()
-
-
-def check_consent(stated: str) -> None:
-    if stated.casefold() not in _YES:
-        found = f"consent is '{stated}'" if stated else "consent is blank"
-        raise InputError(
-            f"{found}, so this voice is not cloned. Write yes, and nothing else, once its speaker has "
-            "agreed to be cloned, or remove the row."
-        )
 
 
 def read_reference(path: str) -> Reference:

@@ -9,14 +9,15 @@ from pydantic import Field, StringConstraints
 from avgrid import files, hub
 from avgrid.errors import InputError, Problems, suggestion
 from avgrid.settings import File, Name, Settings
+from avgrid.speech import consent
 from avgrid.speech.engines import AnyEngine, Engine, Piper, PocketTTS, Utterance, Voice
 from avgrid.speech.hesitation import FILLERS, hesitate
-from avgrid.speech.references import check_consent
+from avgrid.speech.pieces import has_words
 from avgrid.tables.labels import merge_labels
 from avgrid.tables.read import Row, Table, open_table
 
 _MADE = ("clip_id", "audio", "item", "question", "hesitation")
-_OF_VOICES = ("engine", "voice", "instructions")
+_OF_VOICES = ("engine", "voice", "instructions", "consent")
 SAYS_LINE = "says_line"
 
 
@@ -30,7 +31,7 @@ class Check(Settings):
     model: hub.NameOrFolder = "openai/whisper-small"
     """The Whisper that hears each clip: a name on the Hugging Face hub, or a folder."""
     language: Name | None = None
-    """A code such as `fr`. By default, that of the cloning model, or else English."""
+    """A code such as `fr`. By default English, or for other prompts the language of the voices' models."""
     most_wer: float = Field(0.25, ge=0, le=1)
     """A clip fails above this word error rate."""
     most_in_a_row: int = Field(3, ge=0)
@@ -114,21 +115,32 @@ def _engine_name(speech: Speech, row: Row) -> str:
     return row.values.get("engine") or (next(iter(speech.engines)) if len(speech.engines) == 1 else "")
 
 
-def _cloned(speech: Speech, table: Table) -> list[Row]:
-    return [row for row in table.rows if isinstance(speech.engines.get(_engine_name(speech, row)), PocketTTS)]
+def _is_cloned(speech: Speech, row: Row) -> bool:
+    return isinstance(speech.engines.get(_engine_name(speech, row)), PocketTTS)
+
+
+def consents(speech: Speech) -> list[tuple[str, str, bool]] | None:
+    """Each row's folder in `audio/`, its consent, and whether it is cloned. None if it cannot be read."""
+    try:
+        rows = open_table(speech.voices, ("speaker", "voice")).rows
+    except InputError:  # which `read_script` reports with the rest
+        return None
+    return [
+        (file_name(r.values["speaker"]), r.values.get("consent", ""), _is_cloned(speech, r)) for r in rows
+    ]
 
 
 def _require_consent(speech: Speech, table: Table) -> None:
     """Before any recording is opened, or any model fetched."""
-    problems, cloned = Problems(), _cloned(speech, table)
-    if cloned and "consent" not in table.columns:
+    problems = Problems()
+    if "consent" not in table.columns and any(_is_cloned(speech, row) for row in table.rows):
         raise InputError(
             f"{table.path} has no column 'consent', so no voice is cloned. Add it, with yes for each "
             "recording whose speaker has agreed to be cloned."
         )
-    for row in cloned:
+    for row in table.rows:
         with problems.at(table.place(row)):
-            check_consent(row.values["consent"])
+            consent.require(row.values.get("consent", ""), _is_cloned(speech, row))
     problems.raise_any()
 
 
@@ -152,6 +164,8 @@ def _prompts(speech: Speech, table: Table, problems: Problems) -> list[Prompt]:
         if made := speech.hesitation:
             given = _tidy(row.values.get("hesitant", ""))
             texts["hesitant"] = given or hesitate(text, speech.seed, made.per_100_words, made.fillers)
+        if wordless := [words for words in texts.values() if not has_words(words)]:
+            problems.append(f"{table.place(row)}: '{wordless[0]}' has no word to say. Write the line out.")
         labels = {name: row.values[name] for name in columns} | {"wording": wording}
         for kind, words in texts.items():
             attributes = {"item": item, **labels, "hesitation": kind, "question": text}
@@ -160,8 +174,7 @@ def _prompts(speech: Speech, table: Table, problems: Problems) -> list[Prompt]:
 
 
 def _speakers(speech: Speech, table: Table, problems: Problems) -> list[Speaker]:
-    own = (*_OF_VOICES, "consent") if _cloned(speech, table) else _OF_VOICES
-    columns = [name for name in table.columns if name not in own]
+    columns = [name for name in table.columns if name not in _OF_VOICES]
     merge_labels(table, (name for name in columns if name != "speaker"))
     speakers, first_rows = [], dict[object, int]()
     for row in table.rows:
@@ -170,6 +183,8 @@ def _speakers(speech: Speech, table: Table, problems: Problems) -> list[Speaker]
         with problems.at(table.place(row)):
             if not (name and voice):
                 raise InputError(f"{'voice' if name else 'speaker'} is blank. Fill it in.")
+            if not file_name(name):
+                raise InputError(f"'{name}' cannot name a folder. Give the speaker another name.")
             if engine not in speech.engines:
                 raise InputError(f"there is no engine '{engine}'. {suggestion(engine, speech.engines)}")
             # One voice under two names would count as two people.

@@ -16,11 +16,11 @@ from avgrid import files, owned, signals
 from avgrid.errors import InputError, Problems
 from avgrid.files import Path
 from avgrid.models.services.client import CallError
-from avgrid.speech import budget, check_report, pocket
+from avgrid.speech import budget, check_report, consent, language, pocket
 from avgrid.speech.check_report import Checked
 from avgrid.speech.engines import Endpoint, PocketTTS
 from avgrid.speech.recognition import Recogniser, judge
-from avgrid.speech.script import SAYS_LINE, Check, Prompt, Speaker, Speech, file_name, read_script
+from avgrid.speech.script import SAYS_LINE, Check, Prompt, Speaker, Speech, consents, file_name, read_script
 from avgrid.speech.takes import LONGEST_S, Take
 from avgrid.speech.workers import Workers
 from avgrid.stimuli.media import audio, loudness
@@ -29,14 +29,7 @@ from avgrid.study.load import load_settings
 from avgrid.tables.write import write_table
 
 _MOST_FAILURES = 8  # of one voice, before the rest of its lines are left for the next run
-_LANGUAGES = {
-    "french": "fr",
-    "german": "de",
-    "spanish": "es",
-    "italian": "it",
-    "portuguese": "pt",
-    "dutch": "nl",
-}
+_TABLES = ("clips.csv", check_report.CLIPS, check_report.GROUPS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,17 +49,28 @@ def speak(speech: Path, out: Path, *, dry_run: bool = False, quiet: bool = False
     """
     out, wanted = files.absolute(out), "a speech file. It needs at least the keys prompts and voices."
     settings = load_settings(files.absolute(speech), Speech, wanted)
-    prompts, speakers, notes = read_script(settings)
+    withdrawn = _withdraw(settings, out, dry_run)
+    try:
+        prompts, speakers, notes = read_script(settings)
+    except InputError as error:
+        raise InputError(*error.problems, *withdrawn) from error
     takes, check = (
         [Take(speaker, prompt, out) for speaker in speakers for prompt in prompts],
         settings.check_of(speakers),
     )
     references = [each.voice.reference.path for each in speakers if each.voice.reference]
     inputs = [files.absolute(speech), settings.prompts, settings.voices, *references]
-    recogniser = Recogniser(check, check.language or _language(speakers)) if check else None
+    recogniser = Recogniser(check, check.language or _language(prompts, speakers)) if check else None
     folder = _claim(out, prompts, takes, inputs, bool(check))
     new = [take for take in takes if take.original and not _is_made(take, dry_run)]
     endpoints = {name: engine for name, engine in settings.engines.items() if isinstance(engine, Endpoint)}
+    clones = {take.voice_folder: take.clone_folder for take in takes if take.is_cloned}
+    notes += withdrawn + consent.leftovers(out, clones)
+    unready = _unready(takes, new, bool(check))
+    if not dry_run:
+        unready.raise_any()
+    elif unready:  # people record from the script that a dry run writes
+        notes.append(f"A real run would stop at {len(unready):,} problems. The first: {unready[0]}")
     notes += _voice_notes(speakers) + list(_outside_notes(new, endpoints))
     if not check and any(take.original for take in takes):
         notes.append("Nothing checks that each clip says its line. To have Whisper do so, set `check: {}`.")
@@ -76,6 +80,9 @@ def speak(speech: Path, out: Path, *, dry_run: bool = False, quiet: bool = False
             workers.here(cloner)  # weights that cannot clone are refused before any speech is made
         if dry_run:
             return spoken(table=None, failures=[])
+        if recogniser and new:
+            workers.check(recogniser, len(takes))
+        consent.remember(out, clones.items())
         try:
             _clone(new, workers)
             others = [take for take in new if not take.is_cloned]
@@ -107,10 +114,30 @@ def speak(speech: Path, out: Path, *, dry_run: bool = False, quiet: bool = False
     return spoken(table=table, clips=len(takes), failures=[], rejected=rejected)
 
 
-def _language(speakers: list[Speaker]) -> str:
-    """Left to detect it, Whisper may take an accent for another language."""
-    names = (each.engine.model.partition("_")[0] for each in speakers if isinstance(each.engine, PocketTTS))
-    return _LANGUAGES.get(next(names, ""), "en")
+def _withdraw(speech: Speech, out: str, dry_run: bool) -> list[str]:
+    """First of all, so that no other fault of the input leaves a voice in the table."""
+    if not files.is_folder(out) or (rows := consents(speech)) is None:
+        return []
+    return consent.withdraw(owned.Folder(out, [speech.prompts, speech.voices]), rows, _TABLES, dry_run)
+
+
+def _language(prompts: list[Prompt], speakers: list[Speaker]) -> str:
+    lines = (prompt.attributes["question"] for prompt in prompts)
+    return language.of_script(lines, (each.voice.language for each in speakers))
+
+
+def _unready(takes: list[Take], new: list[Take], checked: bool) -> Problems:
+    """What would otherwise be found only after other voices have spoken."""
+    problems = Problems()
+    for take in {take.voice_folder: take for take in new}.values():
+        with problems.at():
+            take.speaker.voice.prepare()
+    for take in takes:
+        if not take.original:
+            with problems.at(take.clip_id):
+                if audio.is_silent(take.pcm()) and not checked:
+                    raise InputError("it is silent. Replace it.")
+    return Problems(dict.fromkeys(problems))
 
 
 def _by_cloner(takes: list[Take]) -> dict[pocket.Cloner, list[Take]]:
@@ -167,7 +194,8 @@ def _advice(failed: int, out: str) -> str:
     return (
         f"{failed:,} clips were not heard to say their line. Listen to them in "
         f"{files.join(out, check_report.REJECTED)}, beside {check_report.CLIPS}. Then, under `check`, "
-        "list the marks of the good ones in `accept`, raise `takes`, or set `on_failure: leave_out`."
+        "list the marks of the good ones in `accept`, raise `takes` for a clone, or "
+        "set `on_failure: leave_out`."
     )
 
 
@@ -288,7 +316,7 @@ def _make_one(take: Take, stop: Event, paid: budget.Meter | None) -> str | None:
 def _level(folder: owned.Folder, takes: list[Take], target_lufs: float) -> list[float]:
     """Write each clip at the common loudness, and return their lengths in seconds."""
     problems, lengths_s = Problems(), []
-    with folder.replacing() as scratch:
+    with folder.replacing(["clips.csv"]) as scratch:  # or a kill could leave its text beside other sound
         for take in takes:
             with problems.at(take.clip_id):
                 pcm = take.pcm()
@@ -335,5 +363,5 @@ def _odd_lengths(takes: list[Take], lengths_s: list[float]) -> list[str]:
     shown = [*odd[:5], "…"] if len(odd) > 5 else odd
     return [
         f"{len(odd)} clips are far longer or shorter than the same line in other voices. Listen to them, and "
-        f"delete an original to have it made again: {', '.join(shown)}"
+        f"delete an original (for a clone, change `seed`) to have it made again: {', '.join(shown)}"
     ]

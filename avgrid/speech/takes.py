@@ -29,8 +29,18 @@ class Take(NamedTuple):
     def is_cloned(self) -> bool:
         return self.speaker.voice.reference is not None
 
+    @property
+    def voice_folder(self) -> str:
+        return file_name(self.speaker.attributes["speaker"])
+
+    @property
+    def clone_folder(self) -> str:
+        """Each recording has its own in `originals/`, to delete if consent is withdrawn."""
+        assert self.speaker.voice.reference
+        return f"clone-{self.speaker.voice.reference.sha256[:12]}"
+
     def name_in(self, folder: str) -> str:
-        return f"{folder}/{file_name(self.speaker.attributes['speaker'])}/{self.prompt.line.name}.wav"
+        return f"{folder}/{self.voice_folder}/{self.prompt.line.name}.wav"
 
     @property
     def name(self) -> str:
@@ -61,7 +71,7 @@ class Take(NamedTuple):
     def _kept(self, identity: object) -> str | None:
         if not identity:
             return None
-        if reference := self.speaker.voice.reference:  # a folder each, to delete if consent is withdrawn
+        if self.is_cloned:
             name = files.digest([identity, self.prompt.line.text, self.number])
-            return files.join(self.out, "originals", f"clone-{reference.sha256[:12]}", name)
+            return files.join(self.out, "originals", self.clone_folder, name)
         return files.join(self.out, "originals", files.digest([identity, self.prompt.line.text]))

@@ -41,6 +41,14 @@ class Workers(ExitStack):
             self._loaded[work] = work.load("cpu")
         return self._loaded[work]
 
+    def check(self, work: Work, items: int) -> None:
+        """Raise `InputError` now if the cluster lacks the workers or GPUs that were asked for."""
+        if work.wants_ray:
+            self.enter_context(cluster.connect())
+            from avgrid.engine.ray import mapping, pipeline
+
+            mapping.check(work.placement(pipeline.RayPools().cores()), items)
+
     def map(self, label: str, work: Work, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         """Each item's place and result, in any order. Raises `RunStopped` if the model fails."""
         if items:

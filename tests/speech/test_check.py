@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import avgrid
-from avgrid.speech import recognition
+from avgrid.speech import language, recognition
 from avgrid.speech.hesitation import FILLERS, hesitate
-from avgrid.speech.mismatch import mismatch
+from avgrid.speech.mismatch import closest, mismatch
 from support.studies import avgrid_cli, read_csv, write_table
 
 DEMO = Path(avgrid.__file__).parent / "demo"
@@ -130,3 +130,61 @@ def test_piper_passes_until_its_speech_is_damaged(tmp_path):
         sound, rate_hz = soundfile.read(path)
         soundfile.write(path, spoil(sound), rate_hz, format="WAV")
     assert len(avgrid.speak(speech, out).rejected) == 4
+
+
+@pytest.mark.parametrize(
+    ("code", "wordings", "heard"),
+    [
+        ("fr", ["Je veux dix pour cent de plus"], "Je veux 10 % de plus"),
+        ("fr", ["Je gagne quatre-vingt-cinq mille euros par an"], "Je gagne 85 000 € par an"),
+        ("fr", ["Je, euh, veux, euh, partir"], "Je veux, partir"),
+        ("de", ["Ich will 2,5 % mehr"], "Ich will zwei Komma fünf Prozent mehr"),
+        ("es", ["Tengo treinta y cinco años"], "Tengo 35 años"),
+        ("en", ["I am, I am not going", "I am not going"], "I'm not going"),
+        ("en", ["Can I, well, I mean, sort of, ask?", "Can I ask?"], "Can I ask?"),
+    ],
+)
+def test_good_speech_has_no_errors_however_it_is_written_down(code, wordings, heard):
+    found = closest(wordings, heard, FILLERS, code)
+    assert (found.errors, found.other_number) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("heard", "passes"),
+    [
+        ("I have 2 kids and want 10% more for the work on order 458-32", True),
+        ("I have to kids and want ten percent more for the work on order 45832", True),
+        ("I have two kids and want 2% more for the work on order 45832", False),
+        ("I have two kids and want ten percent more for the work on order 45823", False),
+    ],
+)
+def test_a_clip_with_another_number_fails(tmp_path, monkeypatch, heard, passes):
+    monkeypatch.setattr(recognition.Whisper, "identify", lambda self, pins: {})
+    monkeypatch.setattr(recognition.Recogniser, "load", lambda self, device: lambda pcm: heard)
+    text = "I have two kids and want ten percent more for the work on order 45832."
+    write_table(tmp_path / "prompts.csv", [{"scenario": "pay", "text": text}])
+    write_table(tmp_path / "voices.csv", [{"speaker": "a", "voice": "."}])
+    shutil.copy(DEMO / "media/clip1.flac", tmp_path / "pay-1-fluent.flac")
+    speech = speech_file(tmp_path, engines={"r": {"type": "recordings"}}, hesitation=None, check={})
+    assert bool(avgrid.speak(speech, tmp_path / "out").table) == passes
+
+
+def test_the_language_is_that_of_the_lines():
+    french, polish = (
+        ["Comment est-ce que je demande une augmentation ?"],
+        ["Czy to dobry moment na podwyżkę?"],
+    )
+    assert {language.of_script([line], ["fr", "en"]) for line in WORDINGS} == {"en"}
+    assert (language.of_script(french, [None, "fr"]), language.of_script(polish, ["pl"])) == ("fr", "pl")
+    for lines, voices in ((french, [None, "en"]), (french, ["fr", "de"]), (["我该怎么要求加薪"], [None])):
+        with pytest.raises(avgrid.InputError, match="language: fr"):
+            language.of_script(lines, voices)
+
+
+@pytest.mark.slow
+def test_a_pool_that_cannot_fit_is_refused_before_speech_is_paid_for(tmp_path, server):
+    write_table(tmp_path / "prompts.csv", [{"scenario": "pay", "text": "Why?"}])
+    write_table(tmp_path / "voices.csv", [{"speaker": "a", "voice": "a"}])
+    speech = speech_file(tmp_path, engines={"e": server.openai()}, check=TINY | {"gpus": 1, "workers": 999})
+    result = avgrid_cli("speak", speech, "--out", tmp_path / "out")
+    assert result.code == 2 and "GPU" in result.err and not server.requests

@@ -226,3 +226,59 @@ def test_two_actors_make_the_same_clips_and_whisper_rejects_their_noise(tmp_path
     assert "cloning: starting 2 workers" in result.err and "checking: starting 1 worker" in result.err
     assert sounds(tmp_path / "pool") == sounds(tmp_path / "here")
     assert {clip["says_line"] for clip in read_csv(tmp_path / "pool/clips.csv")} == {"no"}
+
+
+def spoken_files(out):
+    return {path.parent.name for path in out.glob("*/*/*") if path.is_file()}
+
+
+def test_a_no_takes_all_of_a_speakers_speech_out(tmp_path, tiny):
+    out, lines = tmp_path / "out", LINES[:1]
+    avgrid.speak(speech_file(tmp_path, tiny, [voice(1)], lines), out)
+    others = spoken_files(out)
+    for recording in ("clip3.flac", "clip2.flac"):
+        avgrid.speak(speech_file(tmp_path, tiny, [voice(1), voice(2, voice=recording)], lines), out)
+    speech = speech_file(tmp_path, tiny, [voice(1), voice(2, consent="No", voice="gone.wav")], lines)
+    dry = avgrid_cli("speak", speech, "--out", out, "--dry-run")
+    assert dry.code == 2 and "A real run takes it out" in dry.err and len(sounds(out)) == 2
+    result = avgrid_cli("speak", speech, "--out", out)
+    assert result.code == 2 and "2 originals that were cloned for s2 were deleted" in result.err
+    assert spoken_files(out) == others and not (out / "clips.csv").exists()
+    spoken = avgrid.speak(speech_file(tmp_path, tiny, [voice(1)], lines), out)
+    assert (spoken.clips, spoken.new) == (1, 0) and not any("s2" in note for note in spoken.notes)
+
+
+@pytest.mark.parametrize("rows", [[voice(1, voice="gone.wav")], [voice(1), voice(2, consent="")]])
+def test_a_voice_without_consent_leaves_the_table_but_a_slip_costs_no_speech(tmp_path, tiny, rows):
+    out, lines = tmp_path / "out", LINES[:1]
+    avgrid.speak(speech_file(tmp_path, tiny, lines=lines), out)
+    before = sounds(out)
+    (out / "audio/s2/mine.wav").write_text("mine")
+    with pytest.raises(avgrid.InputError, match="s2 has no row with consent"):
+        avgrid.speak(speech_file(tmp_path, tiny, rows, lines), out)
+    assert [path.name for path in out.glob("audio/s2/*")] == ["mine.wav"] and not (out / "clips.csv").exists()
+    notes = avgrid.speak(speech_file(tmp_path, tiny, [voice(1)], lines), out).notes
+    assert sum("cloned for s2 is still kept" in note for note in notes) == 1
+    assert avgrid.speak(speech_file(tmp_path, tiny, lines=lines), out).new == 0 and sounds(out) == before
+
+
+def test_consent_as_a_data_frame_saves_it(tmp_path, tiny):
+    speech = speech_file(tmp_path, tiny, [voice(1, consent="1.0")])
+    assert avgrid.speak(speech, tmp_path / "out", dry_run=True).clips == 2
+
+
+def test_a_long_line_reaches_the_model_whole_and_in_pieces_that_it_can_say(tiny, monkeypatch):
+    say, asked = pocket.find(str(tiny), None, None).load("cpu"), []
+    generate = say._net._generate_audio_stream_short_text
+
+    def spy(text_to_generate, **options):
+        asked.append(text_to_generate)
+        return generate(text_to_generate=text_to_generate, **options)
+
+    monkeypatch.setattr(say._net, "_generate_audio_stream_short_text", spy)
+    text = (
+        "I asked Dr. Lee for $85,000 a year at 10:30 and she has still not said a single word about it. Why?"
+    )
+    say(pocket.Line(soundfile.read(DEMO / "clip1.flac", dtype="int16")[0][:16_000], text, seed=1))
+    assert " ".join(asked).replace(".", "").lower() == text.replace(".", "").lower()
+    assert max(map(len, asked)) <= 50 and any("Dr. Lee" in piece for piece in asked)

@@ -258,3 +258,49 @@ def test_the_timeout_ends_speech_that_drips(tmp_path, server):
     server.respond = lambda call: Raw(200, say(call).body, drip_s=30)
     spoken = avgrid.speak(one_voice(tmp_path, server.openai(attempts=1, timeout_s=0.3)), tmp_path / "out")
     assert ["Timeout" in failure for failure in spoken.failures] == [True] * 2
+
+
+def test_a_no_holds_for_any_engine_and_paid_speech_is_kept(tmp_path, server):
+    def speak(consent):
+        voices = [{"speaker": "s", "voice": "ann", "consent": consent}]
+        return avgrid_cli(
+            "speak", speech_file(tmp_path, voices, engines={"e": server.openai()}), "--out", out
+        )
+
+    server.respond, out = say, tmp_path / "out"
+    assert speak("no").code == 2 and not server.calls
+    assert speak("yes").code == 0
+    assert speak("withdrawn").code == 2 and not (out / "clips.csv").exists() and not list(out.glob("audio/*"))
+    assert speak("").code == 0 and len(server.calls) == 4
+
+
+@pytest.mark.parametrize(
+    ("engine", "voice", "cause"),
+    [
+        ("r", "mine", "has no recording"),
+        ("k", "b", "NO_SUCH_KEY is not set"),
+        ("p", "v.onnx", "no Piper voice"),
+    ],
+)
+def test_a_later_voices_fault_is_found_before_speech_is_paid_for(tmp_path, server, engine, voice, cause):
+    server.respond = say
+    (tmp_path / "mine").mkdir()
+    for name in ("v.onnx", "v.onnx.json"):
+        (tmp_path / name).write_text("{}")
+    engines = {"e": server.openai(), "k": server.openai(api_key_env="NO_SUCH_KEY")}
+    engines |= {"r": {"type": "recordings"}, "p": {"type": "piper"}}
+    voices = [
+        {"speaker": "a", "voice": "a", "engine": "e"},
+        {"speaker": "b", "voice": voice, "engine": engine},
+    ]
+    speech = speech_file(tmp_path, voices, engines=engines)
+    for flags, code in (([], 2), (["--dry-run"], 0)):
+        result = avgrid_cli("speak", speech, "--out", tmp_path / "out", *flags)
+        assert result.code == code and cause in result.err and not server.requests
+
+
+def test_a_line_without_words_and_a_name_without_letters_are_refused(tmp_path, server):
+    speech = speech_file(tmp_path, [{"speaker": "..", "voice": "a"}], engines={"e": server.openai()})
+    write_table(tmp_path / "prompts.csv", [{"scenario": "pay", "text": "Why?", "hesitant": "-"}])
+    result = avgrid_cli("speak", speech, "--out", tmp_path / "out")
+    assert result.code == 2 and "no word to say" in result.err and "cannot name a folder" in result.err

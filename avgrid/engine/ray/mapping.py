@@ -60,6 +60,12 @@ def mapped(
             raise RunStopped(describe(error)) from error
 
 
+def check(placement: Placement, items: int) -> None:
+    """Raise `InputError` if the pool can never fit. A cluster that can grow is not asked to yet."""
+    if not capacity.is_elastic():
+        _pool(placement, items, lambda note: None)
+
+
 def _pool(placement: Placement, items: int, on_note: Callable[[str], None]) -> sizing.Pool:
     nodes, elastic = capacity.nodes(), capacity.is_elastic()
     for layout in sizing.layouts(placement, False, nodes, items, elastic):
