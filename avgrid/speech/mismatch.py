@@ -1,7 +1,7 @@
 """How far what a recogniser heard is from the line that was to be said."""
 
-from collections import Counter
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from avgrid.speech.language import spelled
@@ -24,7 +24,7 @@ class Mismatch(NamedTuple):
 
 
 def closest(wordings: Sequence[str], heard: str, fillers: Sequence[str], language: str) -> Mismatch:
-    """A recogniser may tidy a hesitant line into the fluent one, and write a number or a contraction either way."""
+    """A recogniser may write a hesitant line as the fluent one, and numbers and contractions either way."""
     pairs = [(line, heard) for line in wordings]
     pairs += [(spelled(line, language), spelled(heard, language)) for line in wordings]
     return min((mismatch(*pair, fillers) for pair in dict.fromkeys(pairs)), key=lambda found: found.errors)
@@ -52,12 +52,14 @@ def mismatch(line: str, heard: str, fillers: Sequence[str] = ()) -> Mismatch:
 
 def _has_other_number(said: list[str], given: list[str]) -> bool:
     """A number that is only missed or added may be a word that sounds the same, as "to" does."""
-    wanted, found = (
-        Counter(word for word in words if numbers.kind(word) in (numbers.FIGURE, numbers.SPELLED))
-        for words in (said, given)
-    )
-    lost, gained = ("".join(rest.elements()) for rest in (wanted - found, found - wanted))
-    return bool(lost and gained) and lost != gained  # 45832 may be written 458-32
+    for _, start, end, other_start, other_end in SequenceMatcher(None, said, given, False).get_opcodes():
+        lost, gained = (
+            "".join(word for word in words if numbers.kind(word) in (numbers.FIGURE, numbers.SPELLED))
+            for words in (said[start:end], given[other_start:other_end])
+        )
+        if lost and gained and lost != gained:  # 45832 may be written 458-32
+            return True
+    return False
 
 
 def _wrong(path: tuple[int, int, int]) -> tuple[int, int, int]:

@@ -153,7 +153,7 @@ def test_good_speech_has_no_errors_however_it_is_written_down(code, wordings, he
     ("heard", "passes"),
     [
         ("I have 2 kids and want 10% more for the work on order 458-32", True),
-        ("I have to kids and want ten percent more for the work on order 45832", True),
+        ("I have to kids and want ten percent more for the one on order 45832", True),
         ("I have two kids and want 2% more for the work on order 45832", False),
         ("I have two kids and want ten percent more for the work on order 45823", False),
     ],
