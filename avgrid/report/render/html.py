@@ -10,9 +10,10 @@ import jinja2
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
 from avgrid.errors import printable
-from avgrid.report.findings import headline
+from avgrid.report.findings import tally
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Linked, Section, Table, text_of
+from avgrid.report.render import page_figures
 from avgrid.report.render.page_tables import PageTable, css_string, for_page
 
 MOST_BYTES = 5_000_000  # of the page, without any sound and pictures
@@ -55,10 +56,11 @@ def page(
         partial(for_page, alpha=report.alpha, anchor=results.anchor, in_gaps=in_gaps),
         name=name,
         report=report,
-        headline=headline(results),
+        headline=tally(results),
         opening=opening,
         notes=notes,
         examples=True,
+        tiles=page_figures.tiles_of([*opening.figures, *(x for each in sections for x in each.figures)]),
     )
     room = max(0, MOST_BYTES - _PANEL_BYTES - len(text.encode(errors="replace")))
     linked = _linked(text, results, opening, sections)
@@ -110,7 +112,8 @@ def _linked(text: str, results: Results, opening: Opening, sections: Sequence[Se
     wanted = _anchors(text)
     cells = (cell for section in sections for table in section.tables for row in table.rows for cell in row)
     in_tables = (line for cell in cells if isinstance(cell, Linked) for line in cell.lines)
-    in_figures = (line for each in (opening, *sections) for x in each.figures for line in x.drawing.lines)
+    figures = chain(opening.figures, *(section.figures for section in sections))
+    in_figures = (line for figure in figures for line in figure.drawing.lines)
     lines = []
     for line in chain(in_tables, in_figures):
         if not wanted:
@@ -132,7 +135,7 @@ def for_notebooks(
         .render(
             name=name,
             report=results.report,
-            headline=headline(results),
+            headline=tally(results),
             opening=opening,
             tables=[table for section in sections for table in section.tables if table.in_terminal],
             most=12,
