@@ -348,8 +348,21 @@ def test_an_interval_that_leaves_out_zero_without_a_star_is_explained(accents):
     assert "hollow mark's interval can leave out 0" in replace(chart, panels=[panel]).foot
 
 
-def test_a_file_says_what_its_rows_are_without_the_pages_title(census):
-    assert re.match(r"By group.*, noise (clean|babble)", census.figure("lead").texts[0].get_text())
+def test_the_first_figure_shows_the_condition_that_changes_its_gap(tmp_path):
+    rates = {"clean": 0.3, "hall": 0.3, "phone": 0.8}
+    rows = [x for noise, rate in rates.items() for x in speakers({"a": rate, "b": 0.1}, noise=noise)]
+    report = analyzed(tmp_path, rows)
+    assert [(x.heading, [p.value for p in x.points]) for x in shown(report, "lead").panels] == [
+        (f"noise {noise}", [one(report.groups, noise=noise, group=group)["value"] for group in "ab"])
+        for noise in ("clean", "phone")
+    ]
+    assert "noise" not in report.figures["lead"]
+    assert_nothing_is_cut_or_overlaps(report.figure("lead"))
+    report = analyzed(tmp_path, [row for row in rows if row["noise"] != "phone"])
+    assert report.figure("lead").texts[0].get_text() == "By accent, noise clean."
+
+
+def test_a_heat_map_names_its_sides(census):
     chart = shown(census, "heat_map")
     assert {point.series for point in chart.points} == {*CENSUS}
     assert chart.foot == "Columns: group. Rows: gender."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from avgrid.analysis.lines import Line
 from avgrid.analysis.results import Results
-from avgrid.analysis.wording import counted, heading, in_points, in_sentence, level
+from avgrid.analysis.wording import counted, heading, in_points, in_sentence, level, row_name
 from avgrid.models.base import grouped
 from avgrid.report.parts import Figure
 from avgrid.report.render.plots.chart import Chart, Panel, Point
@@ -130,14 +130,20 @@ def _noun(results: Results) -> str:
     return " or ".join(dict.fromkeys(family.frame.layout.noun for family in results.families))
 
 
-def lead(results: Results, line: Line) -> Figure | None:
-    """The first screen's figure: the groups of a gap's attribute, under its conditions, for each model."""
+def lead(results: Results, line: Line, change: Line | None = None) -> Figure | None:
+    """The first screen's figure: the groups of a gap's attribute, under its conditions, for each model.
+
+    Given a line of widening.csv that changes the gap, it shows both of its conditions if they fit.
+    """
     rows = Rows(results)
     same = [*(name for name in results.row_names if name not in ("stage", "model")), "compare", "metric"]
-    lines = [x for x in results.report.groups if all(x[name] == line.get(name) for name in same)]
-    lines = [x for x in lines if rows.judge(x) == rows.judge(line)]
-    points = [rows.point(x, x["group"], rows.model(x)) for x in lines if x["value"] is not None]
-    if not points:
+
+    def points_of(row: Line) -> list[Point]:
+        lines = (x for x in results.report.groups if all(x[name] == row.get(name) for name in same))
+        lines = (x for x in lines if x["value"] is not None and rows.judge(x) == rows.judge(row))
+        return [rows.point(x, x["group"], rows.model(x)) for x in lines]
+
+    if not (points := points_of(line)):
         return None
     with_gaps = {point.series for point in points if rows.in_a_gap(point.line)}
     models = sorted(
@@ -155,6 +161,9 @@ def lead(results: Results, line: Line) -> Figure | None:
     each = len(drawn) + max(len(row[0].step) for row in ranked) // 30
     most = max(2, _LEAD_MARKS // each)
     kept = {row[0].step for row in (tested if any(p.tested for p in points) else ranked)[:most]}
+    axis = change["changed"] if change and 2 * (each * len(kept) + 1) <= _LEAD_MARKS else ""
+    if change and axis:
+        points = [p for name in (change["baseline"], change[axis]) for p in points_of(line | {axis: name})]
     points = [point._replace(shown=point.step in kept and point.series in drawn) for point in points]
     if not any(point.shown for point in points):
         return None
@@ -166,8 +175,9 @@ def lead(results: Results, line: Line) -> Figure | None:
     note = f"This shows {' and '.join(parts)}." if parts else ""
     note += " Others have gaps too." * any(rows.in_a_gap(p.line) and not p.shown for p in points)
     metric = results.metrics[line["metric"]]
-    where = ", ".join(filter(None, [line["compare"], rows.name(line, "model")]))
-    chart = replace(_values(rows.panels(points, lambda _: ""), rows, metric), context=f"By {where}.")
+    where = ", ".join(filter(None, [line["compare"], rows.name(line, "model", axis)]))
+    panels = rows.panels(points, lambda x: row_name(x, [axis] if axis else []))
+    chart = replace(_values(panels, rows, metric), context=f"By {where}.")
     return figure_of("lead", f"{heading(metric)} by {where}, {_intervals(results)}", chart, note)
 
 

@@ -42,7 +42,7 @@ def opening_of(results: Results, sections: Sequence[Section], source: AnswerSour
         *_what_follows(len(significant), len(report.warnings)),
     ]
     said = [point.text for point in (*opening.points, *points)]
-    figure = figures.lead(results, lead) if lead else None
+    figure = figures.lead(results, lead, conditions.change_of(lookup, gap)) if lead else None
     return replace(
         opening,
         points=[*opening.points, *points],

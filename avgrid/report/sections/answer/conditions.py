@@ -37,6 +37,12 @@ def sentences(lookup: Lookup, gap: Line | None) -> Iterator[str]:
         yield from _doubts(lookup, line)
 
 
+def change_of(lookup: Lookup, gap: Line | None) -> Line | None:
+    """The change of this gap that `sentences` tells of."""
+    shown = [x for x in lookup.results.report.widening if gap and is_shown(x) and _is_of(lookup, x, gap)]
+    return _largest(lookup, shown) if shown else None
+
+
 def firm_change(lookup: Lookup) -> Iterator[str]:
     """For the answer of a study that shows no gap: a paired test of a change can see what it cannot."""
     lines = (x for x in lookup.results.report.widening if is_shown(x) and x["outcome"] != "narrows")
