@@ -79,7 +79,7 @@ def test_a_model_that_is_better_overall_may_be_worse_for_a_group(tmp_path):
     )
     said, but = first_screen(report)["Models"], "But for “b”, it is “y” that does better."
     assert said.startswith("“x” is better overall") and but in said and report.findings[-1].endswith(but)
-    assert f"With “y”, the gap is {one(report.pairs, 'score', model='y')['gap']:.2f}." in said
+    assert f"With “y”, the groups' gap is {one(report.pairs, 'score', model='y')['gap']:.2f}." in said
 
 
 @pytest.mark.parametrize(("fails", "verb"), [("x", "may be"), ("y", "is")])
@@ -107,7 +107,7 @@ def test_ruling_out_names_those_it_does_not_speak_for(tmp_path):
     rows += [x | {"accent": ""} for x in speakers({"d": 0.9}, size=10)]
     report = analyzed(tmp_path, rows)
     assert report.headline.endswith("are ruled out. Nothing is known of “c”.")
-    assert "Left out for having no accent: 40 of 1,012 answers." in first_screen(report)["also"]
+    assert "Left out because accent is blank: 40 of 1,012 answers." in first_screen(report)["also"]
 
 
 def test_a_condition_that_widens_an_unshown_gap_is_in_the_answer_and_every_row_sets_the_size(tmp_path):

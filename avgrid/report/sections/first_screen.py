@@ -124,7 +124,7 @@ def _left_out(lookup: Lookup, lead: Line | None, source: AnswerSource) -> Iterat
         family, comparison = lookup.family(lead)
         groups = comparison.group[family.frame.scores.scored]
         if blank := int((groups < 0).sum()):
-            yield f"Left out for having no {lead['compare']}: {blank:,} of {len(groups):,} answers."
+            yield f"Left out because {lead['compare']} is blank: {blank:,} of {len(groups):,} answers."
     overall = results.main(results.report.overall)
     if lost := sum(line["failed"] + line["pending"] for line in overall):
         yield f"Answers are missing: {lost:,} of {lost + sum(line['cells'] for line in overall):,}."

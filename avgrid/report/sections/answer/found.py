@@ -88,10 +88,10 @@ def in_other_models(lookup: Lookup, lead: Line, found: Sequence[Line]) -> Iterat
     if rest > 0:
         yield f"That does not prove that {'the other has' if rest == 1 else 'the others have'} none."
     elif len(others) == 1:
-        yield f"With {quoted(others[0]['model'])}, the gap is {amount(others[0]['gap'], metric)}."
+        yield f"With {quoted(others[0]['model'])}, the groups' gap is {amount(others[0]['gap'], metric)}."
     elif others:
         least, most = number(min(x["gap"] for x in others)), amount(max(x["gap"] for x in others), metric)
-        yield f"With the other models that show it, the gap is {least} to {most}."
+        yield f"In the other models that show it, the groups' gap is {least} to {most}."
     if undone := [x for x in others if _undone(lookup, x) not in ("", _undone(lookup, lead))]:
         yield f"But with {quoted(undone[0]['model'])}, {_undone(lookup, undone[0])}."
 
