@@ -18,7 +18,7 @@ from avgrid.report import doubts, findings, terms
 from avgrid.report.destination import Destination
 from avgrid.report.opening import Opening
 from avgrid.report.parts import Data, Figure, Section
-from avgrid.report.render import cell_scores, commands, figure_files, text_tables
+from avgrid.report.render import cell_scores, commands, figure_files, private, text_tables
 from avgrid.report.render.examples import Examples
 from avgrid.report.render.html import for_notebooks, page
 from avgrid.report.render.media import Media, MediaOf
@@ -156,7 +156,7 @@ def _notes(source: AnswerSource) -> Sequence[str]:
     notes = source.notes
     for path in source.paths:
         notes = [note.replace(path, os.path.basename(path.partition("?")[0])) for note in notes]
-    return notes
+    return [*map(private.without_folders, notes)]
 
 
 def _task_sections(results: Results, scoring: Scoring) -> Iterator[Section]:
