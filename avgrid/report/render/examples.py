@@ -17,6 +17,7 @@ from avgrid.analysis.wording import row_name, varying
 from avgrid.report.render import choice, commands
 from avgrid.report.render.cells import aligned
 from avgrid.report.render.media import KEY_LETTERS
+from avgrid.report.render.private import without_folders
 from avgrid.runs import parquet
 from avgrid.tasks.metrics import Counts, Metric
 from avgrid.tasks.respond.metrics import is_of_verdicts
@@ -32,6 +33,7 @@ _SHOWN = (
     *("key", "face_id", "clip_id", "sample_id", "status", "reference", "answer", "error", "errors", "words"),
     *("prediction", "score", "judge_reply"),
 )
+_MAY_NAME_FOLDERS = ("face_id", "clip_id", "sample_id", "error")
 _FOR_ALIGNING = ("transcript", *(column.name for column in NORMALISED))
 
 
@@ -154,7 +156,8 @@ class Examples:
         if kind == "groups":
             return [*name, self._options.of_group(*name) if name[0] else ""]
         metric = self._results.metrics[name]
-        return [metric.title, "%" if metric.percent else "", f" --metric {commands.quoted(name)}"]
+        end = "worst" if metric.has_direction else "lowest"
+        return [metric.title, "%" if metric.percent else "", f" --metric {commands.quoted(name)}", end]
 
     def _raise(self, numbers: Iterable[_Number], step: int, tops: dict[Subject, int]) -> None:
         """Each to `step`, if its further cells fit."""
@@ -205,6 +208,7 @@ class Examples:
     def _brief(self, position: int) -> tuple[dict[str, Any], int]:
         """A cell as the page holds it, and its size there."""
         cell = self._fetched[position]
+        cell = cell | {name: without_folders(cell[name]) for name in _MAY_NAME_FOLDERS if cell.get(name)}
         most = _MOST_BESIDE_ALIGNED if cell.get("errors") else _MOST_LETTERS
 
         def cut(value: Any) -> Any:
@@ -251,7 +255,7 @@ class _Ranker:
         def listed(places: np.ndarray) -> list[_Cell]:
             return [self._cell(place) for place in own[places].tolist()]
 
-        short = len(imperfect) if has_best else None
+        short = len(imperfect) if has_best and self._metric.has_direction else None
         return _Number(
             subject, named, len(members), len(own), short, varied, listed(worst), listed(drawn), listed(whole)
         )
