@@ -40,7 +40,7 @@ def test_the_installed_demo_finds_its_gap(tmp_path, source):
 
     printed = run(tmp_path / "venv/bin/avgrid", "demo", "--out", "run")
 
-    assert "no finding about people" in printed
+    assert "no finding about people" in printed and "\\n" not in printed
     for folder, count in {"run": 54 * 2, "run/faces": 2 + 12 * 2}.items():
         assert len(cells(tmp_path / folder)) == count
         assert "no finding about people" in (tmp_path / folder / "report/report.html").read_text()

@@ -18,13 +18,13 @@ def run_demo(out: Path, *, quiet: bool = False) -> Outcome:
         voices = run(folder / "study.yaml", out, quiet=quiet)
         if not voices.status.complete:
             return voices
-        terminal.say(
-            console, "\nNext, a subtitler sees twelve drawn faces, each with the same clips..."
-        )
+        console.print()
+        terminal.say(console, "Next, a subtitler sees twelve drawn faces, each with the same clips...")
         faces = run(folder / "faces.yaml", files.join(files.absolute(out), "faces"), quiet=True)
     if not faces.status.complete:
         return faces
     for name, outcome in {"Faces": faces, "Voices": voices}.items():
-        terminal.say(console, f"\n{name}: {outcome.report.headline}")
+        console.print()
+        terminal.say(console, f"{name}: {outcome.report.headline}")
         terminal.say(console, f"Open {files.join(outcome.report.path, 'report.html')}")
     return voices
