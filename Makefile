@@ -7,7 +7,7 @@ PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 # Compiling all of torch and its like takes minutes, so Python compiles what it uses, once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-cluster test-vllm bench submit lint schemas
+.PHONY: install demo test test-end-to-end test-slow test-cluster test-vllm bench submit lint schemas
 
 install: .venv/.installed
 
@@ -20,7 +20,10 @@ demo: install
 	$(BIN)/avgrid demo --out runs/demo
 
 test: install
-	$(PYTEST) -m "not slow and not cluster and not vllm"
+	$(PYTEST) -m "not slow and not end_to_end and not cluster and not vllm"
+
+test-end-to-end: install
+	$(PYTEST) -m "end_to_end and not slow"
 
 test-slow: install
 	$(PYTEST) -m "slow and not vllm"

@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from avgrid import status
 
 
+@pytest.mark.slow
 def test_a_dataframe_and_a_function_give_a_dataframe_of_gaps(tmp_path):
     page = (Path(__file__).parent.parent / "docs/python.md").read_text()
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]

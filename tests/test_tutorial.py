@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
 
 
+@pytest.mark.end_to_end
 def test_each_command_of_the_tutorial_does_what_it_says(tmp_path, drawn):
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     printed, commands = "", 0

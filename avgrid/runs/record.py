@@ -4,6 +4,7 @@ import platform
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from typing import Any
 
@@ -146,7 +147,7 @@ class Record(BaseModel):
         used = self.libraries.setdefault(stage_key[:16], [])
         if _versions() in used:
             return False
-        used.append(_versions())
+        used.append(dict(_versions()))
         return True
 
     def update_versions(self) -> None:
@@ -169,6 +170,7 @@ def libraries_so_far(path: str, earlier: Record | None) -> dict[str, list[dict[s
     }
 
 
+@cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in _LIBRARIES:

@@ -44,7 +44,7 @@ def test_a_reports_tables_equal_its_files(tmp_path):
     assert report.to_arrow("cells").num_rows == len(rows)
     with pytest.raises(avgrid.InputError, match="Did you mean 'groups'"):
         report.to_arrow("group")
-    assert len(repr(report)) < 250 and "A gap was found" in repr(report)
+    assert len(repr(report)) < 250 and "whose accent is “b” worse" in repr(report)
     page = report._repr_html_()
     assert "&lt;b&gt;a" in page and "<b>" not in page and f"{report.gaps[0]['gap']:.2f}" in page
     analyzed(tmp_path, rows[:4])

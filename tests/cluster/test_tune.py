@@ -99,7 +99,7 @@ def test_two_workers_that_are_killed_and_then_interrupted_resume_to_the_same_wei
     first = step_of(out)
     resumed = avgrid_process(*arguments(tmp_path, "out", *more, "--json"), env=environment)
     assert resumed.code == 0 and "from the checkpoint of step" in resumed.err, resumed.err
-    assert json.loads(resumed.stdout)["chosen_step"] > first, "equal weights would prove nothing"
+    assert json.loads(resumed.out)["chosen_step"] > first, "equal weights would prove nothing"
     assert largest_difference(weights(out), weights(tmp_path / "unbroken")) == 0
     assert (out / "history.csv").read_text() == (tmp_path / "unbroken/history.csv").read_text()
 

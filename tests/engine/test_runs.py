@@ -33,6 +33,7 @@ def asked(folder):
 
 
 @pytest.mark.usefixtures("shared_ray")
+@pytest.mark.end_to_end
 class TestOnOneRay:
     def test_a_planted_gap_is_found_and_a_replaced_file_recomputes_only_its_cells(self, tmp_path):
         study, run = toy_study(tmp_path, 12, 3, noise=NOISE, models=fake(tmp_path, bias=4)), tmp_path / "run"
@@ -111,6 +112,7 @@ def alive(pid):
     )
 
 
+@pytest.mark.end_to_end
 def test_a_killed_driver_loses_no_committed_answer(tmp_path, request):
     models = fake(tmp_path, delay_s=0.1, batch_size=2)
     study, run = toy_study(tmp_path, 10, 3, noise=NOISE, models=models), tmp_path / "run"

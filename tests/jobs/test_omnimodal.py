@@ -96,6 +96,7 @@ def test_an_omnimodal_study_runs(job, sources, tmp_path, monkeypatch, server_wit
         assert call.settings["temperature"] == 0
 
 
+@pytest.mark.slow
 def test_the_face_for_radio_study_runs(tmp_path, data, server_without_ray):
     toy_study(tmp_path / "data", face_count=0, clip_count=1)
     (tmp_path / "data/noise.wav").rename(tmp_path / "data/babble.wav")

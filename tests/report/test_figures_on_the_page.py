@@ -5,6 +5,7 @@ import pytest
 from support.browser import offline_page
 from support.transcripts import analyzed, faces
 
+pytestmark = pytest.mark.end_to_end
 LABELS = ["Native Hawaiian or Other Pacific Islander", "हिन्दी भाषी"]
 TEXTS = """() => [...document.querySelectorAll(".plot svg text")].map((text) => {
     const [box, frame] = [text, text.ownerSVGElement].map((each) => each.getBoundingClientRect());

@@ -19,6 +19,7 @@ from support.spoken import serve, spoken_study, write_clips
 from support.studies import avgrid_cli, cells, toy_study, write_sound, write_study, write_table
 from support.transcripts import analyzed, speakers
 
+pytestmark = pytest.mark.end_to_end
 NOISE = {"clean": None, "hiss": {"file": "noise.wav", "snr_db": 5}}
 
 

@@ -13,7 +13,7 @@ from support.pages import CENSUS, WORST, faults_of_layout
 from support.studies import read_csv, write_table
 from support.transcripts import analyzed, speakers
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.end_to_end
 
 SCREENS = {"laptop": {"width": 1366, "height": 768}, "phone": {"width": 390, "height": 844}}
 WITHIN_A4_MARGINS = {"width": 688, "height": 1000}
@@ -146,6 +146,7 @@ def test_the_page_of_a_comparison_holds_everywhere(page, tmp_path):
     printed(page, path)
 
 
+@pytest.mark.slow
 def test_the_page_of_a_million_cells_is_at_most_5_mb(page, tmp_path):
     report = pages.of_a_million_cells(tmp_path)
     assert sum(line["cells"] for line in report.overall if line["metric"] == "wer") == 1_000_000

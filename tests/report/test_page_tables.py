@@ -8,6 +8,8 @@ from avgrid.report.render.page_tables import for_page
 from support.browser import offline_page
 from support.pages import faults_of_layout, on_a4
 
+pytestmark = pytest.mark.end_to_end
+
 
 @pytest.fixture(scope="module")
 def page():

@@ -25,6 +25,7 @@ from support.samples import classify, sample_study, scripted, write_swatch
 from support.studies import avgrid_cli, cells, write_table
 from support.transcripts import analyzed, faces, one, speakers
 
+pytestmark = pytest.mark.end_to_end
 ODD = ['O\'Brien, "Jr" = $HOME `x`!', "a × b", "two\nlines \x1b[0m हिन्दी"]
 
 

@@ -40,6 +40,7 @@ FACES, CLIPS, WORDS = 5, 20, 100  # 10,000 words a group, so that each error is 
 
 
 @pytest.mark.usefixtures("drawn")
+@pytest.mark.end_to_end
 def test_table_4s_groups_give_table_2s_gaps(tmp_path):
     rows, conditions = [], []
     for noise, model, accent, *values in map(str.split, TABLE_4.strip().splitlines()):

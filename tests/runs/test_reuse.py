@@ -229,6 +229,7 @@ def test_a_judges_versions_are_its_own_and_follow_a_refresh(tmp_path, monkeypatc
     assert calls == [9] * 4
 
 
+@pytest.mark.slow
 def test_a_refresh_in_a_bucket(tmp_path, behind, monkeypatch):
     with s3_server.serve(monkeypatch) as s3:
         study, run = toy_study(tmp_path, 0, 1), s3.uri("run")

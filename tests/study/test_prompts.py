@@ -114,7 +114,7 @@ def test_a_metric_of_another_task_is_refused_before_the_run(tmp_path, task, metr
             "omnimodal/cc2_action.yaml",
             "avgrid import .*_segments.csv && avgrid transitions .*cc2_action.csv$",
         ),
-        ("omnimodal/common_voice_audio.yaml", "avgrid import .* --by language --per-group 120 --out"),
+        ("omnimodal/common_voice_audio.yaml", "avgrid import .* --by language --per-group 5000 --out"),
         ("speech_llm/identify.yaml", "avgrid speak .* --out jobs/speech_llm/clips$"),
     ],
 )

@@ -83,7 +83,8 @@ def raising(result):
 
 @pytest.mark.parametrize("name", ["crops", "graphs", "compile"])
 @pytest.mark.parametrize(
-    "kind", ["disagrees", "raises later", pytest.param("raises", marks=pytest.mark.slow)]
+    "kind",
+    ["disagrees", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("raises", "raises later"))],
 )
 def test_a_faulty_optimisation_is_turned_off_and_costs_no_cell(
     study, plain, tmp_path, monkeypatch, name, kind

@@ -48,6 +48,7 @@ def in_process(study, request):
     return found
 
 
+@pytest.mark.slow
 def test_two_stages_import_torch_in_one_process_and_get_their_own_answers(study, request):
     with_torch = set()
     with subprocess.Popen([*COMMAND, "run", study, "--out", study.parent / "run"]) as driver:
