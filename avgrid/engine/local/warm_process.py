@@ -18,6 +18,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from multiprocessing.connection import Client, Connection
 from typing import NamedTuple
 
+from avgrid.engine.allocator import KEEPING_MEMORY
 from avgrid.engine.ray import cluster
 from avgrid.errors import InputError, describe
 from avgrid.models.base import Answer, Answerer, Model, Request
@@ -26,10 +27,7 @@ from avgrid.models.local.pretrained import Pretrained
 _DEFAULTS = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "OMP_WAIT_POLICY": "PASSIVE",  # lip-sync may want the cores
-    # glibc would hand each large tensor back to the kernel, and fault its pages in again for the next.
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(256 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    **KEEPING_MEMORY,
 }
 
 

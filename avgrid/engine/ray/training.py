@@ -17,6 +17,7 @@ from pyarrow import fs
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from avgrid import files, signals
+from avgrid.engine.allocator import KEEPING_MEMORY
 from avgrid.engine.ray import capacity, cluster, shared_paths, sizing
 from avgrid.engine.training import Member, Team
 from avgrid.errors import InputError, describe
@@ -158,7 +159,7 @@ class _Leader:
         from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 
         leader, shipped = ray.get_runtime_context().current_actor, shared_paths.portable(work)
-        variables = {} if share.gpus else {"CUDA_VISIBLE_DEVICES": ""}
+        variables = {} if share.gpus else {"CUDA_VISIBLE_DEVICES": "", **KEEPING_MEMORY}
         if is_private:
             variables |= {"GLOO_SOCKET_IFNAME": _loopback(), "NCCL_SOCKET_IFNAME": _loopback()}
         system, path = _located(folder)
