@@ -51,6 +51,12 @@ def test_help_starts_with_a_study_and_shows_flags_without_values():
         assert "--help" in text and "<bool>" not in text, command
 
 
+def test_no_pattern_repeats_a_group_possessively():
+    """Before Python 3.11.5, as in Debian 12, `(?:...)*+` matches the wrong text. An atomic group is right."""
+    sources = sorted(ROOT.glob("avgrid/**/*.py"))
+    assert sources and not [path for path in sources if re.search(r"\)[*+?]\+", path.read_text())]
+
+
 def test_no_two_modules_import_each_other():
     """Not inside a function either, and not for their types."""
     graph = grimp.build_graph("avgrid", cache_dir=None)

@@ -23,8 +23,8 @@ _OF_MARKS = (
 _OF_WRAPPERS = rf"\{{|-->|{wrappers.TELLTALE}"
 _MAY_BE_MARKED, _MAY_BE_WRAPPED = re.compile(_OF_MARKS), re.compile(rf"\[|<|{_OF_WRAPPERS}")
 _LITERAL = re.compile(  # code, and the values of JSON
-    r"^ {0,8}(```|~~~)[^\n`]*\n(?:(?! {0,8}\1)[^\n]*\n)*+ {0,8}\1\r?$"
-    r"|(?<!`)`[^`\n]{1,200}`(?!`)|\":\s?\"(?:[^\"\\\n]|\\.)*+\"",
+    r"^ {0,8}(```|~~~)[^\n`]*\n(?>(?:(?! {0,8}\1)[^\n]*\n)*) {0,8}\1\r?$"
+    r"|(?<!`)`[^`\n]{1,200}`(?!`)|\":\s?\"(?>(?:[^\"\\\n]|\\.)*)\"",
     re.MULTILINE,
 )
 _QUOTES = {"``", "**", '""', "''", "“”", "‘’", "«»"}  # noqa: RUF001

@@ -132,7 +132,7 @@ def _forms(name: str, qualities: tuple[str, ...]) -> tuple[re.Pattern[str], ...]
             r"<?(\"[^\"\n]{1,40}\"|'[^'\n]{1,40}'|\{[^{}]{1,200}\}|[\d.]+|[a-z]\b|tie)>?"
             r"(?=,?\s*(?:\}|//|```|\Z|[\"'][\w -]+(?:[\"']\s?:|[\"']?\Z))|,\s*(?:[\"']\Z|\w+:[^\n{}]*\}))",
             rf"<{own}>([^<>]{{1,200}})</",
-            rf"{_BULLET}{own}(?:{is_}|[ \t]*$)((?:.*\n?(?!{_BULLET}{any_one}(?:{is_}|[ \t]*$)))*+.*)",
+            rf"{_BULLET}{own}(?:{is_}|[ \t]*$)((?>(?:.*\n?(?!{_BULLET}{any_one}(?:{is_}|[ \t]*$)))*).*)",
             rf"(?:(?<=[,;|])|(?<=\d[. ])|(?<=\b[AB][. ])|(?<=[:=] tie[. ]))\s?(?=(?:{any_one}|overall){is_})",
             r"^(?:[ \t#]{0,6}(?:\w+ )?(?:scores|ratings|verdicts?) ?[-:] )?"
             rf"({_BULLET.removeprefix('^')}{any_one}{is_}.*)",
