@@ -83,7 +83,8 @@ def test_rows_of_tables_are_shared_by_person_reference_and_name(tmp_path, old, n
 @pytest.mark.slow
 def test_scores_without_references_are_not_paired_by_their_rows(tmp_path):
     rows = [{"speaker": f"s{n}", "accent": "a", "rating": n} for n in range(6)]
-    old, new = (folder(tmp_path, n, some, score="rating") for n, some in (("old", rows), ("new", rows[:5])))
+    settings = {"score": "rating", "lower_is_better": False}
+    old, new = folder(tmp_path, "old", rows, **settings), folder(tmp_path, "new", rows[:5], **settings)
     assert "--column id=COL" in against(new, old, 0.5)[1]
 
 

@@ -197,7 +197,7 @@ def test_scores_keep_their_units_and_direction(tmp_path):
     assert against(old, new, 0.2)[0] == 0
     assert "Give that in place of 5" in against(new, old, 5)[1]
     assert "better the other way" in against(scored("lower", 0.9, lower_is_better=True), old, 0.1)[1]
-    assert "right (0 to 1)" in against(scored("other", 0.9, "fluency"), old, 0.1)[1]
+    assert "right (0 to 1)" in against(scored("other", 0.9, "fluency", lower_is_better=False), old, 0.1)[1]
     content = json.loads((old / "report.json").read_text())
     del content["metrics"]["score"]["title"], content["metrics"]["score"]["worst"]
     (old / "report.json").write_text(json.dumps(content))  # as the last release wrote it
