@@ -4,7 +4,6 @@ import platform
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from importlib import metadata
 from typing import Any
 
@@ -145,9 +144,9 @@ class Record(BaseModel):
         """Record that this process's libraries answer for a stage. Returns whether that is new."""
         assert self.libraries is not None
         used = self.libraries.setdefault(stage_key[:16], [])
-        if _versions() in used:
+        if (versions := _versions()) in used:
             return False
-        used.append(dict(_versions()))
+        used.append(versions)
         return True
 
     def update_versions(self) -> None:
@@ -170,7 +169,6 @@ def libraries_so_far(path: str, earlier: Record | None) -> dict[str, list[dict[s
     }
 
 
-@cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in _LIBRARIES:
