@@ -46,7 +46,7 @@ def test_a_reports_tables_equal_its_files(tmp_path):
         report.to_arrow("group")
     assert len(repr(report)) < 250 and "whose accent is “b” worse" in repr(report)
     page = report._repr_html_()
-    assert "&lt;b&gt;a" in page and "<b>a" not in page and f"{report.gaps[0]['gap']:.2f}" in page
+    assert "&lt;b&gt;a" in page and "<b>" not in page and f"{report.gaps[0]['gap']:.2f}" in page
     analyzed(tmp_path, rows[:4])
     with pytest.raises(avgrid.InputError, match="now holds another report"):
         report.to_arrow("cells")
